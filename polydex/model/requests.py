@@ -1,0 +1,114 @@
+"""The bodies of reads and writes. The embedded API and HTTP check them through these same shapes."""
+
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+
+from msgspec import Meta, field
+
+from polydex.model import limits
+from polydex.model.errors import invalid, shown
+from polydex.model.specs import SortKey, Spec
+
+Json: TypeAlias = dict[str, Any]
+Where: TypeAlias = Annotated[Json | None, Meta(description='A condition, such as `{"term": {"seller": "s7"}}`.')]
+Columns: TypeAlias = Annotated[list[str] | None, Meta(description="Return only these columns and the key.")]
+Token: TypeAlias = Annotated[str | None, Meta(description="The `next_token` of the page before.")]
+Consistency: TypeAlias = Annotated[
+    Literal["strong", "eventual"], Meta(description="`strong` waits until an index holds all earlier writes.")
+]
+MinPosition: TypeAlias = Annotated[str | None, Meta(description="Wait for the write that returned this position.")]
+
+
+class Position(NamedTuple):
+    """A place in the change log: the writer's epoch and a commit sequence, written as `epoch-sequence`."""
+
+    epoch: int
+    seq: int
+
+    def __str__(self) -> str:
+        return f"{self.epoch}-{self.seq}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Position":
+        parts = text.split("-")
+        if len(parts) != 2 or not all(part.isascii() and part.isdigit() and len(part) < 20 for part in parts):
+            raise invalid(f"{shown(text)} is not a position; use one that a write returned")
+        return cls(int(parts[0]), int(parts[1]))
+
+
+class Op(Spec, frozen=True, gc=False):
+    """One of `put` (replaces a row), `update` (upserts by key, with `set` and `remove`) and `delete` (by key)."""
+
+    put: Json | None = None
+    update: Json | None = None
+    delete: Json | None = None
+    set: Json | None = None
+    remove: list[str] | None = None
+    condition: Annotated[Json | None, Meta(description="Must hold for the current row, or the batch fails.")] = field(
+        default=None, name="if"
+    )
+
+
+class WriteRequest(Spec, frozen=True):
+    """Operations on one table, applied in order, all or none."""
+
+    ops: Annotated[list[Op], Meta(min_length=1, max_length=limits.BATCH_OPS)]
+
+
+class GetRequest(Spec, frozen=True):
+    """One row by its primary key."""
+
+    key: Json
+    columns: Columns = None
+
+
+class RangeRequest(Spec, frozen=True):
+    """Rows of the table, or entries of a secondary index, in key order. Each bound is a prefix of the key."""
+
+    index: Annotated[str | None, Meta(description="A secondary index to read in place of the table.")] = None
+    prefix: Annotated[Json | None, Meta(description="Only keys that start with these columns.")] = None
+    start: Annotated[Json | None, Meta(description="Inclusive. The upper bound if `reverse`.")] = None
+    end: Annotated[Json | None, Meta(description="Exclusive. The lower bound if `reverse`.")] = None
+    reverse: bool = False
+    where: Where = None
+    columns: Columns = None
+    limit: Annotated[int, Meta(ge=1, le=limits.PAGE_ROWS)] = 100
+    token: Token = None
+    consistency: Consistency = "strong"
+    min_position: MinPosition = None
+
+
+class Highlight(Spec, frozen=True):
+    """Fragments of HTML, with the source text escaped and what matched wrapped in tags."""
+
+    fields: Annotated[list[str], Meta(min_length=1, max_length=32)]
+    before: Annotated[str, Meta(max_length=256)] = "<em>"
+    after: Annotated[str, Meta(max_length=256)] = "</em>"
+    fragment_size: Annotated[int, Meta(ge=1, le=100_000, description="In characters.")] = 100
+    fragments: Annotated[int, Meta(ge=1, le=100, description="At most this many per field.")] = 3
+
+
+class Slice(Spec, frozen=True):
+    """Part `id` (from 0) of `of` disjoint parts of the result, for reading in parallel."""
+
+    id: Annotated[int, Meta(ge=0)]
+    of: Annotated[int, Meta(ge=1, le=limits.SLICES)]
+
+
+class QueryRequest(Spec, frozen=True):
+    """A query. The same body serves `query`, `explain` and `compare`."""
+
+    where: Where = None
+    post_filter: Annotated[Json | None, Meta(description="Narrows the rows and `total`, but not `aggs`.")] = None
+    sort: Annotated[list[SortKey], Meta(max_length=limits.SORT_FIELDS)] | None = None
+    limit: Annotated[int, Meta(ge=0, le=limits.PAGE_ROWS)] = 10
+    offset: Annotated[int, Meta(ge=0, le=limits.OFFSET, description="Rows to skip on the first page.")] = 0
+    count: Annotated[bool, Meta(description="Return the exact `total`.")] = False
+    columns: Columns = None
+    aggs: Annotated[Json | None, Meta(description='Named aggregates, such as `{"top": {"max": "price"}}`.')] = None
+    collapse: Annotated[str | None, Meta(description="Keep only the first row for each value of this field.")] = None
+    highlight: Highlight | None = None
+    slice: Slice | None = None
+    token: Token = None
+    using: Annotated[str | None, Meta(description="`table` or an index name; by default the planner chooses.")] = None
+    consistency: Consistency = "strong"
+    min_position: MinPosition = None

@@ -1,0 +1,137 @@
+"""Table and index definitions, as callers write them and as the catalog stores them."""
+
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from polydex.model import limits
+from polydex.model.errors import invalid
+from polydex.model.values import ColumnType
+
+T = TypeVar("T")
+
+FieldType: TypeAlias = Literal["keyword", "long", "double", "number", "boolean", "text", "date", "geo_point", "nested"]
+AnalyzerName: TypeAlias = Literal["single_word", "split", "min_word", "max_word", "fuzzy", "english"]
+
+
+class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+def parse(body: Any, shape: type[T]) -> T:
+    """Checks a caller's JSON against a shape. The error names the place that does not fit."""
+    try:
+        return msgspec.convert(body, shape)
+    except msgspec.ValidationError as error:
+        raise invalid(str(error).replace("`", "'")[:300]) from None
+
+
+class KeyColumn(Spec, frozen=True):
+    """One column of a primary key. A timestamp is a string in its stored form."""
+
+    name: str
+    type: Literal["string", "integer", "number", "binary", "timestamp"]
+
+
+class Ttl(Spec, frozen=True):
+    """Rows expire this long after their last write, or after the time in `field`. Rows without that time stay."""
+
+    seconds: Annotated[int, Meta(ge=1, le=10**11)]
+    field: str | None = None
+    unit: Annotated[
+        Literal["s", "ms", "us"] | None, Meta(description="The unit of a numeric `field`, which counts from 1970.")
+    ] = None
+
+
+class TableSpec(Spec, frozen=True):
+    """A table: its key, and the columns whose type is enforced. Rows may hold any other columns too."""
+
+    primary_key: Annotated[
+        list[KeyColumn],
+        Meta(min_length=1, max_length=limits.KEY_COLUMNS, description="The first is the partition key."),
+    ]
+    columns: dict[str, ColumnType] = {}
+    ttl: Ttl | None = None
+
+
+class SortKey(Spec, frozen=True):
+    """A field or `_score`. The order defaults to ascending, but to descending for `_score`."""
+
+    field: str
+    order: Literal["asc", "desc"] | None = None
+    distance_from: Annotated[str | None, Meta(description="`lat,lon`: sorts a geo point by distance.")] = None
+
+
+class FieldSpec(Spec, frozen=True):
+    """One field of a search index."""
+
+    type: FieldType
+    source: Annotated[str | None, Meta(description="Makes a virtual column: `source` converted to `type`.")] = None
+    analyzer: Annotated[AnalyzerName | None, Meta(description="For text; `single_word` by default.")] = None
+    delimiter: Annotated[
+        Annotated[str, Meta(min_length=1, max_length=16)] | None,
+        Meta(description="For the `split` analyzer; white space by default."),
+    ] = None
+    formats: Annotated[
+        Annotated[list[str], Meta(min_length=1, max_length=8)] | None,
+        Meta(description="For dates: `iso8601` (default), `epoch_s`, `epoch_ms`, `epoch_us` or strptime patterns."),
+    ] = None
+    time_zone: Annotated[str | None, Meta(description="For dates written without an offset; UTC by default.")] = None
+    lat: Annotated[str | None, Meta(description="For a geo point made of two columns.")] = None
+    lon: str | None = None
+    fields: Annotated[dict[str, "FieldSpec"] | None, Meta(description="For nested: each child's fields.")] = None
+
+
+class Tenants(Spec, frozen=True):
+    """A pool of physical fields, by type, that every tenant (partition key value) maps its own columns to."""
+
+    pool: Annotated[
+        dict[Literal["keyword", "long", "double", "number", "boolean", "text"], Annotated[int, Meta(ge=1)]],
+        Meta(min_length=1),
+    ]
+
+
+class _IndexSpec(Spec, frozen=True, tag_field="kind", kw_only=True):
+    existing_rows: Annotated[bool, Meta(description="If false, holds only rows written after its creation.")] = True
+    replaces: Annotated[
+        str | None, Meta(description="Builds this index as the standby of another, ready for a switch.")
+    ] = None
+
+
+class SecondarySpec(_IndexSpec, frozen=True):
+    key: Annotated[list[str], Meta(min_length=1, max_length=limits.INDEX_KEY_COLUMNS)]
+    include: Annotated[
+        list[str] | Literal["all"], Meta(description="Columns that are read without touching the table.")
+    ] = []
+
+
+class LocalSpec(SecondarySpec, frozen=True, tag="local"):
+    """A secondary index that starts with the table's partition key, and is written together with the row."""
+
+
+class GlobalSpec(SecondarySpec, frozen=True, tag="global"):
+    """A secondary index on any declared columns, fed from the change log."""
+
+
+class SearchSpec(_IndexSpec, frozen=True, tag="search"):
+    """A search index, fed from the change log."""
+
+    fields: Annotated[dict[str, FieldSpec], Meta(min_length=1)]
+    shards: Annotated[int, Meta(ge=1, le=limits.SHARDS)] = 1
+    routing: Annotated[
+        list[str], Meta(max_length=limits.KEY_COLUMNS, description="Columns that choose a row's shard.")
+    ] = []
+    presort: Annotated[
+        list[SortKey], Meta(max_length=limits.SORT_FIELDS, description="The primary key by default.")
+    ] = []
+    ttl: Ttl | None = None
+    tenants: Tenants | None = None
+
+
+IndexSpec: TypeAlias = LocalSpec | GlobalSpec | SearchSpec
+
+
+def parse_index(body: Any) -> IndexSpec:
+    spec: IndexSpec = parse(body, IndexSpec)  # type: ignore[arg-type]
+    return spec

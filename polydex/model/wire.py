@@ -1,0 +1,122 @@
+"""JSON that loses nothing, for the API, for exports and for stored rows.
+
+What JSON cannot say is an object with one tag: `{"$binary": base64}`, `{"$set": [...]}` or `{"$number": "1.5"}`.
+A map that would be mistaken for one of these is wrapped in `{"$map": {...}}`.
+"""
+
+import base64
+import binascii
+import datetime
+from collections.abc import Container
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import msgspec
+
+from polydex.model import values
+from polydex.model.errors import InvalidRequest, over_limit, shown
+from polydex.model.values import Digits, Row
+
+_TAGS = frozenset({"$binary", "$set", "$number", "$map"})
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+_DEPTH = 128
+
+
+def _read_float(text: str) -> float:
+    if len(text) <= 15 and "e" not in text and "E" not in text:
+        return float(text)
+    number = Digits(text)
+    number.text = text
+    return number
+
+
+_decoder = msgspec.json.Decoder(float_hook=_read_float)
+_plain_decoder = msgspec.json.Decoder()
+encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def loads(data: bytes, *, keep_digits: bool = True) -> Any:
+    """Parses a caller's JSON. With `keep_digits`, long numbers remember their text for `number` columns."""
+    try:
+        parsed = (_decoder if keep_digits else _plain_decoder).decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InvalidRequest("invalid_json", f"invalid JSON: {error}") from None
+    except RecursionError:
+        raise over_limit("levels of nesting in JSON", _DEPTH) from None
+    return untag(parsed) if b'"$' in data or b'"\\u0024' in data else parsed
+
+
+def dumps(value: Any) -> bytes:
+    """JSON that `loads` reads back exactly. Every decimal is tagged."""
+    try:
+        return encode(tag(value))
+    except UnicodeEncodeError as error:
+        raise values.wrong_type(f"{shown(error.object)} is not valid Unicode") from None
+
+
+def is_plain(row: Row) -> bool:
+    """A quick test that a row needs no tags."""
+    return _PLAIN.issuperset(map(type, row.values()))
+
+
+def tag_row(row: Row, decimal_columns: Container[str] = ()) -> Row:
+    """A row ready for `encode`. Decimals in the named (declared) columns stay plain JSON numbers."""
+    if is_plain(row):
+        return row
+    return {name: value if name in decimal_columns else tag(value) for name, value in row.items()}
+
+
+def tag(value: Any, depth: int = 0) -> Any:
+    kind = type(value)
+    if kind is str or kind is int or kind is bool or value is None:
+        return value
+    if kind is Digits:
+        return msgspec.Raw(value.text)
+    if depth > _DEPTH:
+        raise over_limit("levels of nesting in JSON", _DEPTH)
+    if isinstance(value, dict):
+        if not all(isinstance(name, str) for name in value):
+            raise values.wrong_type("the names in a map must be strings")
+        tagged = {name: tag(item, depth + 1) for name, item in value.items()}
+        return {"$map": tagged} if len(value) == 1 and not _TAGS.isdisjoint(value) else tagged
+    if isinstance(value, list | tuple):
+        return [tag(item, depth + 1) for item in value]
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    value = values.clean(value)
+    if type(value) is bytes:
+        return {"$binary": base64.b64encode(value).decode()}
+    if type(value) is Decimal:
+        return {"$number": str(value)}
+    if type(value) is set:
+        return {"$set": [tag(member) for member in sorted(value, key=values.order_key)]}
+    return value
+
+
+def untag(value: Any, depth: int = 0) -> Any:
+    if depth > _DEPTH:
+        raise over_limit("levels of nesting in JSON", _DEPTH)
+    if type(value) is list:
+        return [untag(item, depth + 1) for item in value]
+    if type(value) is not dict:
+        return value
+    if len(value) == 1 and not _TAGS.isdisjoint(value):
+        ((name, content),) = value.items()
+        if name != "$map" or type(content) is not dict:
+            return _read_tag(name, content, depth)
+        value = content
+    return {name: item if type(item) in _PLAIN else untag(item, depth + 1) for name, item in value.items()}
+
+
+def _read_tag(name: str, content: Any, depth: int) -> Any:
+    try:
+        if name == "$binary" and type(content) is str:
+            return base64.b64decode(content, validate=True)
+        if name == "$number":
+            return values.to_number(Decimal(content) if type(content) is str else content)
+        if name == "$set" and type(content) is list:
+            return values.to_set(untag(content, depth + 1))
+    except (binascii.Error, InvalidOperation, ValueError):
+        pass
+    wanted = {"$binary": "base64 text", "$number": "a decimal number", "$set": "a list", "$map": "an object"}[name]
+    raise values.wrong_type(f"{name} takes {wanted}, got {shown(content)}")

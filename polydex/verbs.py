@@ -1,0 +1,136 @@
+"""The Python API. `polydex.open` and `polydex.connect` both return this, with the same results and errors.
+
+Bodies and results are the JSON of the HTTP API as dicts, with `bytes`, `set` and `Decimal` in place of tags.
+One object may be shared by threads.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, Self
+
+from polydex.model.errors import Unavailable, invalid
+from polydex.model.requests import Json
+from polydex.model.values import Row
+
+
+class Polydex(ABC):
+    @abstractmethod
+    def close(self) -> None:
+        """Releases the folder or the connections. Calling it twice is harmless."""
+
+    @abstractmethod
+    def health(self) -> Json:
+        """`{"status": "ok" | "degraded", "version", "failing_indexes": count}`."""
+
+    @abstractmethod
+    def create_table(self, table: str, /, **spec: Any) -> Json:
+        """Creates a table from `primary_key`, `columns` and `ttl`, and describes it.
+
+        Calling it again declares the columns that are new, once the stored rows are found to fit them. It changes
+        the TTL only if `ttl` is given (None removes it).
+        """
+
+    @abstractmethod
+    def describe_table(self, table: str, /) -> Json:
+        """`{"name", "primary_key", "columns", "ttl", "rows", "bytes", "position", "indexes": [...]}`."""
+
+    @abstractmethod
+    def list_tables(self) -> list[Json]:
+        """Describes every table, in name order."""
+
+    @abstractmethod
+    def drop_table(self, table: str, /) -> None:
+        """Deletes a table with its rows and indexes."""
+
+    @abstractmethod
+    def create_index(self, table: str, index: str, /, **spec: Any) -> Json:
+        """Creates an index and describes it. It returns at once; existing rows are added in the background."""
+
+    @abstractmethod
+    def describe_index(self, table: str, index: str, /) -> Json:
+        """The definition, with `name`, `state`, `progress`, `rows`, `bytes`, `lag`, `position`, `partial`, `error`."""
+
+    @abstractmethod
+    def drop_index(self, table: str, index: str, /) -> None:
+        """Deletes an index. The table is not changed."""
+
+    @abstractmethod
+    def switch_index(self, table: str, index: str, /) -> Json:
+        """Swaps an index with its standby (the one that `replaces` it) atomically. Switching again goes back."""
+
+    @abstractmethod
+    def write(self, table: str, ops: list[Json], /) -> Json:
+        """Applies operations in order, all or none. On return they are on disk. Gives `{"position": ...}`."""
+
+    @abstractmethod
+    def get(self, table: str, key: Row, /, columns: list[str] | None = None) -> Row | None:
+        """The row with this primary key, or None."""
+
+    @abstractmethod
+    def range(self, table: str, /, **request: Any) -> Json:
+        """One page of the table or of a secondary index in key order: `{"rows", "next_token", "plan"}`."""
+
+    @abstractmethod
+    def query(self, table: str, /, **request: Any) -> Json:
+        """One page of a query: `{"rows", "total", "aggs", "next_token", "plan"}`."""
+
+    @abstractmethod
+    def explain(self, table: str, /, **request: Any) -> Json:
+        """Every path with its estimate, or why it is not eligible: `{"chosen", "paths"}`. Runs nothing."""
+
+    @abstractmethod
+    def compare(self, table: str, /, **request: Any) -> Json:
+        """Runs a query on every eligible path at one position: `{"agree", "chosen", "position", "paths"}`."""
+
+    def list_indexes(self, table: str, /) -> list[Json]:
+        indexes: list[Json] = self.describe_table(table)["indexes"]
+        return indexes
+
+    def wait_for_index(self, table: str, index: str, /, timeout: float | None = None) -> Json:
+        """Waits until an index is active, and describes it."""
+        started = time.monotonic()
+        while (status := self.describe_index(table, index))["state"] != "active":
+            waited = time.monotonic() - started
+            if status["error"]:
+                raise Unavailable("index_unavailable", f"index {index!r} cannot be built: {status['error']}")
+            if timeout is not None and waited > timeout:
+                raise Unavailable("timeout", f"index {index!r} is still backfilling after {timeout:g} s")
+            time.sleep(min(0.1, 0.002 + waited / 10))
+        return status
+
+    def put(self, table: str, row: Row, /, *, condition: Json | None = None) -> Json:
+        return self.write(table, [{"put": row, "if": condition}])
+
+    def update(
+        self,
+        table: str,
+        key: Row,
+        /,
+        *,
+        set: Row | None = None,
+        remove: list[str] | None = None,
+        condition: Json | None = None,
+    ) -> Json:
+        return self.write(table, [{"update": key, "set": set, "remove": remove, "if": condition}])
+
+    def delete(self, table: str, key: Row, /, *, condition: Json | None = None) -> Json:
+        return self.write(table, [{"delete": key, "if": condition}])
+
+    def rows(self, table: str, /, **request: Any) -> Iterator[Row]:
+        """Every row of a query, fetched in pages of `limit` (1,000 by default)."""
+        request.setdefault("limit", 1000)
+        if request["limit"] == 0:
+            raise invalid("limit is the page size here, and must be at least 1")
+        while True:
+            page = self.query(table, **request)
+            yield from page["rows"]
+            if page["next_token"] is None:
+                return
+            request["token"] = page["next_token"]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
