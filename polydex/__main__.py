@@ -1,0 +1,5 @@
+import sys
+
+from polydex.cli import main
+
+sys.exit(main())

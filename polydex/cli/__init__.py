@@ -1,0 +1,51 @@
+"""The `polydex` command. Commands parse, call the library and print; `main` reports what goes wrong."""
+
+import io
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from polydex.cli.common import printable
+from polydex.model.errors import PolydexError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status. A failure is one line on standard error."""
+    from polydex.cli.app import app
+
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Stored text may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = app(arguments, prog_name="polydex", standalone_mode=False)
+    except PolydexError as error:
+        status, code, message = 1, error.code, error.message
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        command = context.command_path if context else "polydex"
+        status, code, message = 2, "usage", f"{' '.join(error.format_message().split())} See '{command} --help'."
+    except typer.Abort:
+        status, code, message = 1, "aborted", "aborted"
+    except OSError as error:
+        cause = error.strerror or str(error)
+        status, code, message = 1, "io_failed", f"{error.filename}: {cause}" if error.filename else cause
+        _drop_unwritable_output()
+    else:
+        return status if isinstance(status, int) else 0
+    if "--json" in arguments:
+        print(json.dumps({"error": {"code": code, "message": message}}), file=sys.stderr)
+    else:
+        print(f"error: {printable(message)}", file=sys.stderr)
+    return status
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes standard output as it exits, and would report a full disk a second time."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,86 @@
+"""What every command shares: where the data is, how JSON is printed, and how text is made safe for a terminal."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+import typer
+
+import polydex
+from polydex.model import wire
+from polydex.model.errors import NotFound, PolydexError, invalid
+
+DEFAULT_FOLDER = "polydex-data"
+
+# These two read their variables in `locate`, which has to tell a flag from a variable.
+DataOption: TypeAlias = Annotated[
+    str | None,
+    typer.Option("--data", metavar="DIR", help=f"The data folder. Default: POLYDEX_DATA, else ./{DEFAULT_FOLDER}."),
+]
+UrlOption: TypeAlias = Annotated[
+    str | None, typer.Option("--url", metavar="URL", help="A server to use in place of a folder. Default: POLYDEX_URL.")
+]
+JsonOption: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON, for results and for errors.")]
+TableArgument: TypeAlias = Annotated[str, typer.Argument(metavar="TABLE", help="The table's name.")]
+
+# Control characters, line separators, overrides of the writing direction, and bytes that were not valid UTF-8.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def data_folder(data: str | None) -> Path:
+    if data == "":
+        raise invalid("--data is empty; give it a folder")
+    return Path(os.path.expanduser(data or os.environ.get("POLYDEX_DATA") or DEFAULT_FOLDER))
+
+
+def locate(data: str | None, url: str | None) -> Path | str:
+    """The folder (a path) or the server (a URL) to work on. Flags come first, then POLYDEX_URL, then POLYDEX_DATA."""
+    if data is not None and url is not None:
+        raise invalid("give --data or --url, not both")
+    if url == "":
+        raise invalid("--url is empty; give it a server's address")
+    if data is None and (server := url or os.environ.get("POLYDEX_URL")):
+        return server
+    return data_folder(data)
+
+
+@contextmanager
+def open_database(data: str | None, url: str | None, *, create: bool = False) -> Iterator[polydex.Polydex]:
+    """Opens the folder or connects to the server. Only with `create` can it make a new data folder."""
+    place = locate(data, url)
+    with polydex.connect(place) if isinstance(place, str) else _open_folder(place, create) as db:
+        yield db
+
+
+def _open_folder(folder: Path, create: bool) -> polydex.Polydex:
+    if not create and not (folder / "FORMAT").is_file():
+        raise NotFound(
+            "unknown_folder",
+            f"{str(folder)!r} is not a Polydex data folder; check --data, or start one with 'polydex demo', "
+            "'polydex import' or 'polydex table create'",
+        )
+    try:
+        return polydex.open(folder)
+    except PolydexError as error:
+        if error.code != "folder_locked":
+            raise
+        raise type(error)(
+            error.code,
+            f"{str(folder)!r} is open in another process; if that is a server, use --url with its address "
+            "(http://127.0.0.1:8000 by default)",
+        ) from None
+
+
+def print_json(value: Any) -> None:
+    """One line of JSON on standard output, in the form that `wire.loads` reads back exactly."""
+    sys.stdout.buffer.write(wire.dumps(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def printable(text: str) -> str:
+    """Text on one line, with whatever could steer a terminal spelled out as an escape."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
