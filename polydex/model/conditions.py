@@ -1,0 +1,164 @@
+"""The query tree: immutable conditions whose fields are already bound."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from polydex.model.analyzers import Analyzer
+from polydex.model.bounds import Bound
+from polydex.model.fields import Field
+from polydex.model.geo import Shape
+from polydex.model.values import KIND_OF, Kind
+
+
+@dataclass(frozen=True, slots=True)
+class And:
+    parts: tuple["Condition", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Or:
+    parts: tuple["Condition", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Not:
+    part: "Condition"
+
+
+@dataclass(frozen=True, slots=True)
+class Nested:
+    """Holds if `part` holds within one of the maps at `path`."""
+
+    path: str
+    part: "Condition"
+
+
+@dataclass(frozen=True, slots=True)
+class Exists:
+    field: Field
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    field: Field
+    values: tuple[Any, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """At least one bound is set, and both are of one kind."""
+
+    field: Field
+    lower: Bound | None
+    upper: Bound | None
+
+    @property
+    def kind(self) -> Kind:
+        bound = self.lower or self.upper
+        assert bound
+        return KIND_OF[type(bound.value)]
+
+
+@dataclass(frozen=True, slots=True)
+class Prefix:
+    field: Field
+    value: str | bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Wildcard:
+    """`parts` holds the text between stars, each as characters, with None for `?`."""
+
+    field: Field
+    parts: tuple[tuple[str | None, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """Holds if the field has `needed` of the distinct `terms`, each within `edits` of a token."""
+
+    field: Field
+    analyzer: Analyzer
+    terms: tuple[str, ...]
+    edits: tuple[int, ...]
+    needed: int
+    boost: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Phrase:
+    """Holds if one value has all `terms` at the same distances as their positions."""
+
+    field: Field
+    analyzer: Analyzer
+    terms: tuple[tuple[int, str], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Within:
+    field: Field
+    shape: Shape
+
+
+Leaf: TypeAlias = Exists | Terms | Range | Prefix | Wildcard | Match | Phrase | Within
+Condition: TypeAlias = And | Or | Not | Nested | Leaf
+
+EVERYTHING = And(())
+NOTHING = Or(())
+
+
+def all_of(conditions: Iterable[Condition]) -> Condition:
+    parts = tuple(part for condition in conditions for part in conjuncts(condition))
+    return parts[0] if len(parts) == 1 else And(parts)
+
+
+def any_of(conditions: Iterable[Condition]) -> Condition:
+    parts = tuple(part for found in conditions for part in (found.parts if type(found) is Or else (found,)))
+    return parts[0] if len(parts) == 1 else Or(parts)
+
+
+def conjuncts(condition: Condition) -> tuple[Condition, ...]:
+    return condition.parts if type(condition) is And else (condition,)
+
+
+def leaves(condition: Condition) -> Iterator[Leaf]:
+    if isinstance(condition, And | Or):
+        for part in condition.parts:
+            yield from leaves(part)
+    elif isinstance(condition, Not | Nested):
+        yield from leaves(condition.part)
+    else:
+        yield condition
+
+
+def sources(condition: Condition) -> set[str]:
+    """The columns, or paths into them, that evaluating a condition reads."""
+    if isinstance(condition, And | Or):
+        return {source for part in condition.parts for source in sources(part)}
+    if isinstance(condition, Not):
+        return sources(condition.part)
+    return {condition.path} if isinstance(condition, Nested) else set(condition.field.sources)
+
+
+def implies_present(condition: Condition, column: str) -> bool:
+    """Whether every row that matches is sure to have this declared scalar column."""
+    if isinstance(condition, And):
+        return any(implies_present(part, column) for part in condition.parts)
+    if isinstance(condition, Or):
+        return all(implies_present(part, column) for part in condition.parts)
+    if isinstance(condition, Not):
+        return isinstance(condition.part, Not) and implies_present(condition.part.part, column)
+    return not isinstance(condition, Nested) and column in condition.field.sources
+
+
+def fixed_values(condition: Condition, field: Field) -> list[Any] | None:
+    """Values, one of which every matching row has in this field; None if the condition does not fix it."""
+    if isinstance(condition, Terms):
+        return list(condition.values) if condition.field == field else None
+    if not isinstance(condition, And | Or):
+        return None
+    options = [found for part in condition.parts if (found := fixed_values(part, field)) is not None]
+    if isinstance(condition, And):
+        return min(options, key=len, default=None)
+    return [value for found in options for value in found] if len(options) == len(condition.parts) else None

@@ -1,0 +1,163 @@
+"""A condition as a function of one row. This is the reference that every index has to agree with."""
+
+import operator
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from rapidfuzz.distance import OSA
+
+from polydex.model.analyzers import Token, fold
+from polydex.model.bounds import Bound, fit_bound, fit_value
+from polydex.model.conditions import (
+    And,
+    Condition,
+    Exists,
+    Match,
+    Nested,
+    Not,
+    Or,
+    Phrase,
+    Prefix,
+    Range,
+    Terms,
+    Wildcard,
+    Within,
+)
+from polydex.model.fields import Field, children
+from polydex.model.values import KIND_OF, Row, exact, order_key
+
+Predicate: TypeAlias = Callable[[Row], bool]
+ValueTest: TypeAlias = Callable[[Any], bool]
+
+
+def predicate(condition: Condition) -> Predicate:
+    match condition:
+        case And(parts):
+            return _joined([predicate(part) for part in parts], True)
+        case Or(parts):
+            return _joined([predicate(part) for part in parts], False)
+        case Not(part):
+            inner = predicate(part)
+            return lambda row: not inner(row)
+        case Nested(path, part):
+            within = predicate(part)
+            return lambda row: any(map(within, children(row, path)))
+        case Exists(field):
+            return _any_value(field, lambda _: True)
+        case Terms():
+            return _terms(condition)
+        case Range():
+            return _any_value(condition.field, _range(condition))
+        case Prefix(field, start):
+            return _any_value(field, lambda value: type(value) is type(start) and value.startswith(start))
+        case Wildcard():
+            matches = _wildcard(condition).fullmatch
+            return _any_value(condition.field, lambda value: type(value) is str and matches(value) is not None)
+        case Match():
+            return _match(condition)
+        case Phrase():
+            return _any_value(condition.field, lambda value: type(value) is str and _has_phrase(condition, value))
+        case Within(field, shape):
+            return _any_value(field, shape.contains)
+
+
+def _joined(tests: list[Predicate], every: bool) -> Predicate:
+    """Pairs the tests up in a balanced tree: twice as fast as `all` over a generator, and never deep."""
+    if len(tests) < 2:
+        return tests[0] if tests else lambda _: every
+    first, second = _joined(tests[: len(tests) // 2], every), _joined(tests[len(tests) // 2 :], every)
+    return (lambda row: first(row) and second(row)) if every else (lambda row: first(row) or second(row))
+
+
+def _any_value(field: Field, test: ValueTest) -> Predicate:
+    if (column := field.column) is not None:
+        return lambda row: (value := row.get(column)) is not None and test(value)
+    values = field.values
+    return lambda row: any(map(test, values(row)))
+
+
+def _terms(condition: Terms) -> Predicate:
+    field = condition.field
+    if field.type is None:
+        keys = {order_key(value) for value in condition.values}
+        return _any_value(field, lambda value: type(value) is not dict and order_key(value) in keys)
+    wanted = {fit_value(field.type, value) for value in condition.values} - {None}
+    if (column := field.column) is not None:
+        return lambda row: row.get(column) in wanted
+    return _any_value(field, wanted.__contains__)
+
+
+def _range(condition: Range) -> ValueTest:
+    def fitted(column_type: str) -> ValueTest:
+        return _between(
+            fit_bound(column_type, condition.lower, lower=True), fit_bound(column_type, condition.upper, lower=False)
+        )
+
+    if condition.field.type:
+        return fitted(condition.field.type)
+    kind, bounds = condition.kind, (condition.lower, condition.upper)
+    if kind != "number":
+        between = _between(*bounds)
+        return lambda value: KIND_OF.get(type(value)) == kind and between(value)
+    doubles = fitted("double")
+    others = _between(*(bound and Bound(exact(bound.value), bound.inclusive) for bound in bounds))
+    return lambda value: doubles(value) if type(value) is float else KIND_OF.get(type(value)) == kind and others(value)
+
+
+def _between(lower: Bound | None, upper: Bound | None) -> ValueTest:
+    above = operator.ge if lower and lower.inclusive else operator.gt
+    below = operator.le if upper and upper.inclusive else operator.lt
+    low, high = lower and lower.value, upper and upper.value
+    if lower and upper:
+        return lambda value: above(value, low) and below(value, high)
+    return (lambda value: above(value, low)) if lower else (lambda value: below(value, high))
+
+
+def _wildcard(condition: Wildcard) -> re.Pattern[str]:
+    first, *rest = ["".join("." if char is None else re.escape(char) for char in part) for part in condition.parts]
+    # Atomic groups take each middle part at its first place, so that no pattern can backtrack exponentially.
+    tail = "".join(f"(?>.*?{part})" for part in rest[:-1]) + f".*{rest[-1]}" if rest else ""
+    return re.compile(first + tail, re.DOTALL)
+
+
+def is_near(term: str, word: str, edits: int) -> bool:
+    """Whether inserting, deleting, replacing or swapping characters `edits` times turns one into the other."""
+    return term == word or (edits > 0 and OSA.distance(term, word, score_cutoff=edits) <= edits)
+
+
+def _match(condition: Match) -> Predicate:
+    values, analyzer, terms = condition.field.values, condition.analyzer, frozenset(condition.terms)
+    tolerant = list(zip(condition.terms, condition.edits, strict=True)) if any(condition.edits) else None
+
+    def test(row: Row) -> bool:
+        texts = [value for value in values(row) if type(value) is str]
+        if analyzer.finds_substrings:
+            folded = "\x00".join(map(fold, texts))
+            return sum(term in folded for term in terms) >= condition.needed
+        words = [word for text in texts for word in analyzer.words(text)]
+        if tolerant is None:
+            return len(terms.intersection(words)) >= condition.needed
+        return sum(any(is_near(term, word, edits) for word in words) for term, edits in tolerant) >= condition.needed
+
+    return test
+
+
+def _has_phrase(condition: Phrase, text: str) -> bool:
+    analyzer, first = condition.analyzer, condition.terms[0][1]
+    if analyzer.finds_substrings:
+        return first in fold(text)
+    return first in analyzer.words(text) and bool(phrase_tokens(condition, analyzer.tokens(text)))
+
+
+def phrase_tokens(condition: Phrase, tokens: list[Token]) -> list[Token]:
+    """The tokens that are part of an occurrence of the phrase."""
+    placed = {(token.position, token.text): token for token in tokens}
+    origin, first = condition.terms[0]
+    found = []
+    for token in tokens:
+        if token.text == first:
+            wanted = [(token.position + position - origin, term) for position, term in condition.terms]
+            if all(place in placed for place in wanted):
+                found += [placed[place] for place in wanted]
+    return found

@@ -1,0 +1,42 @@
+"""Time to live. A row has a stamp, in microseconds; it is alive while its stamp is above the cutoff."""
+
+import math
+from typing import Any
+
+from polydex.model import timestamps
+from polydex.model.errors import InvalidRequest
+from polydex.model.fields import Field
+from polydex.model.specs import Ttl
+from polydex.model.values import INT_MAX, INT_MIN, KIND_OF, Row, exact
+
+NEVER = INT_MAX
+
+
+class Expiry:
+    def __init__(self, ttl: Ttl, field: Field | None, value_type: str | None) -> None:
+        numeric = value_type in ("integer", "double", "number")
+        if field and not numeric and value_type != "timestamp":
+            raise InvalidRequest("invalid_schema", f"the TTL field {field.name!r} must hold numbers or times")
+        if numeric != (ttl.unit is not None):
+            raise InvalidRequest(
+                "invalid_schema", "a TTL has a unit (s, ms or us) if, and only if, its field is numeric"
+            )
+        self.seconds = ttl.seconds
+        self.field = field
+        self._scale = timestamps.MICROS[ttl.unit] if ttl.unit else None
+
+    def cutoff(self, now: int) -> int:
+        return now - self.seconds * 1_000_000
+
+    def stamp(self, row: Row, written: int) -> int:
+        if self.field is None:
+            return written
+        stamps = [stamp for value in self.field.values(row) if (stamp := self.to_stamp(value)) is not None]
+        return max(stamps, default=NEVER)
+
+    def to_stamp(self, value: Any) -> int | None:
+        if self._scale is None:
+            return timestamps.to_micros(value)
+        if KIND_OF.get(type(value)) != "number":
+            return None
+        return max(INT_MIN, min(NEVER, math.floor(exact(value) * self._scale)))

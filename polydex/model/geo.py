@@ -1,0 +1,163 @@
+"""Points and shapes on a sphere of the Earth's mean radius.
+
+`contains` decides for every path. An index narrows its candidates with `boxes`, which must cover the shape.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+EARTH_METERS = 6_371_008.8
+_SLACK = 1e-6  # Degrees. It keeps rounding from cutting a point off a covering box.
+
+Point: TypeAlias = tuple[float, float]
+
+
+def to_point(value: Any) -> Point:
+    """Reads `"lat,lon"` or `{"lat": ..., "lon": ...}`. Raises ValueError."""
+    lat, lon = _coordinates(value)
+    return lat, -180.0 if lon == 180 else lon
+
+
+def _coordinates(value: Any) -> Point:
+    parts = (
+        (value.get("lat"), value.get("lon")) if type(value) is dict else value.split(",") if type(value) is str else ()
+    )
+    try:
+        lat, lon = (math.nan if type(part) in (bool, bytes) else float(part) + 0.0 for part in parts)
+    except (TypeError, OverflowError):
+        raise ValueError(value) from None
+    if not (-90 <= lat <= 90 and -180 <= lon <= 180):
+        raise ValueError(value)
+    return lat, lon
+
+
+def distance(a: Point, b: Point) -> float:
+    """Metres along the great circle."""
+    lat_a, lat_b = math.radians(a[0]), math.radians(b[0])
+    across = math.cos(lat_a) * math.cos(lat_b) * math.sin(math.radians(b[1] - a[1]) / 2) ** 2
+    return 2 * EARTH_METERS * math.asin(min(1.0, math.sqrt(math.sin((lat_b - lat_a) / 2) ** 2 + across)))
+
+
+class Box(NamedTuple):
+    """Inclusive, and never across the antimeridian."""
+
+    south: float
+    north: float
+    west: float
+    east: float
+
+
+def _boxes(south: float, north: float, west: float, east: float) -> list[Box]:
+    """Splits a span of longitudes that may run past ±180. A pole belongs to every longitude."""
+    if east - west >= 360:
+        return [Box(south, north, -180.0, 180.0)]
+    turns = [turn for turn in (-720, -360, 0, 360, 720) if west + turn < 180 and east + turn >= -180]
+    boxes = [Box(south, north, max(-180.0, west + turn), min(180.0, east + turn)) for turn in turns]
+    return boxes + [Box(pole, pole, -180.0, 180.0) for pole in (-90.0, 90.0) if south <= pole <= north]
+
+
+def _in_boxes(boxes: list[Box], point: Point) -> bool:
+    lat, lon = point
+    for south, north, west, east in boxes:  # noqa: SIM110 - a loop is twice as fast here, and runs once per row
+        if south <= lat <= north and west <= lon <= east:
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class Rectangle:
+    top_left: Point
+    bottom_right: Point
+
+    @classmethod
+    def parse(cls, top_left: Any, bottom_right: Any) -> "Rectangle":
+        return cls(_coordinates(top_left), _coordinates(bottom_right))
+
+    @cached_property
+    def boxes(self) -> list[Box]:
+        (north, west), (south, east) = self.top_left, self.bottom_right
+        spans = [(west, east)] if west <= east else [(west, 180.0), (-180.0, east)]
+        return [box for span in spans for box in _boxes(south, north, *span)]
+
+    def contains(self, point: Point) -> bool:
+        return _in_boxes(self.boxes, point)
+
+
+@dataclass(frozen=True)
+class Ring:
+    """The points from `least` to `most` metres from the centre, both inclusive. A circle if `least` is 0."""
+
+    center: Point
+    most: float
+    least: float = 0.0
+
+    @cached_property
+    def boxes(self) -> list[Box]:
+        lat, lon = self.center
+        reach = math.degrees(min(max(self.most, 0.0) / EARTH_METERS, math.pi)) + _SLACK
+        south, north = max(-90.0, lat - reach), min(90.0, lat + reach)
+        if abs(lat) + reach >= 90:
+            return _boxes(south, north, -180.0, 180.0)
+        ratio = math.sin(math.radians(reach)) / math.cos(math.radians(lat))
+        width = math.degrees(math.asin(min(1.0, ratio))) + _SLACK
+        return _boxes(south, north, lon - width, lon + width)
+
+    def contains(self, point: Point) -> bool:
+        return _in_boxes(self.boxes, point) and self.least <= distance(self.center, point) <= self.most
+
+
+@dataclass(frozen=True)
+class Polygon:
+    """Edges are straight in latitude and longitude, and go the short way round. The boundary is inside."""
+
+    points: tuple[Point, ...]
+
+    @classmethod
+    def parse(cls, points: list[Any]) -> "Polygon":
+        return cls(tuple(map(_coordinates, points)))
+
+    @cached_property
+    def _outline(self) -> list[Point]:
+        """The closed outline, with longitudes that run on past ±180 in place of jumping."""
+        outline, turn = [self.points[0]], 0
+        for (_, before), (lat, lon) in pairwise((*self.points, self.points[0])):
+            if 180 < abs(lon - before) < 360:
+                turn += 360 if lon < before else -360
+            outline.append((lat, lon + turn))
+        if turn:  # It goes once round the Earth, so it holds the nearer pole.
+            pole = math.copysign(90.0, sum(lat for lat, _ in self.points))
+            outline += [(pole, outline[-1][1]), (pole, outline[0][1]), outline[0]]
+        return outline
+
+    @cached_property
+    def boxes(self) -> list[Box]:
+        lats, lons = zip(*self._outline, strict=True)
+        return _boxes(min(lats), max(lats), min(lons) - _SLACK, max(lons) + _SLACK)
+
+    def contains(self, point: Point) -> bool:
+        if not _in_boxes(self.boxes, point):
+            return False
+        lat, lon = point
+        return abs(lat) == 90 or any(self._holds(lat, lon + turn) for turn in self._turns)
+
+    @cached_property
+    def _turns(self) -> list[int]:
+        lons = [lon for _, lon in self._outline]
+        return [turn for turn in (0, 360, -360) if min(lons) < turn + 180 and max(lons) >= turn - 180]
+
+    def _holds(self, lat: float, lon: float) -> bool:
+        inside = False
+        for (lat_a, lon_a), (lat_b, lon_b) in pairwise(self._outline):
+            if lat_a <= lat <= lat_b or lat_b <= lat <= lat_a:
+                side = (lon_b - lon_a) * (lat - lat_a) - (lat_b - lat_a) * (lon - lon_a)
+                if side == 0 and min(lon_a, lon_b) <= lon <= max(lon_a, lon_b):
+                    return True
+                if (lat_a > lat) != (lat_b > lat) and (side > 0) == (lat_b > lat_a):
+                    inside = not inside
+        return inside
+
+
+Shape: TypeAlias = Rectangle | Ring | Polygon

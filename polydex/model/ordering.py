@@ -1,0 +1,118 @@
+"""The order of rows: sort fields with missing values last, then the primary key."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from polydex.model import geo, keys
+from polydex.model.errors import invalid
+from polydex.model.fields import Field
+from polydex.model.meanings import Scope
+from polydex.model.parsing import comparable, geometry
+from polydex.model.schema import Schema
+from polydex.model.specs import SortKey
+from polydex.model.values import Row, order_key
+
+Place: TypeAlias = tuple[Any, ...]
+"""Compares as its row should be sorted. Two items for each sort field, then the key."""
+
+SCORE = Field("_score", (), type="double")
+_MISSING = (9, 0)
+
+
+class SortField(NamedTuple):
+    field: Field
+    descending: bool
+    origin: geo.Point | None = None
+
+    def value(self, row: Row) -> Any:
+        """A list sorts by its least element ascending, and by its greatest descending."""
+        if self.field.column is not None:
+            return row.get(self.field.column)
+        found = self.field.scalars(row)
+        if self.origin is not None:
+            found = [geo.distance(self.origin, point) for point in found]
+        if len(found) < 2:
+            return found[0] if found else None
+        return max(found, key=order_key) if self.descending else min(found, key=order_key)
+
+    def rank(self, value: Any) -> tuple[int, Any]:
+        if value is None:
+            return _MISSING
+        kind, value = (0, value) if self.field.type else order_key(value)
+        if not self.descending:
+            return kind, value
+        if type(value) is str or type(value) is bytes:
+            return -kind, keys.invert(keys.ENCODE["binary"](value))
+        return -kind, value.copy_negate() if type(value) is Decimal else -value
+
+
+class Cursor(NamedTuple):
+    """The last row of a page: its sort values and its key columns."""
+
+    values: Sequence[Any]
+    key: Row
+
+
+@dataclass(frozen=True)
+class Ordering:
+    fields: tuple[SortField, ...] = ()
+    descending: bool = False
+    """The direction of the primary key, which breaks ties."""
+
+    @classmethod
+    def of(cls, fields: Sequence[SortField], schema: Schema) -> "Ordering":
+        """Trailing fields that only spell out the tie-break are dropped, so that equal orders are equal values."""
+        if not fields:
+            return cls()
+        descending = fields[-1].descending
+        tie_break = [SortField(field, descending) for field in schema.key_fields]
+        for length in range(min(len(fields), len(tie_break)), 0, -1):
+            if list(fields[-length:]) == tie_break[:length]:
+                return cls(tuple(fields[:-length]), descending)
+        return cls(tuple(fields), descending)
+
+    @classmethod
+    def parse(cls, sort: Sequence[SortKey], scope: Scope) -> "Ordering":
+        fields = []
+        for key in sort:
+            if key.field == "_score":
+                if key.distance_from is not None:
+                    raise invalid("_score has no distance_from")
+                fields.append(SortField(SCORE, key.order != "asc"))
+            elif key.distance_from is not None:
+                origin = geometry(geo.to_point, key.distance_from)
+                fields.append(SortField(scope.point(key.field), key.order == "desc", origin))
+            else:
+                field = comparable(scope.field(key.field), "a sort without distance_from")
+                fields.append(SortField(field, key.order == "desc"))
+        return cls.of(fields, scope.schema)
+
+    @property
+    def by_score(self) -> bool:
+        return any(sort.field is SCORE for sort in self.fields)
+
+    def reversed(self) -> "Ordering":
+        return Ordering(
+            tuple(sort._replace(descending=not sort.descending) for sort in self.fields), not self.descending
+        )
+
+    def cursor(self, row: Row, schema: Schema) -> Cursor:
+        return Cursor([sort.value(row) for sort in self.fields], {name: row[name] for name in schema.key.names})
+
+    def place_of(self, values: Sequence[Any], key: bytes) -> Place:
+        ranks = [item for sort, value in zip(self.fields, values, strict=True) for item in sort.rank(value)]
+        return (*ranks, keys.invert(key) if self.descending else key)
+
+    @cached_property
+    def place(self) -> Callable[[bytes, Row], Place]:
+        """The place of a row with its encoded key."""
+        tie: Callable[[bytes], bytes] = keys.invert if self.descending else bytes
+        if not self.fields:
+            return lambda key, _: (tie(key),)
+        if len(self.fields) == 1:
+            rank, value = self.fields[0].rank, self.fields[0].value
+            return lambda key, row: (*rank(value(row)), tie(key))
+        return lambda key, row: self.place_of([sort.value(row) for sort in self.fields], key)

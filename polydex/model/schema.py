@@ -1,0 +1,152 @@
+"""A table's schema at work: it checks rows and keys, and tells what a plain column name means."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from polydex.model import keys, limits
+from polydex.model.errors import InvalidRequest, hint, over_limit, shown
+from polydex.model.expiry import Expiry
+from polydex.model.fields import Field
+from polydex.model.specs import TableSpec
+from polydex.model.values import COERCE, KIND_OF_COLUMN, Row, clean, wrong_type
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}")
+
+
+def check_name(name: Any, what: str) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InvalidRequest(
+            "invalid_name",
+            f"{shown(name)} is not a valid {what} name: use 1 to 255 letters, digits, '_', '.' and '-', "
+            "and do not start with '.' or '-'",
+        )
+
+
+def check_column_name(name: Any) -> None:
+    if type(name) is not str or not 0 < len(clean(name).encode()) <= limits.NAME_BYTES:
+        raise InvalidRequest("invalid_name", f"{shown(name)} is not a valid column name: use 1 to 255 bytes of text")
+    if name[0] == "$" or name == "_score":
+        raise InvalidRequest("invalid_name", f"{shown(name)} is reserved: no column is '_score' or starts with '$'")
+
+
+def invalid_schema(message: str) -> InvalidRequest:
+    return InvalidRequest("invalid_schema", message)
+
+
+def check_distinct(names: Iterable[str], where: str) -> None:
+    seen = set()
+    for name in names:
+        check_column_name(name)
+        if name in seen:
+            raise invalid_schema(f"column {name!r} appears twice in {where}")
+        seen.add(name)
+
+
+class KeyLayout:
+    """The columns of a table key or index key, and how their values become bytes."""
+
+    def __init__(self, names: Iterable[str], types: dict[str, str]) -> None:
+        self.names = tuple(names)
+        self.types = tuple(types[name] for name in self.names)
+        self.encoders = tuple(keys.ENCODE[kind] for kind in self.types)
+        self._parts = tuple(zip(self.names, self.encoders, strict=True))
+
+    def encode(self, row: Row) -> bytes:
+        return b"".join([encode(row[name]) for name, encode in self._parts])
+
+    def encode_prefix(self, given: Row, what: str) -> bytes:
+        """A caller's values for the leading columns."""
+        names = self.names[: len(given)]
+        if set(names) != set(given):
+            raise InvalidRequest(
+                "invalid_key",
+                f"{what} must name leading columns of the key {list(self.names)}, not {shown(list(given))}",
+            )
+        return b"".join(
+            self.encoders[at](_coerce(name, COERCE[self.types[at]], given[name])) for at, name in enumerate(names)
+        )
+
+
+def _coerce(name: str, coerce: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return coerce(value)
+    except InvalidRequest as error:
+        raise InvalidRequest(error.code, f"column {name!r}: {error}") from None
+
+
+class Schema:
+    """Checked when built, and immutable."""
+
+    def __init__(self, spec: TableSpec) -> None:
+        self.spec = spec
+        check_distinct((column.name for column in spec.primary_key), "the primary key")
+        check_distinct(spec.columns, "columns")
+        self.types: dict[str, str] = {column.name: column.type for column in spec.primary_key}
+        self.key = KeyLayout(self.types, self.types)
+        for name, declared in spec.columns.items():
+            if self.types.setdefault(name, declared) != declared:
+                raise invalid_schema(f"column {name!r} is {self.types[name]} in the key, but {declared} in columns")
+        self.decimal_columns = frozenset(name for name, declared in self.types.items() if declared == "number")
+        self._coercers = {name: COERCE[declared] for name, declared in self.types.items()}
+        self._fields = {
+            name: Field(name, (name,), type=declared, single=True)
+            for name, declared in self.types.items()
+            if declared in KIND_OF_COLUMN
+        }
+        self.key_fields = tuple(self._fields[name] for name in self.key.names)
+        self.expiry = None
+        if spec.ttl:
+            field = None if spec.ttl.field is None else self.scalar_column(spec.ttl.field, "the TTL")
+            self.expiry = Expiry(spec.ttl, field, field.type if field else None)
+
+    def field(self, name: str) -> Field:
+        return self._fields.get(name) or Field(name, (name,))
+
+    def scalar_column(self, name: str, user: str) -> Field:
+        if name not in self.types:
+            message = f"{user} needs column {shown(name)} to be declared in the table{hint(name, self.types)}"
+            raise InvalidRequest("unknown_field", message)
+        if name not in self._fields:
+            raise invalid_schema(f"{user} cannot use column {name!r}, which is a {self.types[name]}")
+        return self._fields[name]
+
+    def stamp(self, row: Row, written: int) -> int:
+        """The time that a table TTL counts from. Indexes keep it, so that they need no row to hide expired ones."""
+        return self.expiry.stamp(row, written) if self.expiry else written
+
+    def check_columns(self, given: Row) -> Row:
+        """A copy in which every value has its stored form."""
+        row = {}
+        coercers = self._coercers
+        name = ""
+        try:
+            for name, value in given.items():
+                row[name] = None if value is None else coercers.get(name, clean)(value)
+        except InvalidRequest as error:
+            raise InvalidRequest(error.code, f"column {shown(name)}: {error}") from None
+        return row
+
+    def check_row(self, given: Row) -> tuple[bytes, Row]:
+        row = self.check_columns(given)
+        for name in self.key.names:
+            if row.get(name) is None:
+                raise InvalidRequest("missing_key", f"key column {name!r} is missing")
+        key = self.key.encode(row)
+        if len(key) > limits.KEY_VALUE_BYTES:
+            for name, declared in zip(self.key.names, self.key.types, strict=True):
+                size = len(row[name].encode() if declared == "string" else row[name] if declared == "binary" else "")
+                if size > limits.KEY_VALUE_BYTES:
+                    raise over_limit(f"bytes in key column {name!r}", limits.KEY_VALUE_BYTES)
+        return key, row
+
+    def check_key(self, given: Row) -> tuple[bytes, Row]:
+        if not isinstance(given, dict):
+            raise wrong_type(f"a key is an object with the columns {list(self.key.names)}, not {shown(given)}")
+        key, row = self.check_row(given)
+        for name in row:
+            if name not in self.key.names:
+                raise InvalidRequest(
+                    "invalid_key", f"{shown(name)} is not one of the key columns {list(self.key.names)}"
+                )
+        return key, row
