@@ -1,0 +1,1 @@
+"""The protocols that a server speaks. Each translates to `Database` calls and holds no engine logic."""

@@ -1,0 +1,27 @@
+"""What the server and its client agree on. It imports no web framework, so that a client starts quickly."""
+
+import ipaddress
+
+from polydex.model.errors import InvalidRequest
+
+KEY_ID_VARIABLE = "POLYDEX_ACCESS_KEY_ID"
+SECRET_VARIABLE = "POLYDEX_SECRET_ACCESS_KEY"
+
+# On every answer, so that a client can tell Polydex from whatever else listens at a URL.
+API_HEADER = "Polydex-Api"
+API_VERSION = "1"
+NUMBERS_HEADER = "Polydex-Numbers"
+
+
+def is_loopback(host: str) -> bool:
+    """Judges by the text alone: where any other name resolves to is in someone else's hands."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def check_secret(secret: str) -> str:
+    if not all("!" <= character <= "~" for character in secret):
+        raise InvalidRequest("invalid_setting", "the secret access key must be printable ASCII without spaces")
+    return secret

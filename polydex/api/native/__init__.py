@@ -1,0 +1,1 @@
+"""The native HTTP API: JSON bodies in, `Database` verbs, JSON out."""

@@ -1,0 +1,115 @@
+"""Reads a request: its body, its parameters, and the names and key in its path."""
+
+import base64
+import re
+from collections.abc import Collection
+from decimal import Decimal
+from urllib.parse import unquote
+
+from starlette.requests import Request
+
+from polydex.api.conventions import NUMBERS_HEADER
+from polydex.api.native.results import Writer
+from polydex.api.responses import BodyTooLarge, UnsupportedEncoding
+from polydex.database import Database
+from polydex.model import limits, wire
+from polydex.model.errors import hint, invalid, shown
+from polydex.model.requests import Json
+from polydex.model.values import Row, wrong_type
+
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,4})?")
+
+
+async def read_body(request: Request) -> bytes:
+    encoding = request.headers.get("content-encoding", "identity")
+    if encoding.lower() != "identity":
+        message = f"Content-Encoding {shown(encoding)} is not supported; send the body uncompressed"
+        raise UnsupportedEncoding("unsupported_encoding", message)
+    _check_size(int(request.headers.get("content-length", 0)))
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        size += len(chunk)
+        _check_size(size)
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def _check_size(size: int) -> None:
+    if size > limits.BODY_BYTES:
+        raise BodyTooLarge("limit_exceeded", f"over the limit of {limits.BODY_BYTES:,} bytes in a request body")
+
+
+class Call:
+    """One request, as its handler sees it. What the route does not take is refused, never ignored."""
+
+    def __init__(
+        self, db: Database, request: Request, data: bytes, *, takes_body: bool, parameters: Collection[str]
+    ) -> None:
+        self.db = db
+        self._path: dict[str, str] = request.path_params
+        self.parameters = _parameters(request, parameters)
+        self.body = _body(data)
+        if self.body and not takes_body:
+            raise invalid(f"this route takes no body, got {shown(next(iter(self.body)))}")
+        self._numbers = request.headers.get(NUMBERS_HEADER, "plain")
+        if self._numbers not in ("plain", "tagged"):
+            raise invalid(f"{NUMBERS_HEADER} is 'plain' or 'tagged', not {shown(self._numbers)}")
+
+    @property
+    def table(self) -> str:
+        return _unquote(self._path["table"])
+
+    @property
+    def index(self) -> str:
+        return _unquote(self._path["index"])
+
+    def key(self) -> Row:
+        """The primary key that the path spells, one segment for each column."""
+        columns = self.db.describe_table(self.table)["primary_key"]
+        parts = self._path["key"].split("/")
+        if len(parts) != len(columns):
+            wanted = "/".join(f"{{{column['name']}}}" for column in columns)
+            raise invalid(f"the key in the path must be {wanted}, got {shown(self._path['key'])}")
+        return {column["name"]: _key_value(column, _unquote(part)) for column, part in zip(columns, parts, strict=True)}
+
+    def writer(self) -> Writer:
+        return Writer(None if self._numbers == "tagged" else self.db.decimal_columns(self.table))
+
+
+def _body(data: bytes) -> Json:
+    body = wire.loads(data) if data else {}
+    if not isinstance(body, dict):
+        raise invalid(f"the body must be a JSON object, got {shown(data[:100].decode(errors='replace'))}")
+    return body
+
+
+def _parameters(request: Request, known: Collection[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, value in request.query_params.multi_items():
+        if name not in known:
+            raise invalid(f"this route takes no query parameter {shown(name)}{hint(name, known)}")
+        if name in found:
+            raise invalid(f"query parameter {name!r} is given twice")
+        found[name] = value
+    return found
+
+
+def _unquote(segment: str) -> str:
+    try:
+        return unquote(segment, errors="strict")
+    except UnicodeDecodeError:
+        raise invalid(f"{shown(segment)} in the path is not percent-encoded UTF-8") from None
+
+
+def _key_value(column: Json, text: str) -> str | bytes | Decimal:
+    """Only changes the representation. The engine checks the value, as it does for a key in a body."""
+    if column["type"] in ("integer", "number"):
+        if not _NUMBER.fullmatch(text):
+            raise wrong_type(f"key column {column['name']!r} takes a number, got {shown(text)}")
+        return Decimal(text)
+    if column["type"] == "binary":
+        try:
+            return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+        except ValueError:
+            raise wrong_type(f"key column {column['name']!r} takes base64 text, got {shown(text)}") from None
+    return text

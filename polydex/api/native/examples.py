@@ -1,0 +1,57 @@
+"""Example bodies by route name. Sent in this order, they all succeed on one table."""
+
+from polydex.model.requests import Json
+
+_QUERY = {
+    "where": {"and": [{"term": {"seller": "s7"}}, {"range": {"price": {"gte": 1, "lt": 5}}}]},
+    "sort": [{"field": "ts", "order": "desc"}],
+    "limit": 20,
+    "count": True,
+    "columns": ["price"],
+    "aggs": {"top": {"max": "price"}},
+}
+
+EXAMPLES: dict[str, dict[str, Json]] = {
+    "create_table": {
+        "orders": {
+            "primary_key": [{"name": "user", "type": "string"}, {"name": "id", "type": "integer"}],
+            "columns": {"seller": "string", "ts": "integer", "price": "double"},
+        }
+    },
+    "create_index": {
+        "by_seller": {"kind": "global", "key": ["seller", "ts"], "include": ["price"]},
+        "by_time": {"kind": "local", "key": ["user", "ts"]},
+        "find": {
+            "kind": "search",
+            "fields": {
+                "seller": {"type": "keyword"},
+                "ts": {"type": "long"},
+                "price": {"type": "double"},
+                "title": {"type": "text", "analyzer": "single_word"},
+            },
+        },
+    },
+    "write": {
+        "batch": {
+            "ops": [
+                {"put": {"user": "u1", "id": 1, "seller": "s7", "ts": 100, "price": 2.5, "title": "Green tea"}},
+                {"update": {"user": "u1", "id": 2}, "set": {"price": 3}, "remove": ["title"]},
+                {"delete": {"user": "u1", "id": 3}},
+            ]
+        },
+        "conditional": {
+            "ops": [{"update": {"user": "u1", "id": 1}, "set": {"price": 2}, "if": {"term": {"price": 2.5}}}]
+        },
+    },
+    "get": {"one_column": {"key": {"user": "u1", "id": 1}, "columns": ["price"]}},
+    "read_range": {
+        "table": {"prefix": {"user": "u1"}, "reverse": True, "limit": 20},
+        "index": {"index": "by_time", "start": {"user": "u1", "ts": 100}, "end": {"user": "u1", "ts": 200}},
+    },
+    "query": {
+        "filter": _QUERY,
+        "text": {"where": {"match": {"title": "tea"}}, "aggs": {"sellers": {"group_by": "seller", "size": 5}}},
+    },
+    "explain": {"filter": _QUERY},
+    "compare": {"filter": _QUERY},
+}

@@ -1,0 +1,52 @@
+"""Tags what JSON cannot say in the engine's results, without walking the parts that are always plain."""
+
+from decimal import Decimal
+from typing import Any
+
+from polydex.model import wire
+from polydex.model.requests import Json
+from polydex.model.values import Row
+
+
+class Writer:
+    """Decimals in `decimal_columns` and in aggregates stay plain JSON numbers. With None, every decimal is tagged."""
+
+    def __init__(self, decimal_columns: frozenset[str] | None) -> None:
+        self._tag_all = decimal_columns is None
+        self._decimal_columns = decimal_columns or frozenset()
+
+    def row(self, row: Row) -> Json:
+        return _escaped(wire.tag_row(row, self._decimal_columns))
+
+    def page(self, page: Json) -> Json:
+        """A result of `query` or `range`, or the `result` of `compare`."""
+        written = page | {"rows": [self.row(row) for row in page["rows"]]}
+        if page.get("aggs"):
+            written["aggs"] = self._aggregates(page["aggs"])
+        if page.get("highlights"):
+            written["highlights"] = [_escaped(fragments) for fragments in page["highlights"]]
+        return written
+
+    def _aggregates(self, named: Json) -> Json:
+        """The keys here are the caller's names, so one called `rows` or `aggs` means nothing special."""
+        return _escaped({name: self._result(result) for name, result in named.items()})
+
+    def _result(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._result(item) for item in value]
+        if isinstance(value, dict):
+            return {name: self._part(name, part) for name, part in value.items()}
+        if isinstance(value, Decimal):
+            # Not through `wire.tag`: an exact sum can have more digits than a stored number.
+            return {"$number": str(value)} if self._tag_all else value
+        return wire.tag(value) if isinstance(value, bytes) else value
+
+    def _part(self, name: str, part: Any) -> Any:
+        if name == "rows":
+            return [self.row(row) for row in part]
+        return self._aggregates(part) if name == "aggs" else self._result(part)
+
+
+def _escaped(named: Json) -> Json:
+    """Keeps an object whose only name was chosen by the caller from being read as a tag."""
+    return {"$map": named} if len(named) == 1 and next(iter(named)).startswith("$") else named

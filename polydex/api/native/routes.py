@@ -1,0 +1,198 @@
+"""The route table, which both the router and the OpenAPI document read. A handler's docstring is its description."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from polydex.api.native import shapes
+from polydex.api.native.call import Call
+from polydex.model import wire
+from polydex.model.errors import NotFound, invalid, shown
+from polydex.model.requests import GetRequest, Json, QueryRequest, RangeRequest, WriteRequest
+from polydex.model.specs import IndexSpec, TableSpec, parse
+
+
+def health(call: Call) -> Json:
+    """Report the server's state.
+
+    Needs no key. The status is `degraded` while an index is failing.
+    """
+    return call.db.health()
+
+
+def list_tables(call: Call) -> Json:
+    """Describe every table, in name order."""
+    return {"tables": wire.tag(call.db.list_tables())}
+
+
+def create_table(call: Call) -> Any:
+    """Create a table.
+
+    Repeating the request succeeds. It declares the columns that are new, once the stored rows are found to fit
+    them, and changes the TTL only if `ttl` is given (null removes it).
+    """
+    return wire.tag(call.db.create_table(call.table, **call.body))
+
+
+def describe_table(call: Call) -> Any:
+    """Describe a table and its indexes."""
+    return wire.tag(call.db.describe_table(call.table))
+
+
+def drop_table(call: Call) -> Json:
+    """Delete a table with its rows and indexes."""
+    call.db.drop_table(call.table)
+    return {"dropped": call.table}
+
+
+def list_indexes(call: Call) -> Json:
+    """Describe every index of a table."""
+    return {"indexes": wire.tag(call.db.list_indexes(call.table))}
+
+
+def create_index(call: Call) -> Any:
+    """Create an index.
+
+    The answer comes at once. Existing rows are added in the background, until `state` is `active`. Repeating the
+    request succeeds.
+    """
+    return wire.tag(call.db.create_index(call.table, call.index, **call.body))
+
+
+def describe_index(call: Call) -> Any:
+    """Describe an index, with its progress and lag."""
+    return wire.tag(call.db.describe_index(call.table, call.index))
+
+
+def drop_index(call: Call) -> Json:
+    """Delete an index."""
+    call.db.drop_index(call.table, call.index)
+    return {"dropped": call.index}
+
+
+def switch_index(call: Call) -> Any:
+    """Swap an index with its standby.
+
+    The standby is the index that `replaces` this one. The swap is atomic, and switching again goes back.
+    """
+    return wire.tag(call.db.switch_index(call.table, call.index))
+
+
+def write(call: Call) -> Json:
+    """Put, update and delete rows.
+
+    Operations apply in order, all or none, and are on disk when the answer comes. A false `if` gives 409.
+    """
+    if call.body.keys() != {"ops"}:
+        parse(call.body, WriteRequest)  # Raises, naming the field that is missing or unknown.
+    return call.db.write(call.table, call.body["ops"])
+
+
+def list_rows(call: Call) -> Json:
+    """List rows in key order."""
+    request: Json = dict(call.parameters)
+    if (limit := request.get("limit")) is not None:
+        if not (limit.isascii() and limit.isdigit() and len(limit) < 20):
+            raise invalid(f"limit must be a positive integer, got {shown(limit)}")
+        request["limit"] = int(limit)
+    return call.writer().page(call.db.range(call.table, **request))
+
+
+def get_row(call: Call) -> Json:
+    """Read the row whose key is in the path.
+
+    An absent row gives 404 `row_not_found`.
+    """
+    writer, key = call.writer(), call.key()
+    row = call.db.get(call.table, key)
+    if row is None:
+        raise NotFound("row_not_found", f"table {call.table!r} has no row with this key")
+    return {"row": writer.row(row)}
+
+
+def delete_row(call: Call) -> Json:
+    """Delete the row whose key is in the path.
+
+    Deleting an absent row succeeds.
+    """
+    return call.db.delete(call.table, call.key())
+
+
+def get(call: Call) -> Json:
+    """Read one row by its key.
+
+    `row` is null if there is none.
+    """
+    writer, request = call.writer(), parse(call.body, GetRequest)
+    row = call.db.get(call.table, request.key, request.columns)
+    return {"row": None if row is None else writer.row(row)}
+
+
+def read_range(call: Call) -> Json:
+    """Read a key range of the table or of a secondary index."""
+    return call.writer().page(call.db.range(call.table, **call.body))
+
+
+def query(call: Call) -> Json:
+    """Run a query on the cheapest path that can answer it."""
+    return call.writer().page(call.db.query(call.table, **call.body))
+
+
+def explain(call: Call) -> Json:
+    """Show each path's estimate, or why it is not eligible.
+
+    The query is not run.
+    """
+    return call.db.explain(call.table, **call.body)
+
+
+def compare(call: Call) -> Json:
+    """Run a query on every eligible path, and check that they agree.
+
+    All paths are opened at one position. Without a `sort`, rows are sorted by primary key.
+    """
+    writer, comparison = call.writer(), call.db.compare(call.table, **call.body)
+    return comparison | {"result": writer.page(comparison["result"])}
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Callable[[Call], Any]
+    group: str
+    request: Any
+    response: Any
+    parameters: tuple[str, ...] = ()
+    conflicts: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.handler.__name__
+
+
+_TABLE = "/v1/tables/{table}"
+_INDEX = _TABLE + "/indexes/{index}"
+_ROW = _TABLE + "/rows/{key:path}"
+
+ROUTES = (
+    Route("GET", "/health", health, "Server", None, shapes.Health),
+    Route("GET", "/v1/tables", list_tables, "Tables", None, shapes.Tables),
+    Route("PUT", _TABLE, create_table, "Tables", TableSpec, shapes.Table, conflicts=True),
+    Route("GET", _TABLE, describe_table, "Tables", None, shapes.Table),
+    Route("DELETE", _TABLE, drop_table, "Tables", None, shapes.Dropped),
+    Route("GET", _TABLE + "/indexes", list_indexes, "Indexes", None, shapes.Indexes),
+    Route("PUT", _INDEX, create_index, "Indexes", IndexSpec, shapes.Index, conflicts=True),
+    Route("GET", _INDEX, describe_index, "Indexes", None, shapes.Index),
+    Route("DELETE", _INDEX, drop_index, "Indexes", None, shapes.Dropped, conflicts=True),
+    Route("POST", _INDEX + "/switch", switch_index, "Indexes", None, shapes.Index, conflicts=True),
+    Route("POST", _TABLE + "/rows", write, "Rows", WriteRequest, shapes.Written, conflicts=True),
+    Route("GET", _TABLE + "/rows", list_rows, "Rows", None, shapes.RangePage, parameters=("limit", "token")),
+    Route("GET", _ROW, get_row, "Rows", None, shapes.OneRow),
+    Route("DELETE", _ROW, delete_row, "Rows", None, shapes.Written),
+    Route("POST", _TABLE + "/get", get, "Rows", GetRequest, shapes.OneRow),
+    Route("POST", _TABLE + "/range", read_range, "Rows", RangeRequest, shapes.RangePage),
+    Route("POST", _TABLE + "/query", query, "Queries", QueryRequest, shapes.QueryPage),
+    Route("POST", _TABLE + "/explain", explain, "Queries", QueryRequest, shapes.Explanation),
+    Route("POST", _TABLE + "/compare", compare, "Queries", QueryRequest, shapes.Comparison),
+)

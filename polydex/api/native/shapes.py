@@ -1,0 +1,174 @@
+"""The shapes of answers. They only feed the OpenAPI document; tests hold real answers to them."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType
+
+from polydex.model.requests import Json
+from polydex.model.specs import GlobalSpec, KeyColumn, LocalSpec, SearchSpec, Spec, Ttl
+from polydex.model.values import ColumnType
+
+PathKind: TypeAlias = Literal["table", "local", "global", "search"]
+LogPosition: TypeAlias = Annotated[str, Meta(description="A place in the change log, usable as `min_position`.")]
+NextToken: TypeAlias = Annotated[str | None, Meta(description="Send as `token` for the next page. Null at the end.")]
+Total: TypeAlias = Annotated[int | None, Meta(description="Null unless `count` is true.")]
+Reason: TypeAlias = Annotated[str | None, Meta(description="Why the path is not eligible.")]
+Covering: TypeAlias = Annotated[bool, Meta(description="Answered without reading rows from the table.")]
+Partial: TypeAlias = Annotated[bool, Meta(description="The index lacks rows by design: TTL, or no existing rows.")]
+Aggs: TypeAlias = Annotated[Json, Meta(description="The result of each aggregate, under its name.")]
+
+
+class Problem(Spec, frozen=True):
+    """`code` is stable and meant for programs; `message` is for people."""
+
+    code: str
+    message: str
+
+
+class Error(Spec, frozen=True):
+    error: Problem
+
+
+class Health(Spec, frozen=True):
+    status: Literal["ok", "degraded"]
+    version: str
+    failing_indexes: int
+
+
+def _described(name: str, spec: type[Spec], *extra: tuple[str, Any]) -> Any:
+    """An index definition with its status. Structs cannot inherit fields from two bases."""
+    status: list[tuple[str, Any]] = [
+        ("name", str),
+        ("state", Literal["backfilling", "active"]),
+        ("progress", Annotated[float, Meta(ge=0, le=1, description="The part of the existing rows that it holds.")]),
+        ("rows", int),
+        ("bytes", int),
+        ("lag", Annotated[int, Meta(description="How many changes it is behind the table.")]),
+        ("position", LogPosition),
+        ("partial", Partial),
+        ("error", Annotated[str | None, Meta(description="Why it is not following the table.")]),
+    ]
+    tag = spec.__struct_config__.tag
+    return msgspec.defstruct(name, [*status, *extra], bases=(spec,), tag=tag, frozen=True, kw_only=True)
+
+
+_FULL_KEY = ("full_key", Annotated[list[str], Meta(description="`key`, then the table key columns that it lacks.")])
+_SKIPPED = ("skipped", Annotated[dict[str, int], Meta(description="By field, rows with a value it could not take.")])
+
+Index: Any = (
+    _described("LocalIndex", LocalSpec, _FULL_KEY)
+    | _described("GlobalIndex", GlobalSpec, _FULL_KEY)
+    | _described("SearchIndex", SearchSpec, _SKIPPED)
+)
+
+
+class Indexes(Spec, frozen=True):
+    indexes: list[Index]
+
+
+class Table(Spec, frozen=True):
+    name: str
+    primary_key: list[KeyColumn]
+    columns: dict[str, ColumnType]
+    ttl: Ttl | None
+    rows: int
+    bytes: int
+    position: LogPosition
+    indexes: list[Index]
+
+
+class Tables(Spec, frozen=True):
+    tables: list[Table]
+
+
+class Dropped(Spec, frozen=True):
+    dropped: str
+
+
+class Written(Spec, frozen=True):
+    position: LogPosition
+
+
+class OneRow(Spec, frozen=True):
+    row: Json | None
+
+
+class Plan(Spec, frozen=True):
+    """How a page was read."""
+
+    path: Annotated[str, Meta(description="`table` or an index name.")]
+    kind: PathKind
+    access: Annotated[str, Meta(description="How the path was read, in words.")]
+    examined: int
+    fetched: Annotated[int, Meta(description="Rows that an index fetched from the table.")]
+    covering: Covering
+    partial: Partial
+    position: LogPosition
+    shards: Annotated[list[int], Meta(description="The shards of a search index that were visited.")] | UnsetType = (
+        UNSET
+    )
+
+
+class RangePage(Spec, frozen=True):
+    rows: list[Json]
+    next_token: NextToken
+    plan: Plan
+
+
+class QueryPage(RangePage, frozen=True):
+    total: Total
+    aggs: Aggs
+    scores: Annotated[list[float], Meta(description="Beside `rows`, when sorted by `_score`.")] | UnsetType = UNSET
+    highlights: (
+        Annotated[list[dict[str, list[str]]], Meta(description="Beside `rows`: HTML fragments by field.")] | UnsetType
+    ) = UNSET
+
+
+class Estimate(Spec, frozen=True):
+    rows: float
+    examined: float
+    ms: float
+
+
+class ExplainedPath(Spec, frozen=True):
+    """A path that is not eligible has a `reason` and no estimate."""
+
+    path: str
+    kind: PathKind
+    eligible: bool
+    reason: Reason
+    access: str | UnsetType = UNSET
+    covering: Covering | UnsetType = UNSET
+    estimate: Estimate | UnsetType = UNSET
+
+
+class Explanation(Spec, frozen=True):
+    chosen: str
+    paths: list[ExplainedPath]
+
+
+class ComparedPath(Spec, frozen=True):
+    """A path that is not eligible has a `reason` and was not run."""
+
+    path: str
+    kind: PathKind
+    eligible: bool
+    reason: Reason
+    ms: float | UnsetType = UNSET
+    examined: int | UnsetType = UNSET
+    agrees: bool | UnsetType = UNSET
+
+
+class ComparedResult(Spec, frozen=True):
+    rows: list[Json]
+    total: Total
+    aggs: Aggs
+
+
+class Comparison(Spec, frozen=True):
+    agree: bool
+    chosen: str
+    position: LogPosition
+    paths: list[ComparedPath]
+    result: ComparedResult

@@ -1,0 +1,89 @@
+"""Runs the protocols on one port, over one data folder."""
+
+import os
+import signal
+import socket
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+
+from polydex.api.access import Access, Keys, check_bind
+from polydex.api.native.app import NativeApi
+from polydex.database import Database
+from polydex.model.errors import InvalidRequest, Unavailable, shown
+
+# Longer than clients and proxies keep an idle connection, so that the server never closes one that is being reused.
+_KEEP_ALIVE_SECONDS = 75
+_DRAIN_SECONDS = 30
+
+
+def create_app(db: Database, keys: Keys | None) -> FastAPI:
+    """The ASGI application. The caller closes `db`, and without keys must bind loopback only."""
+    app = NativeApi(db)
+    app.add_middleware(Access, keys=keys)
+    return app
+
+
+def serve(
+    folder: str | os.PathLike[str],
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    on_ready: Callable[[str], None] | None = None,
+    **settings: Any,
+) -> None:
+    """Serves a folder until SIGTERM or SIGINT, then finishes the requests under way, closes it and returns.
+
+    Keys come from the environment. Port 0 picks a free port; `on_ready` gets the URL once requests are answered.
+    """
+    keys = Keys.from_environment()
+    check_bind(host, keys)
+    # The port comes first, so that a refused start creates no folder.
+    with _listen(host, port) as listener, Database(folder, **settings) as db:
+        config = uvicorn.Config(
+            create_app(db, keys),
+            loop="uvloop",
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+        )
+        _Server(config, f"http://{_address(host, listener.getsockname()[1])}", on_ready).run([listener])
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    if not 0 <= port <= 65535:
+        raise InvalidRequest("invalid_setting", f"the port must be from 0 to 65535, not {shown(port)}")
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while attempting")[0]
+        raise Unavailable("cannot_listen", f"cannot listen on {_address(host, port)}: {cause}") from None
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, url: str, on_ready: Callable[[str], None] | None) -> None:
+        super().__init__(config)
+        self._url = url
+        self._on_ready = on_ready
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        if self._on_ready is not None:
+            self._on_ready(self._url)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # uvicorn's own handler raises the signal again after draining, which would skip closing the database.
+        self.force_exit = self.should_exit and sig == signal.SIGINT
+        self.should_exit = True

@@ -1,0 +1,145 @@
+"""The Python API over HTTP. It never repeats a request: a write whose answer was lost may have been applied."""
+
+import os
+from decimal import Decimal
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from polydex.api.conventions import API_HEADER, NUMBERS_HEADER, SECRET_VARIABLE, check_secret, is_loopback
+from polydex.model import wire
+from polydex.model.errors import InvalidRequest, Unavailable, from_response, shown
+from polydex.model.requests import Json
+from polydex.model.schema import check_name
+from polydex.model.values import Row
+from polydex.verbs import Polydex
+
+
+class Client(Polydex):
+    def __init__(self, url: str, secret: str | None = None, timeout: float = 120.0) -> None:
+        """Connects at the first call. `timeout` bounds each wait for the server, in seconds."""
+        base = _parse_url(url)
+        self._url = str(base).rstrip("/")
+        self._timeout = timeout
+        headers = {NUMBERS_HEADER: "tagged", "Content-Type": "application/json"}
+        if secret := os.environ.get(SECRET_VARIABLE) if secret is None else secret:
+            headers["Authorization"] = f"Bearer {check_secret(secret)}"
+        # Given a transport, httpx ignores the proxy variables. A proxy's loopback is not ours.
+        transport = httpx.HTTPTransport() if is_loopback(base.host) else None
+        self._http = httpx.Client(headers=headers, timeout=timeout, transport=transport)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def health(self) -> Json:
+        return self._read("GET", "/health")
+
+    def create_table(self, table: str, /, **spec: Any) -> Json:
+        return self._change("PUT", _path(table), spec)
+
+    def describe_table(self, table: str, /) -> Json:
+        return self._read("GET", _path(table))
+
+    def list_tables(self) -> list[Json]:
+        tables: list[Json] = self._read("GET", "/v1/tables")["tables"]
+        return tables
+
+    def drop_table(self, table: str, /) -> None:
+        self._change("DELETE", _path(table))
+
+    def create_index(self, table: str, index: str, /, **spec: Any) -> Json:
+        return self._change("PUT", _index_path(table, index), spec)
+
+    def describe_index(self, table: str, index: str, /) -> Json:
+        return self._read("GET", _index_path(table, index))
+
+    def drop_index(self, table: str, index: str, /) -> None:
+        self._change("DELETE", _index_path(table, index))
+
+    def switch_index(self, table: str, index: str, /) -> Json:
+        return self._change("POST", _index_path(table, index) + "/switch")
+
+    def write(self, table: str, ops: list[Json], /) -> Json:
+        return self._change("POST", _path(table) + "/rows", {"ops": ops})
+
+    def get(self, table: str, key: Row, /, columns: list[str] | None = None) -> Row | None:
+        row: Row | None = self._read("POST", _path(table) + "/get", {"key": key, "columns": columns})["row"]
+        return row
+
+    def range(self, table: str, /, **request: Any) -> Json:
+        return self._read("POST", _path(table) + "/range", request)
+
+    def query(self, table: str, /, **request: Any) -> Json:
+        return self._read("POST", _path(table) + "/query", request)
+
+    def explain(self, table: str, /, **request: Any) -> Json:
+        return self._read("POST", _path(table) + "/explain", request)
+
+    def compare(self, table: str, /, **request: Any) -> Json:
+        return self._read("POST", _path(table) + "/compare", request)
+
+    def _read(self, method: str, path: str, body: Json | None = None) -> Json:
+        return self._send(method, path, body, doubt="")
+
+    def _change(self, method: str, path: str, body: Json | None = None) -> Json:
+        return self._send(method, path, body, doubt="; the change may or may not have been applied")
+
+    def _send(self, method: str, path: str, body: Json | None, doubt: str) -> Json:
+        if self._http.is_closed:
+            raise Unavailable("closed", "the client is closed")
+        content = None if body is None else wire.dumps(body)
+        try:
+            response = self._http.request(method, self._url + path, content=content)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Unavailable("unreachable", f"cannot reach a server at {self._url}: {error}") from None
+        except httpx.TimeoutException:
+            raise Unavailable("timeout", f"{self._url} did not answer within {self._timeout:g} s{doubt}") from None
+        except httpx.RequestError as error:
+            cause = str(error).rstrip(".") or type(error).__name__
+            raise Unavailable("unreachable", f"no answer from {self._url}: {cause}{doubt}") from None
+        if API_HEADER not in response.headers:
+            # A gateway's 5xx can follow a request that did reach the server.
+            status = f"HTTP {response.status_code}{doubt if response.is_server_error else ''}"
+            raise Unavailable("unreachable", f"what answers at {self._url} is not Polydex: {status}")
+        answer: Json = msgspec.json.decode(response.content)
+        if response.is_error:
+            raise from_response(response.status_code, answer["error"]["code"], answer["error"]["message"])
+        return _untag(answer) if b'"$' in response.content else answer
+
+
+def _parse_url(url: str) -> httpx.URL:
+    try:
+        parsed = httpx.URL(url)
+        usable = parsed.scheme in ("http", "https") and parsed.host and 0 <= (parsed.port or 0) <= 65535
+    except (httpx.InvalidURL, UnicodeError):
+        usable = False
+    if "@" in url:  # Not echoed, since it may hold a password.
+        raise InvalidRequest("invalid_setting", f"a server's URL holds no user or password; set {SECRET_VARIABLE}")
+    if not usable or "?" in url or "#" in url:
+        raise InvalidRequest("invalid_setting", f"{shown(url)} is not a server's URL, such as http://127.0.0.1:8000")
+    return parsed
+
+
+def _path(table: str) -> str:
+    # Checked here as well as in the engine, because "" and ".." would change the route however they are quoted.
+    check_name(table, "table")
+    return f"/v1/tables/{quote(table, safe='')}"
+
+
+def _index_path(table: str, index: str) -> str:
+    path = _path(table)
+    check_name(index, "index")
+    return f"{path}/indexes/{quote(index, safe='')}"
+
+
+def _untag(value: Any) -> Any:
+    """As `wire.untag`, but a decimal may have any number of digits, as an exact sum does."""
+    if type(value) is list:
+        return [_untag(item) for item in value]
+    if type(value) is not dict:
+        return value
+    if len(value) == 1 and next(iter(value)).startswith("$"):
+        return Decimal(value["$number"]) if "$number" in value else wire.untag(value)
+    return {name: _untag(item) for name, item in value.items()}

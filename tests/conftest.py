@@ -1,0 +1,50 @@
+import os
+
+import pytest
+
+import polydex
+from tests.servers import server_process
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _clean_environment():
+    """A developer's own keys, settings and server must not reach the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("POLYDEX_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture
+def embedded(tmp_path_factory):
+    """A new, empty database in this process."""
+    with polydex.open(tmp_path_factory.mktemp("embedded")) as database:
+        yield database
+
+
+@pytest.fixture(scope="session")
+def _shared_server(tmp_path_factory):
+    with server_process(tmp_path_factory.mktemp("server")) as server, polydex.connect(server.url) as client:
+        yield server.url, client
+
+
+@pytest.fixture
+def server_url(_shared_server):
+    """A server with no keys and no tables. Tests share its process, because starting one is slow."""
+    url, client = _shared_server
+    yield url
+    for table in client.list_tables():
+        client.drop_table(table["name"])
+
+
+@pytest.fixture
+def remote(server_url):
+    """A client of the server at `server_url`."""
+    with polydex.connect(server_url) as client:
+        yield client
+
+
+@pytest.fixture(params=["embedded", "remote"])
+def db(request):
+    """Runs a test twice: embedded, and through the client and a server."""
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,62 @@
+"""Real servers on free loopback ports, for tests."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from typing import NamedTuple
+
+_SERVE = """
+import sys
+from polydex.api.server import serve
+serve(sys.argv[1], port=0, on_ready=lambda url: print(url, flush=True))
+"""
+
+
+class Server(NamedTuple):
+    url: str
+    process: subprocess.Popen
+
+
+@contextmanager
+def server_process(folder, **environment):
+    """Runs `serve` on a folder in its own process. Keys and settings are given as environment variables."""
+    command = [sys.executable, "-c", _SERVE, str(folder)]
+    with subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url = process.stdout.readline().strip()
+            assert url, f"the server exited with code {process.wait()} before it listened"
+            yield Server(url, process)
+        finally:
+            process.terminate()
+            try:
+                process.wait(60)
+            finally:
+                process.kill()
+
+
+@contextmanager
+def server_thread(app):
+    """Serves an ASGI app from this process, for tests that also reach into it. Gives the URL."""
+    import uvicorn
+
+    server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_config=None, access_log=False))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@contextmanager
+def dead_url():
+    """A URL that refuses connections. Its port stays bound, so nothing else can take it meanwhile."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
