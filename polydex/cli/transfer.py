@@ -1,0 +1,165 @@
+"""`polydex import` and `polydex export`."""
+
+import os
+import signal
+import sys
+import time
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from polydex.cli import arguments
+from polydex.cli.arguments import WhereOption
+from polydex.cli.common import DataOption, JsonOption, TableArgument, UrlOption, open_database, print_json, printable
+from polydex.cli.display import counted, progress_bar, say
+from polydex.files import ImportReport, ReadOptions, export_rows, import_file
+from polydex.model.errors import invalid, shown
+
+ROWS_REJECTED = 3
+
+# Checking a file takes about this share of an import's time.
+_CHECKING = 0.15
+
+
+def import_command(
+    table: TableArgument,
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="CSV, TSV or JSON Lines, also gzipped or zipped; - is standard input.")
+    ],
+    key: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="The primary key of a new table. Default: a row number.")
+    ] = None,
+    types: Annotated[
+        list[str] | None, typer.Option("--type", metavar="COL=TYPE", help="A column's type, in place of the inferred.")
+    ] = None,
+    rejects: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write every row that is left out here, with line and reason.")
+    ] = None,
+    file_format: Annotated[
+        str | None, typer.Option("--format", metavar="NAME", help="csv, tsv or jsonl. Default: from the file.")
+    ] = None,
+    encoding: Annotated[str, typer.Option(metavar="NAME", help="Such as cp1252, gb18030 or utf-16.")] = "utf-8",
+    member: Annotated[str | None, typer.Option(metavar="NAME", help="The file to read from a zip archive.")] = None,
+    delimiter: Annotated[
+        str | None, typer.Option(metavar="CHAR", help="What separates cells ('tab' for a tab). Default: from the file.")
+    ] = None,
+    no_quotes: Annotated[bool, typer.Option("--no-quotes", help="Read quotes as ordinary characters.")] = False,
+    escape: Annotated[str | None, typer.Option(metavar="CHAR", help="What escapes a quote or a delimiter.")] = None,
+    keep_spaces: Annotated[bool, typer.Option("--keep-spaces", help="Keep spaces around unquoted text.")] = False,
+    header_line: Annotated[int | None, typer.Option(metavar="N", help="The line that holds the column names.")] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Column names for a file without a header, or in place of --header-line's."),
+    ] = None,
+    skip_footer: Annotated[int | None, typer.Option(metavar="N", help="Leave out the last N rows.")] = None,
+    null: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="A cell that means no value, in text columns too.")
+    ] = None,
+    decimal: Annotated[str | None, typer.Option(metavar="MARK", help="The decimal mark: . or ,")] = None,
+    date_format: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="Read dates of this strptime form, such as %d/%m/%Y.")
+    ] = None,
+    time_zone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="The zone of times without an offset. Default: UTC.")
+    ] = None,
+    data: DataOption = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Load a file into a table, which is created if needed.
+
+    A row replaces the stored row with its key. The exit status is 3 if any row was rejected.
+
+    \b
+    Example:
+      polydex import flights flights.csv.zip --key carrier,flight,time_hour --rejects rejects.jsonl
+    """
+    options = ReadOptions(
+        format=file_format,
+        encoding=encoding,
+        member=member,
+        delimiter="\t" if delimiter in ("tab", "\\t") else delimiter,
+        no_quotes=no_quotes,
+        escape=escape,
+        keep_spaces=keep_spaces,
+        header_line=header_line,
+        columns=arguments.names(columns) or (),
+        skip_footer=skip_footer,
+        null=null or (),
+        decimal=decimal,
+        date_format=date_format,
+        time_zone=time_zone,
+    )
+    key_columns, column_types = arguments.names(key), _types(types)
+    if key_columns == []:
+        raise invalid("--key is empty; name the key's columns, or leave it out to number the rows")
+    if file != "-":
+        os.stat(file)  # A mistyped name should not leave a new data folder behind.
+    started = time.monotonic()
+    with open_database(data, url, create=True) as db, progress_bar(table, 1, quiet=as_json) as advance:
+
+        def show(phase: str, done: int, total: int) -> None:
+            share = done / max(total, 1)
+            advance(share * _CHECKING if phase == "checking" else _CHECKING + share * (1 - _CHECKING), phase)
+
+        report = import_file(
+            db, table, file, key=key_columns or (), types=column_types, rejects=rejects, options=options, progress=show
+        )
+    if as_json:
+        print_json(asdict(report) | {"first_rejects": [reject._asdict() for reject in report.first_rejects]})
+    else:
+        _print_report(report, rejects, time.monotonic() - started)
+    if report.rejected:
+        raise typer.Exit(ROWS_REJECTED)
+
+
+def _types(flags: list[str] | None) -> dict[str, str]:
+    types: dict[str, str] = {}
+    for flag in flags or ():
+        # With one `=`, a comma is part of the column's name.
+        for item in flag.split(",") if flag.count("=") > 1 else [flag]:
+            name, _, kind = (part.strip() for part in item.rpartition("=" if "=" in item else ":"))
+            if not name or not kind:
+                raise invalid(f"--type takes COL=TYPE, got {shown(item)}")
+            if types.setdefault(name, kind) != kind:
+                raise invalid(f"--type gives {shown(name)} two types")
+    return types
+
+
+def _print_report(report: ImportReport, rejects: str | None, seconds: float) -> None:
+    if report.created:
+        say(f"Created table {report.table} with the key {', '.join(report.key)}.")
+        say("Columns: " + ", ".join(f"{name} {kind}" for name, kind in report.types.items()))
+    say(f"Imported {counted(report.imported, 'row')} in {seconds:.1f} s.")
+    lines = [f"note: {note}" for note in report.notes]
+    lines += [f"line {reject.line}: {reject.reason}" for reject in report.first_rejects]
+    if report.rejected:
+        where = f"see {rejects}" if rejects else "--rejects FILE saves them all"
+        lines.append(f"Rejected {counted(report.rejected, 'row')}; {where}.")
+    for line in lines:
+        print(printable(line), file=sys.stderr)
+
+
+def export_command(
+    table: TableArgument,
+    where: WhereOption = None,
+    data: DataOption = None,
+    url: UrlOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print errors as JSON too.")] = False,
+) -> None:
+    """Write a table to standard output as JSON Lines, which import reads back exactly.
+
+    \b
+    Example:
+      polydex export flights --where '{"term": {"origin": "JFK"}}' > jfk.jsonl
+    """
+    condition = arguments.optional_object(where, "--where")
+    with open_database(data, url) as db:
+        try:
+            export_rows(db, table, sys.stdout.buffer, where=condition)
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:
+            # The reader has had enough, as `head` does. Python would complain when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(128 + signal.SIGPIPE) from None

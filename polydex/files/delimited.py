@@ -1,0 +1,147 @@
+"""Rows from CSV and TSV files."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import getitem
+from typing import Any
+
+from polydex.files.cells import converter, shape_of
+from polydex.files.inference import Inference, Tally
+from polydex.files.layout import Cells, Layout, split
+from polydex.files.options import ReadOptions
+from polydex.files.records import Record, Reject, Survey
+from polydex.files.source import Source
+from polydex.model.errors import InvalidRequest
+
+_CHUNK_CHARS = 2**20
+_CACHED_CELLS = 200_000
+_FOOTER_ROWS = 5
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|合计|总计|合計) ?[:：]?", re.IGNORECASE)
+
+
+class _Column(dict[str, Any]):
+    """The values of a column's cells. Most columns repeat themselves, and a look-up is far cheaper than parsing."""
+
+    def __init__(self, name: str, convert: Callable[[str], Any], null: Sequence[str], room: int, advice: str) -> None:
+        super().__init__(dict.fromkeys(null))
+        self._name, self._convert, self._room, self._advice = name, convert, room, advice
+
+    def __missing__(self, text: str) -> Any:
+        try:
+            value = self._convert(text)
+        except InvalidRequest as error:
+            raise InvalidRequest(error.code, f"column {self._name!r}: {error}{self._advice}") from None
+        if len(self) < self._room and len(text) < 40:
+            self[text] = value
+        return value
+
+
+class DelimitedReader:
+    def __init__(self, source: Source, layout: Layout, options: ReadOptions, notes: list[str]) -> None:
+        self._source = source
+        self._layout = layout
+        self._options = options
+        self._notes = notes
+        self._columns: list[_Column] = []
+
+    def survey(self, key: Sequence[str], fixed: Mapping[str, str]) -> Survey:
+        names, options = self._layout.names, self._options
+        if not set(key) <= set(names):
+            return Survey(names, {})  # The import ends here, so the file need not be read.
+        tallies = [Tally(name, options) for name in names]
+        for chunk in self._chunks([names.index(name) for name in key]):
+            lines = [row.line for row in chunk]
+            for tally, cells in zip(tallies, zip(*(row.cells for row in chunk), strict=False), strict=False):
+                if fixed.get(tally.name) != "string":
+                    tally.add(cells, lines)
+        inference = Inference(tallies, self._layout.delimiter, options, self._notes)
+        types = {}
+        for name, tally in zip(names, tallies, strict=True):
+            choice = inference.choose(tally, fixed.get(name), name in key)
+            if choice.type is not None:
+                types[name] = choice.type
+            convert = converter(choice.type or "string", choice.mark, options)
+            advice = "" if name in fixed else f"; in a new table, --type {name}=string takes any text"
+            self._columns.append(_Column(name, convert, options.null, _CACHED_CELLS // len(names), advice))
+        return Survey(names, types)
+
+    def records(self) -> Iterator[Record | Reject]:
+        names, columns = self._layout.names, self._columns
+        for item in self._rows("importing"):
+            if isinstance(item, Reject):
+                yield item
+                continue
+            try:
+                values = zip(names, map(getitem, columns, item.cells), strict=True)
+                row = {name: value for name, value in values if value is not None}
+            except InvalidRequest as error:
+                yield Reject(item.line, item.text, error.message)
+            else:
+                yield Record(item.line, item.text, row)
+
+    def _chunks(self, key_places: list[int]) -> Iterator[list[Cells]]:
+        """The rows that have a say in the types: one without its key, such as a row of units, has none."""
+        chunk: list[Cells] = []
+        size = 0
+        for row in self._rows("checking"):
+            if isinstance(row, Cells) and all(map(row.cells.__getitem__, key_places)):
+                chunk.append(row)
+                size += len(row.text) + 50
+                if size > _CHUNK_CHARS:
+                    yield chunk
+                    chunk, size = [], 0
+        yield chunk
+
+    def _rows(self, phase: str) -> Iterator[Cells | Reject]:
+        layout, skip = self._layout, self._options.skip_footer
+        rows = split(self._source.lines(phase), layout.first_line, layout.delimiter, self._options)
+        if layout.header:
+            next(rows, None)
+        # The last rows are held back, because only the end of the file shows which they are.
+        tail: deque[Cells] = deque()
+        held = _FOOTER_ROWS + 1 if skip is None else skip
+        for row in rows:
+            if any(row.cells) and not row.text.isspace():
+                tail.append(row)
+                if len(tail) > held:
+                    yield self._checked(tail.popleft())
+        if skip is None:
+            last = list(tail)
+            footer = self._footer_start(last)
+            yield from map(self._checked, last[:footer])
+            advice = f"--skip-footer {len(last) - footer} leaves it out, and --skip-footer 0 reads it as a row"
+            yield from (Reject(row.line, row.text, f"it looks like a footer; {advice}") for row in last[footer:])
+
+    def _checked(self, row: Cells) -> Cells | Reject:
+        layout, cells = self._layout, row.cells
+        count = len(layout.names)
+        if len(cells) != count and (len(cells) not in layout.widths or len(cells) < count or any(cells[count:])):
+            cause = f" (a value that holds {layout.delimiter!r} needs quotes)" if len(cells) > count else ""
+            return Reject(row.line, row.text, f"expected {count} cells, found {len(cells)}{cause}")
+        if count > 1 and layout.header[1:2] == cells[1:2] and layout.header[0] == cells[0].removeprefix("\ufeff"):
+            return Reject(row.line, row.text, "it repeats the header") if layout.header[2:] == cells[2:] else row
+        return row
+
+    def _footer_start(self, last: list[Cells]) -> int:
+        """Where the totals and remarks at the end begin. They would fit the table as rows of text."""
+        start = len(last)
+        if len(self._layout.names) == 1:
+            return start
+        for place in range(len(last) - 1, 0, -1):
+            row, above = last[place], last[place - 1]
+            label, *rest = [cell for cell in row.cells if cell]
+            if _TOTAL.fullmatch(label) and all(map(self._is_number, rest)):
+                start = place
+            elif rest or self._is_number(label):
+                break
+            elif (
+                len(row.cells) == 1
+                or self._is_number(above.cells[0])
+                or row.line > above.line + len(above.text.splitlines())
+            ):
+                start = place
+        return start
+
+    def _is_number(self, cell: str) -> bool:
+        return shape_of(cell, self._options).kind in ("number", "amount", "code")

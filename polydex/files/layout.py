@@ -1,0 +1,204 @@
+"""Where the table is in a CSV or TSV file: its delimiter, its header and what stands above it."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from polydex.files.cells import shape_of
+from polydex.files.options import ReadOptions
+from polydex.files.records import name_problem
+from polydex.files.source import Source, bad_file
+from polydex.model import limits
+from polydex.model.errors import InvalidRequest, shown
+
+_HEAD_ROWS = 200
+_HEAD_CHARS = 2**20
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n?', re.IGNORECASE)
+_NAME_THEM = "name the header's line with --header-line, or the columns of a file that has none with --columns"
+
+
+class Cells(NamedTuple):
+    line: int
+    text: str
+    cells: list[str]
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    names: list[str]
+    header: list[str]
+    first_line: int  # Of the header or, if there is none, of the rows.
+    widths: frozenset[int]  # The cell counts that a row may have; cells past the names must be empty.
+
+
+def split(lines: Iterable[str], first_line: int, delimiter: str, options: ReadOptions) -> Iterator[Cells]:
+    """The rows from `first_line` on. Quoting is strict, because a lenient reader merges rows without a word."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        for text in islice(lines, first_line - 1, None):
+            taken.append(text)
+            yield text
+
+    reader = csv.reader(
+        feed(),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_NONE if options.no_quotes else csv.QUOTE_MINIMAL,
+        escapechar=options.escape,
+        skipinitialspace=not options.keep_spaces,
+        strict=True,
+    )
+    line = first_line
+    try:
+        for cells in reader:
+            text = "".join(taken)
+            if not options.keep_spaces:
+                bare = list(map(str.strip, cells))
+                if bare != cells and '"' in text and not options.no_quotes:  # Spaces inside quotes are meant.
+                    bare = [
+                        a if '"' + a.replace('"', '""') + '"' in text else b for a, b in zip(cells, bare, strict=True)
+                    ]
+                cells = bare
+            yield Cells(line, text, cells)
+            line += len(taken)
+            taken.clear()
+    except csv.Error as error:
+        cause = "text follows a closing quote" if "expected after" in str(error) else "a quote is never closed"
+        raise bad_file(
+            f"{cause}; use --no-quotes if quotes are ordinary characters here, or --escape if they are escaped", line
+        ) from None
+
+
+def find_layout(source: Source, options: ReadOptions, notes: list[str]) -> Layout | None:
+    """None if the file holds nothing."""
+    declared = _SEP_LINE.fullmatch(next(source.lines(), ""))
+    start = options.header_line or (2 if declared else 1)
+    given = options.delimiter or ("\t" if options.format == "tsv" else declared[1] if declared else None)
+    delimiter = given or _delimiter(source, start, options)
+    head = _head(source, start, delimiter, options)
+    rows = [row for row in head if _extent(row)]
+    if not rows:
+        if options.header_line:
+            raise bad_file(f"the file has nothing at or after --header-line {start}")
+        return None
+    if "\0" in rows[0].text:
+        raise bad_file("it holds NUL characters; if the file is UTF-16 text, use --encoding utf-16-le", rows[0].line)
+    if options.columns and not options.header_line:
+        names = _checked(list(options.columns), None)
+        return Layout(delimiter, names, [], start, _widths(names, len(names), rows))
+    header = rows[0] if options.header_line else _header(head, options)
+    if header is not rows[0]:
+        notes.append(f"line {header.line} is the header, and the text above it was skipped; --header-line changes that")
+    body = [row for row in rows if row.line > header.line]
+    names = _checked(list(options.columns), None) if options.columns else _names(header, body, options, notes)
+    width = len(names) if options.columns else len(header.cells)
+    return Layout(delimiter, names, header.cells, header.line, _widths(names, width, body))
+
+
+def _head(source: Source, start: int, delimiter: str, options: ReadOptions, lenient: bool = False) -> list[Cells]:
+    head: list[Cells] = []
+    size = filled = 0
+    try:
+        for row in split(source.lines(), start, delimiter, options):
+            filled += bool(_extent(row))
+            size += len(row.text)
+            if _extent(row) or (head and _extent(head[-1])):
+                head.append(row)
+            if filled >= _HEAD_ROWS or (size > _HEAD_CHARS and filled > 2):
+                break
+    except InvalidRequest:
+        if not lenient:
+            raise
+    return head
+
+
+def _delimiter(source: Source, start: int, options: ReadOptions) -> str:
+    """The delimiter under which the most rows have one number of cells."""
+    scores: dict[str, int] = {}
+    for delimiter in ",;\t|":
+        rows = [row for row in _head(source, start, delimiter, options, lenient=True) if _extent(row)]
+        if rows and (width := _usual_width(rows)) > 1:
+            # A header may lack the trailing delimiter of its rows, or have one that they lack.
+            scores[delimiter] = sum(_extent(row) <= width <= len(row.cells) + 1 > 2 for row in rows)
+    usual = "\t" if source.suffix in (".tsv", ".tab") else ","
+    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and not (usual == "\t" and usual in best):
+        raise bad_file(f"both {best[0]!r} and {best[1]!r} could separate the cells; choose with --delimiter", start)
+    return usual if not best or usual in best else best[0]
+
+
+def _extent(row: Cells) -> int:
+    """The number of cells up to the last that is filled."""
+    return max((place for place, cell in enumerate(row.cells, 1) if cell.strip()), default=0)
+
+
+def _usual_width(rows: list[Cells]) -> int:
+    counts = Counter(len(row.cells) for row in rows if not row.text.startswith("# ") or len(rows) == 1)
+    return max(counts, key=lambda width: (counts[width], width), default=len(rows[0].cells))
+
+
+def _widths(names: list[str], header_width: int, body: list[Cells]) -> frozenset[int]:
+    return frozenset({len(names), header_width, max(len(names), _usual_width(body) if body else 0)})
+
+
+def _value_in(row: Cells, options: ReadOptions) -> str | None:
+    kinds = ("number", "timestamp", "date", "other_date")
+    return next((cell for cell in row.cells if shape_of(cell, options).kind in kinds), None)
+
+
+def _header(head: list[Cells], options: ReadOptions) -> Cells:
+    """The first row that is not a title, a comment, or part of a narrow block that an empty row sets apart."""
+    rows = [row for row in head if _extent(row)]
+    width = _usual_width(rows)
+    extent = max(_extent(row) for row in rows if len(row.cells) == width)
+    start = 0
+    for place, row in enumerate(head[:-1]):
+        if _extent(row) >= extent:
+            break
+        if not _extent(row) and _extent(head[place + 1]) >= extent:
+            start = place + 1
+
+    def is_title(row: Cells) -> bool:
+        filled = sum(bool(cell.strip()) for cell in row.cells)
+        if row.text.startswith("#") and len(row.cells) != width:
+            return True
+        return not filled or (filled == 1 and extent > (1 if row.cells[0].strip() else 2))
+
+    place = next((place for place in range(start, len(head)) if not is_title(head[place])), 0)
+    header, above = head[place], head[place - 1] if place else None
+    if (value := _value_in(header, options)) is not None:
+        raise bad_file(f"{shown(value)} looks like a value, not a column name; {_NAME_THEM}", header.line)
+    # One cell right above rows of text could as well be the header of one column whose values hold the delimiter.
+    bare_title = above and _extent(above) and len(above.cells) == 1 and not above.text.startswith(("#", "```"))
+    if above and bare_title and not any(_value_in(row, options) for row in head[place + 1 :]):
+        raise bad_file(f"{shown(above.cells[0])} could be a title or the header; {_NAME_THEM}", above.line)
+    return header
+
+
+def _names(header: Cells, body: list[Cells], options: ReadOptions, notes: list[str]) -> list[str]:
+    names = [" ".join(cell.strip().splitlines()) for cell in header.cells[: _extent(header)]]
+    width = _usual_width(body) if body else 0
+    usual = [row for row in body if len(row.cells) == width]
+    used = {place for row in usual for place, cell in enumerate(row.cells) if cell.strip()}
+    # A few long rows are for the rejects; if most are, the header is what is wrong.
+    if sum(_extent(row) > len(names) for row in usual) > max(len(body) / 2, 1):
+        names += [""] * (max(used) + 1 - len(names))
+    for place in [place for place, name in enumerate(names) if not name]:
+        names[place] = f"column_{place + 1}"
+        if place in used:
+            if place and not options.header_line:  # Data frames leave only their first column, the index, unnamed.
+                raise bad_file(f"column {place + 1} has values but no name; {_NAME_THEM}", header.line)
+            notes.append(f"column {place + 1} has no name, so it is called {names[place]!r}")
+    return _checked(names, header.line)
+
+
+def _checked(names: list[str], line: int | None) -> list[str]:
+    for name, count in Counter(names).items():
+        if problem := name_problem(name) or (f"{count} columns are named {shown(name)}" if count > 1 else None):
+            fix = f"; give other names with --header-line {line} --columns a,b,..." if line else " in --columns"
+            raise bad_file(problem + fix, line)
+    return names

@@ -1,0 +1,75 @@
+"""How to read a file, where the file itself does not settle it."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+
+from polydex.model import timestamps
+from polydex.model.errors import invalid, shown
+
+_FOR_TABLES = ("delimiter", "no_quotes", "escape", "keep_spaces", "header_line", "columns", "skip_footer", "null")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """Each field is the `polydex import` flag of the same name, which is how messages refer to it."""
+
+    format: str | None = None
+    encoding: str = "utf-8"
+    member: str | None = None
+    delimiter: str | None = None
+    no_quotes: bool = False
+    escape: str | None = None
+    keep_spaces: bool = False
+    header_line: int | None = None
+    columns: Sequence[str] = ()
+    skip_footer: int | None = None
+    null: Sequence[str] = ()
+    decimal: str | None = None
+    date_format: str | None = None
+    time_zone: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.format not in (None, "csv", "tsv", "jsonl"):
+            raise invalid(f"--format is csv, tsv or jsonl, not {shown(self.format)}")
+        if self.decimal not in (None, ".", ","):
+            raise invalid(f"--decimal is '.' or ',', not {shown(self.decimal)}")
+        for flag, mark in (("--delimiter", self.delimiter), ("--escape", self.escape)):
+            if mark is not None and (len(mark) != 1 or mark in '"\r\n'):
+                raise invalid(f"{flag} is one character other than a quote or a line end, not {shown(mark)}")
+        if self.escape is not None and self.escape in (self.delimiter or ",;\t|") + " ":
+            raise invalid("--escape cannot be a delimiter or a space")
+        if self.header_line is not None and self.header_line < 1:
+            raise invalid("--header-line counts from 1")
+        if self.skip_footer is not None and self.skip_footer < 0:
+            raise invalid("--skip-footer cannot be negative")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except (LookupError, ValueError):
+            raise invalid(f"unknown --encoding {shown(self.encoding)}; try cp1252, gb18030 or utf-16") from None
+        try:
+            timestamps.zone(self.time_zone or "UTC")
+        except ValueError as error:
+            raise invalid(f"--time-zone: {error}") from None
+        if self.date_format is not None:
+            _check_date_format(self.date_format)
+
+    @property
+    def zone(self) -> tzinfo:
+        return timestamps.zone(self.time_zone or "UTC")
+
+    def refuse_table_options(self) -> None:
+        for name in _FOR_TABLES:
+            value = getattr(self, name)
+            if value or (name == "skip_footer" and value is not None):
+                raise invalid(f"--{name.replace('_', '-')} is for CSV and TSV, but the file is JSON")
+
+
+def _check_date_format(pattern: str) -> None:
+    try:
+        if datetime.strptime(datetime(2024, 1, 31, tzinfo=UTC).strftime(pattern), pattern).year == 2024:
+            return
+    except Exception:  # A repeated directive surfaces as an error of the `re` module.
+        pass
+    raise invalid(f"--date-format takes a strptime pattern with a year, such as %d/%m/%Y, not {shown(pattern)}")

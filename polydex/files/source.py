@@ -1,0 +1,157 @@
+"""The text of a plain, gzipped or zipped file, readable more than once."""
+
+import gzip
+import io
+import lzma
+import os
+import shutil
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import PurePosixPath
+from typing import IO, TypeAlias
+
+from polydex.files.options import ReadOptions
+from polydex.model import limits
+from polydex.model.errors import InvalidRequest, invalid, shown
+
+Progress: TypeAlias = Callable[[str, int, int], None]
+"""Called with the phase (`checking`, then `importing`), and the bytes of the file that are done and in all."""
+
+# Escapes and base64 make a row's text longer than the row.
+RECORD_CHARS = 4 * limits.ROW_BYTES
+
+_REPORT_CHARS = 2**18
+_DATA_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json")
+
+
+def bad_file(message: str, line: int | None = None) -> InvalidRequest:
+    return InvalidRequest("invalid_file", message if line is None else f"line {line}: {message}")
+
+
+def line_ends(text: str) -> int:
+    return text.count("\n") + text.count("\r") - text.count("\r\n")
+
+
+class Source:
+    """One reading at a time: starting another rewinds the file."""
+
+    def __init__(
+        self, file: IO[bytes], name: str, status: os.stat_result, options: ReadOptions, progress: Progress | None
+    ) -> None:
+        self.status = status
+        self._file = file
+        self._encoding = options.encoding
+        self._progress = progress
+        self._size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        magic = file.read(4)
+        self._gzipped = magic[:2] == b"\x1f\x8b"
+        self._member = None
+        if magic in (b"PK\x03\x04", b"PK\x05\x06"):
+            with _unpacking(), zipfile.ZipFile(file) as archive:
+                self._member = _choose_member(archive.namelist(), options.member)
+        elif options.member is not None:
+            raise invalid("--member names a file inside a zip archive, but this is not one")
+        self.suffix = PurePosixPath((self._member or name).lower().removesuffix(".gz")).suffix
+
+    def lines(self, phase: str | None = None) -> Iterator[str]:
+        """Whole lines with their ends."""
+        for number, line in enumerate(self.pieces(RECORD_CHARS, phase), 1):
+            if len(line) == RECORD_CHARS:
+                raise bad_file(f"it is longer than {RECORD_CHARS:,} characters", number)
+            yield line
+
+    def pieces(self, size: int, phase: str | None = None) -> Iterator[str]:
+        """Lines, with those longer than `size` in several pieces."""
+        line, unreported = 1, 0
+        with _unpacking(), self._text() as text:
+            try:
+                piece = text.readline(size).removeprefix("\ufeff")
+                while piece:
+                    yield piece
+                    line += piece[-1] in "\r\n"
+                    unreported += len(piece)
+                    if unreported > _REPORT_CHARS:
+                        unreported = 0
+                        self._report(phase, self._file.tell())
+                    piece = text.readline(size)
+            except UnicodeError as error:
+                if isinstance(error, UnicodeDecodeError):  # The decoder works a block ahead of the lines.
+                    line += line_ends(error.object[: error.start].decode(error.encoding, "ignore"))
+                raise bad_file(
+                    f"it is not {self._encoding} text; name the file's encoding with --encoding "
+                    "(such as cp1252, gb18030 or utf-16)",
+                    line,
+                ) from None
+        self._report(phase, self._size)
+
+    def _report(self, phase: str | None, done: int) -> None:
+        if phase and self._progress:
+            self._progress(phase, done, self._size)
+
+    @contextmanager
+    def _text(self) -> Iterator[io.TextIOWrapper]:
+        with ExitStack() as stack:
+            # A second handle, because a text wrapper closes what it wraps.
+            data: IO[bytes] | gzip.GzipFile = stack.enter_context(open(os.dup(self._file.fileno()), "rb"))
+            data.seek(0)
+            if self._member is not None:
+                data = stack.enter_context(zipfile.ZipFile(data)).open(self._member)
+            elif self._gzipped:
+                data = gzip.GzipFile(fileobj=data, mode="rb")
+            yield stack.enter_context(io.TextIOWrapper(data, self._encoding, newline=""))
+
+
+@contextmanager
+def open_source(path: str | os.PathLike[str], options: ReadOptions, progress: Progress | None) -> Iterator[Source]:
+    """Opens a file, or standard input for `-`. A pipe is copied to a temporary file, since it is read twice."""
+    name = os.fspath(path)
+    with ExitStack() as stack:
+        try:
+            given = sys.stdin.fileno() if name == "-" else name
+            file: IO[bytes] = stack.enter_context(open(given, "rb", buffering=0, closefd=name != "-"))
+            status = os.fstat(file.fileno())
+            if name == "-" or not file.seekable():
+                pipe, file = file, stack.enter_context(tempfile.TemporaryFile(buffering=0))
+                with open(file.fileno(), "wb", closefd=False) as copy:
+                    shutil.copyfileobj(pipe, copy)
+        except OSError as error:
+            raise bad_file(f"cannot read {name}: {error.strerror or error}") from None
+        yield Source(file, name, status, options, progress)
+
+
+@contextmanager
+def _unpacking() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+        raise bad_file(f"the compressed file is damaged or cut short: {error}") from None
+    except (OSError, RuntimeError) as error:  # `zipfile` raises the second for passwords and unknown methods.
+        raise bad_file(f"cannot read the file: {error}") from None
+
+
+def _choose_member(names: list[str], wanted: str | None) -> str:
+    if "xl/workbook.xml" in names or "content.xml" in names:
+        raise bad_file("this is a spreadsheet workbook; save the sheet as CSV and import that")
+    files = [name for name in names if not _is_litter(name)]
+    listed = ", ".join(map(shown, files[:8])) + (", ..." if len(files) > 8 else "")
+    if not files:
+        raise bad_file("the zip archive holds no file")
+    if wanted is not None:
+        found = [wanted] if wanted in files else [name for name in files if PurePosixPath(name).name == wanted]
+    else:
+        tables = [name for name in files if name.lower().endswith(_DATA_SUFFIXES)]
+        others = [name for name in files if not PurePosixPath(name).name.lower().startswith(("readme", "licen"))]
+        found = others if len(others) == 1 else [name for name in others if name in tables or name.endswith(".txt")]
+    if len(found) != 1:
+        raise bad_file(f"the zip archive holds {listed}; choose one with --member")
+    return found[0]
+
+
+def _is_litter(name: str) -> bool:
+    base = PurePosixPath(name).name.lower()
+    return name.endswith("/") or "__MACOSX/" in name or base.startswith(".") or base in ("thumbs.db", "desktop.ini")
