@@ -1,0 +1,101 @@
+"""Prints tables and indexes, from what `describe_table` and `describe_index` return."""
+
+from polydex.cli.display import print_grid, print_pairs, say, size_text, value_text
+from polydex.model.requests import Json
+
+
+def print_tables(tables: list[Json]) -> None:
+    if not tables:
+        say("No tables.")
+        return
+    lines = [
+        (
+            table["name"],
+            ", ".join(column["name"] for column in table["primary_key"]),
+            f"{table['rows']:,}",
+            size_text(table["bytes"]),
+            ", ".join(index["name"] for index in table["indexes"]),
+        )
+        for table in tables
+    ]
+    print_grid(("Table", "Key", "Rows", "Size", "Indexes"), lines, right=("Rows", "Size"))
+
+
+def print_table(table: Json) -> None:
+    pairs = [
+        ("Table", table["name"]),
+        ("Key", ", ".join(f"{column['name']}:{column['type']}" for column in table["primary_key"])),
+        ("Columns", ", ".join(f"{name}:{kind}" for name, kind in table["columns"].items())),
+        ("TTL", _ttl_text(table["ttl"])),
+        ("Rows", f"{table['rows']:,}"),
+        ("Size", size_text(table["bytes"])),
+        ("Position", table["position"]),
+    ]
+    print_pairs(pair for pair in pairs if pair[1])
+    if table["indexes"]:
+        say()
+        print_indexes(table["indexes"])
+
+
+def print_indexes(indexes: list[Json]) -> None:
+    if not indexes:
+        say("No indexes.")
+        return
+    lines = [
+        (
+            index["name"],
+            index["kind"],
+            ", ".join(index["fields"] if index["kind"] == "search" else index["key"]),
+            _state_text(index),
+            f"{index['rows']:,}",
+            f"{index['lag']:,}",
+        )
+        for index in indexes
+    ]
+    print_grid(("Index", "Kind", "On", "State", "Rows", "Lag"), lines, right=("Rows", "Lag"))
+
+
+def print_index(index: Json) -> None:
+    include = index.get("include", [])
+    pairs = [
+        ("Index", index["name"]),
+        ("Kind", index["kind"]),
+        ("State", _state_text(index)),
+        ("Error", index["error"] or ""),
+        ("Key", ", ".join(index.get("full_key", []))),
+        ("Includes", "all columns" if include == "all" else ", ".join(include)),
+        ("Shards", str(index.get("shards", 1)) if index["kind"] == "search" else ""),
+        ("Routing", ", ".join(index.get("routing", []))),
+        ("Pre-sort", ", ".join(f"{key['field']}:{key.get('order') or 'asc'}" for key in index.get("presort", []))),
+        ("TTL", _ttl_text(index.get("ttl"))),
+        ("Tenant pool", _options_text((index.get("tenants") or {}).get("pool", {}))),
+        ("Partial", "yes, it holds only some of the table's rows" if index["partial"] else ""),
+        ("Rows", f"{index['rows']:,}"),
+        ("Skipped", _options_text(index.get("skipped", {}))),
+        ("Size", size_text(index["bytes"])),
+        ("Lag", f"{index['lag']:,}"),
+        ("Position", index["position"]),
+    ]
+    print_pairs(pair for pair in pairs if pair[1])
+    if index["kind"] == "search":
+        say()
+        lines = [(name, spec["type"], _options_text(spec | {"type": None})) for name, spec in index["fields"].items()]
+        print_grid(("Field", "Type", "Options"), lines)
+
+
+def _state_text(index: Json) -> str:
+    state: str = index["state"] if index["state"] == "active" else f"{index['state']} {index['progress']:.0%}"
+    if index.get("replaces"):
+        state += f", standby of {index['replaces']}"
+    return f"{state}, failing" if index["error"] else state
+
+
+def _ttl_text(ttl: Json | None) -> str:
+    if not ttl:
+        return ""
+    unit = f" (in {ttl['unit']})" if ttl.get("unit") else ""
+    return f"{ttl['seconds']:,} s after {ttl.get('field') or 'the last write'}{unit}"
+
+
+def _options_text(options: Json) -> str:
+    return ", ".join(f"{name}={value_text(value)}" for name, value in options.items() if value is not None)

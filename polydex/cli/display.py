@@ -1,0 +1,119 @@
+"""The building blocks of readable output. Whatever passes through here is shown as text, never as markup."""
+
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any, Protocol
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from polydex.cli.common import printable
+from polydex.model import wire
+from polydex.model.values import Row
+
+_GAP = 3
+_NARROWEST_WRAP = 24
+
+
+def console() -> Console:
+    # A pipe has no width to fit, and whole lines suit grep.
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 100_000)
+
+
+def say(line: str = "", style: str = "") -> None:
+    """One line. Only the terminal wraps it, so that a token or a command can be copied."""
+    console().print(Text(printable(line), style), soft_wrap=True)
+
+
+def value_text(value: Any) -> str:
+    return str(value) if isinstance(value, str | Decimal) else wire.dumps(value).decode()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 1000 or unit == "GB":
+            break
+        size /= 1000
+    return f"{size:,.0f} bytes" if unit == "bytes" else f"{size:,.1f} {unit}"
+
+
+def time_text(ms: float) -> str:
+    return f"{ms:,.0f} ms" if ms >= 100 else f"{ms:.1f} ms" if ms >= 1 else f"{ms:.2f} ms"
+
+
+def _cell(content: str | Text) -> Text:
+    return content if isinstance(content, Text) else Text(printable(content))
+
+
+def print_grid(headers: Sequence[str], lines: Iterable[Sequence[str | Text]], right: Collection[str] = ()) -> None:
+    """A table. The columns named in `right` hold numbers."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for header in headers:
+        table.add_column(_cell(header), justify="right" if header in right else "left", overflow="fold")
+    for line in lines:
+        table.add_row(*map(_cell, line))
+    console().print(table)
+
+
+def print_pairs(pairs: Iterable[tuple[str, str]]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", overflow="fold")
+    table.add_column(overflow="fold")
+    for name, value in pairs:
+        table.add_row(_cell(name), _cell(value))
+    console().print(table)
+
+
+def print_record(row: Row) -> None:
+    print_pairs((name, value_text(value)) for name, value in row.items())
+
+
+def print_rows(rows: Sequence[Row]) -> None:
+    """A table, or one block per row if a table would not fit the terminal."""
+    if not rows:
+        return
+    headers = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [[printable(value_text(row[name])) if name in row else "" for name in headers] for row in rows]
+    least = sum(min(max(map(cell_len, column)), _NARROWEST_WRAP) + _GAP for column in zip(headers, *lines, strict=True))
+    if least - _GAP <= console().width:
+        numbers = (int, float, Decimal, type(None))
+        print_grid(headers, lines, {name for name in headers if all(type(row.get(name)) in numbers for row in rows)})
+        return
+    for number, row in enumerate(rows):
+        if number:
+            say()
+        print_record(row)
+
+
+class Advance(Protocol):
+    def __call__(self, done: float, note: str = "") -> None: ...
+
+
+@contextmanager
+def progress_bar(label: str, total: float | None, *, quiet: bool) -> Iterator[Advance]:
+    """A bar on standard error, if that is a terminal. It is erased at the end."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    with Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=24),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+        disable=quiet or not sys.stderr.isatty(),
+    ) as progress:
+        task = progress.add_task(printable(label), total=total, note="")
+        yield lambda done, note="": progress.update(task, completed=done, note=note)

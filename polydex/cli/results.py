@@ -1,0 +1,140 @@
+"""Prints what `query`, `range`, `explain` and `compare` return."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich.text import Text
+
+from polydex.cli.common import print_json
+from polydex.cli.display import counted, print_grid, print_pairs, print_rows, say, time_text, value_text
+from polydex.model.errors import invalid
+from polydex.model.requests import Json
+
+
+def print_pages(read: Callable[..., Json], request: Json, *, every: bool, as_json: bool) -> None:
+    """Prints one page or every page, each as it arrives. As JSON, a page is one line."""
+    pages = _walk(read, request) if every else [read(**request)]
+    if as_json:
+        for page in pages:
+            print_json(page)
+        return
+    rows = examined = 0
+    for page in pages:
+        print_rows(_annotated_rows(page))
+        if page["rows"]:
+            say()
+        rows += len(page["rows"])
+        examined += page["plan"]["examined"]
+    print_aggregates(page.get("aggs") or {})
+    plan = page["plan"]
+    found = counted(rows, "row") if page.get("total") is None else f"{rows:,} of {counted(page['total'], 'row')}"
+    source = "the table" if plan["kind"] == "table" else f"{plan['kind']} index {plan['path']}"
+    say(f"{found}, from {source} ({examined:,} examined).", "dim")
+    if plan["partial"]:
+        say("This index holds only some of the table's rows.", "yellow")
+    if page["next_token"] is not None:
+        say(f"For more, add --all or --token {page['next_token']}", "dim")
+
+
+def _walk(read: Callable[..., Json], request: Json) -> Iterator[Json]:
+    request = {"limit": 1000} | request
+    if request["limit"] == 0:
+        raise invalid("with --all the limit is the page size, and must be at least 1")
+    while True:
+        yield (page := read(**request))
+        if page["next_token"] is None:
+            return
+        request["token"] = page["next_token"]
+
+
+def _annotated_rows(page: Json) -> list[Json]:
+    rows = [dict(row) for row in page["rows"]]
+    for row, score in zip(rows, page.get("scores") or (), strict=False):
+        row["(score)"] = round(score, 3)
+    for row, fields in zip(rows, page.get("highlights") or (), strict=False):
+        row.update({f"({name} highlighted)": " ... ".join(fragments) for name, fragments in fields.items()})
+    return rows
+
+
+def print_aggregates(aggs: Json) -> None:
+    """Single values as pairs, and each list of groups or rows as a table of its own."""
+    lists = {name: value for name, value in aggs.items() if _is_list_of_objects(value)}
+    if singles := [(name, value_text(value)) for name, value in aggs.items() if name not in lists]:
+        print_pairs(singles)
+        say()
+    for name, items in lists.items():
+        say(name, "bold")
+        print_rows([_flat_group(item) for item in items])
+        say()
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+
+
+def _flat_group(item: Json) -> Json:
+    inner = item.get("aggs")
+    if not isinstance(inner, dict) or not item.keys().isdisjoint(inner):
+        return item
+    return {name: value for name, value in item.items() if name != "aggs"} | inner
+
+
+def print_explanation(explanation: Json) -> None:
+    lines = [
+        (
+            _path_name(path, explanation["chosen"]),
+            path["kind"],
+            path["access"] + (" (covering)" if path["covering"] else ""),
+            f"{path['estimate']['rows']:,.0f}",
+            f"{path['estimate']['examined']:,.0f}",
+            time_text(path["estimate"]["ms"]),
+        )
+        for path in explanation["paths"]
+        if path["eligible"]
+    ]
+    print_grid(("Path", "Kind", "Access", "Rows", "Examined", "Time"), lines, right=("Rows", "Examined", "Time"))
+    say()
+    _print_reasons(explanation["paths"])
+    say(f"The planner chooses {explanation['chosen']} (*). The figures are estimates.")
+
+
+def print_comparison(comparison: Json) -> None:
+    result = comparison["result"]
+    print_rows(result["rows"])
+    if result["rows"]:
+        say()
+    print_aggregates(result["aggs"] or {})
+    lines = [
+        (
+            _path_name(path, comparison["chosen"]),
+            path["kind"],
+            time_text(path["ms"]),
+            f"{path['examined']:,}",
+            verdict(path["agrees"]),
+        )
+        for path in comparison["paths"]
+        if path["eligible"]
+    ]
+    print_grid(("Path", "Kind", "Time", "Examined", "Agrees"), lines, right=("Time", "Examined"))
+    say()
+    _print_reasons(comparison["paths"])
+    if result["total"] is not None:
+        say(f"Total: {counted(result['total'], 'row')}.")
+    outcome = (
+        "Only one path can answer" if len(lines) == 1 else f"The paths {'' if comparison['agree'] else 'dis'}agree"
+    )
+    say(f"{outcome} at position {comparison['position']}. The planner chooses {comparison['chosen']} (*).")
+
+
+def verdict(agrees: bool) -> Text:
+    return Text("yes", "green") if agrees else Text("NO", "bold red")
+
+
+def _path_name(path: Json, chosen: str) -> str:
+    return f"{path['path']} *" if path["path"] == chosen else str(path["path"])
+
+
+def _print_reasons(paths: list[Json]) -> None:
+    for path in paths:
+        if not path["eligible"]:
+            say(f"{path['path']} is not eligible: {path['reason']}", "dim")

@@ -1,0 +1,169 @@
+"""`polydex table`: the commands that read and write rows by key."""
+
+from functools import partial
+from typing import Annotated, TypeAlias
+
+import typer
+
+from polydex.cli import arguments
+from polydex.cli.arguments import JSON_FORMS, AllOption, ColumnsOption, TokenOption, WhereOption, optional_object
+from polydex.cli.common import DataOption, JsonOption, TableArgument, UrlOption, open_database, print_json
+from polydex.cli.display import print_record, say
+from polydex.cli.results import print_pages
+from polydex.model.errors import NotFound, shown
+from polydex.model.requests import Json
+
+KeyArgument: TypeAlias = Annotated[str, typer.Argument(metavar="KEY", help=f"The primary key: {JSON_FORMS}.")]
+IfOption: TypeAlias = Annotated[
+    str | None, typer.Option("--if", metavar="JSON", help="Write only if the current row meets this condition.")
+]
+
+
+def get(
+    table: TableArgument,
+    key: KeyArgument,
+    columns: ColumnsOption = None,
+    data: DataOption = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print one row. Fails if there is none.
+
+    \b
+    Example:
+      polydex table get orders '{"user": "u1", "id": 1}'
+    """
+    wanted = arguments.read_object(key, "KEY")
+    with open_database(data, url) as db:
+        row = db.get(table, wanted, columns=arguments.names(columns))
+    if row is None:
+        raise NotFound("row_not_found", f"table {table!r} has no row with the key {shown(wanted)}")
+    (print_json if as_json else print_record)(row)
+
+
+def put(
+    table: TableArgument,
+    row: Annotated[str, typer.Argument(metavar="ROW", help=f"The row with its key: {JSON_FORMS}.")],
+    condition: IfOption = None,
+    data: DataOption = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a row, in place of any with its key.
+
+    \b
+    Example:
+      polydex table put orders '{"user": "u1", "id": 1, "seller": "s7", "ts": 100, "price": 9.5}'
+    """
+    op = {"put": arguments.read_object(row, "ROW"), "if": optional_object(condition, "--if")}
+    _apply(table, [op], data, url, as_json)
+
+
+def update(
+    table: TableArgument,
+    key: KeyArgument,
+    changes: Annotated[str | None, typer.Option("--set", metavar="JSON", help="Columns and their new values.")] = None,
+    remove: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns to remove.")] = None,
+    condition: IfOption = None,
+    data: DataOption = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Change some columns of a row, which is created if needed.
+
+    \b
+    Example:
+      polydex table update orders '{"user": "u1", "id": 1}' --set '{"price": 3}' --if '{"exists": "price"}'
+    """
+    op = {
+        "update": arguments.read_object(key, "KEY"),
+        "set": optional_object(changes, "--set"),
+        "remove": arguments.names(remove),
+        "if": optional_object(condition, "--if"),
+    }
+    _apply(table, [op], data, url, as_json)
+
+
+def delete(
+    table: TableArgument,
+    key: KeyArgument,
+    condition: IfOption = None,
+    data: DataOption = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Delete one row.
+
+    \b
+    Example:
+      polydex table delete orders '{"user": "u1", "id": 1}'
+    """
+    op = {"delete": arguments.read_object(key, "KEY"), "if": optional_object(condition, "--if")}
+    _apply(table, [op], data, url, as_json)
+
+
+def write(
+    table: TableArgument,
+    ops: Annotated[str, typer.Argument(metavar="OPS", help=f"A list of puts, updates and deletes: {JSON_FORMS}.")],
+    data: DataOption = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Apply a batch of writes in order, all or none.
+
+    \b
+    Example:
+      polydex table write orders '[{"put": {"user": "u2", "id": 1}}, {"delete": {"user": "u2", "id": 2}}]'
+    """
+    batch = arguments.read_json(ops, "OPS")
+    # The body of the HTTP request works as it is.
+    _apply(table, batch["ops"] if isinstance(batch, dict) and batch.keys() == {"ops"} else batch, data, url, as_json)
+
+
+def _apply(table: str, ops: list[Json], data: str | None, url: str | None, as_json: bool) -> None:
+    with open_database(data, url) as db:
+        result = db.write(table, ops)
+    if as_json:
+        print_json(result)
+    else:
+        say(f"Written at position {result['position']}.")
+
+
+def read_range(
+    table: TableArgument,
+    body: Annotated[str | None, typer.Argument(metavar="BODY", help=f"The request: {JSON_FORMS}.")] = None,
+    index: Annotated[str | None, typer.Option(metavar="NAME", help="Read this secondary index.")] = None,
+    prefix: Annotated[str | None, typer.Option(metavar="JSON", help="Only keys that start with these columns.")] = None,
+    start: Annotated[str | None, typer.Option(metavar="JSON", help="The first key, or its first columns.")] = None,
+    end: Annotated[str | None, typer.Option(metavar="JSON", help="The key to stop before.")] = None,
+    reverse: Annotated[bool, typer.Option("--reverse", help="Read from high keys to low.")] = False,
+    where: WhereOption = None,
+    columns: ColumnsOption = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Rows in a page. Default: 100.")] = None,
+    token: TokenOption = None,
+    every: AllOption = False,
+    data: DataOption = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Read a table or a secondary index in key order.
+
+    \b
+    Example:
+      polydex table range orders --prefix '{"user": "u1"}' --reverse --limit 20
+    """
+    request = arguments.merged(
+        body,
+        "BODY",
+        index=index,
+        prefix=optional_object(prefix, "--prefix"),
+        start=optional_object(start, "--start"),
+        end=optional_object(end, "--end"),
+        reverse=reverse or None,
+        where=optional_object(where, "--where"),
+        columns=arguments.names(columns),
+        limit=limit,
+        token=token,
+    )
+    with open_database(data, url) as db:
+        print_pages(partial(db.range, table), request, every=every, as_json=as_json)

@@ -1,0 +1,19 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_holds_the_whole_package_and_the_command(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True)
+    (path,) = tmp_path.glob("*.whl")
+    assert path.name.endswith("-py3-none-any.whl")
+    with zipfile.ZipFile(path) as wheel:
+        packaged = {name for name in wheel.namelist() if ".dist-info/" not in name}
+        (entry_points,) = (name for name in wheel.namelist() if name.endswith("/entry_points.txt"))
+        assert b"polydex = polydex.cli:main" in wheel.read(entry_points)
+    sources = [file for file in (ROOT / "polydex").rglob("*") if file.is_file() and "__pycache__" not in file.parts]
+    assert packaged == {file.relative_to(ROOT).as_posix() for file in sources}
+    assert "polydex/py.typed" in packaged
