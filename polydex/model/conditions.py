@@ -1,5 +1,6 @@
 """The query tree: immutable conditions whose fields are already bound."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -72,6 +73,12 @@ class Wildcard:
 
     field: Field
     parts: tuple[tuple[str | None, ...], ...]
+
+    def pattern(self) -> re.Pattern[str]:
+        first, *rest = ["".join("." if char is None else re.escape(char) for char in part) for part in self.parts]
+        # Atomic groups take each middle part at its first place, so that no pattern can backtrack exponentially.
+        tail = "".join(f"(?>.*?{part})" for part in rest[:-1]) + f".*{rest[-1]}" if rest else ""
+        return re.compile(first + tail, re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,6 @@
 """A condition as a function of one row. This is the reference that every index has to agree with."""
 
 import operator
-import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -49,10 +48,11 @@ def predicate(condition: Condition) -> Predicate:
             return _terms(condition)
         case Range():
             return _any_value(condition.field, _range(condition))
-        case Prefix(field, start):
-            return _any_value(field, lambda value: type(value) is type(start) and value.startswith(start))
+        case Prefix(field):
+            start: Any = condition.value
+            return _any_value(field, lambda value: isinstance(value, type(start)) and value[: len(start)] == start)
         case Wildcard():
-            matches = _wildcard(condition).fullmatch
+            matches = condition.pattern().fullmatch
             return _any_value(condition.field, lambda value: type(value) is str and matches(value) is not None)
         case Match():
             return _match(condition)
@@ -108,17 +108,11 @@ def _range(condition: Range) -> ValueTest:
 def _between(lower: Bound | None, upper: Bound | None) -> ValueTest:
     above = operator.ge if lower and lower.inclusive else operator.gt
     below = operator.le if upper and upper.inclusive else operator.lt
-    low, high = lower and lower.value, upper and upper.value
+    low: Any = lower and lower.value
+    high: Any = upper and upper.value
     if lower and upper:
         return lambda value: above(value, low) and below(value, high)
     return (lambda value: above(value, low)) if lower else (lambda value: below(value, high))
-
-
-def _wildcard(condition: Wildcard) -> re.Pattern[str]:
-    first, *rest = ["".join("." if char is None else re.escape(char) for char in part) for part in condition.parts]
-    # Atomic groups take each middle part at its first place, so that no pattern can backtrack exponentially.
-    tail = "".join(f"(?>.*?{part})" for part in rest[:-1]) + f".*{rest[-1]}" if rest else ""
-    return re.compile(first + tail, re.DOTALL)
 
 
 def is_near(term: str, word: str, edits: int) -> bool:

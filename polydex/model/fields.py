@@ -44,8 +44,8 @@ def children(row: Row, path: str) -> list[Row]:
     return found
 
 
-def _reader(source: str) -> Callable[[Row], list[Any]]:
-    if "." not in source:
+def _reader(source: str, declared: bool) -> Callable[[Row], list[Any]]:
+    if declared or "." not in source:
         return lambda row: elements(row.get(source))
     return lambda row: elements(row[source]) if source in row else walk(row, source)
 
@@ -72,9 +72,9 @@ class Field:
 
     @cached_property
     def values(self) -> Callable[[Row], list[Any]]:
-        read = _reader(self.sources[0])
+        read = _reader(self.sources[0], self.single)
         if len(self.sources) == 2:
-            read_lon = _reader(self.sources[1])
+            read_lon = _reader(self.sources[1], self.single)
             return lambda row: _converted(map(_pair, read(row), read_lon(row)), geo.to_point)
         if self.convert is None:
             return read

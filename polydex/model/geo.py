@@ -22,7 +22,7 @@ def to_point(value: Any) -> Point:
 
 
 def _coordinates(value: Any) -> Point:
-    parts = (
+    parts: Any = (
         (value.get("lat"), value.get("lon")) if type(value) is dict else value.split(",") if type(value) is str else ()
     )
     try:
@@ -120,7 +120,7 @@ class Polygon:
         return cls(tuple(map(_coordinates, points)))
 
     @cached_property
-    def _outline(self) -> list[Point]:
+    def outline(self) -> list[Point]:
         """The closed outline, with longitudes that run on past ±180 in place of jumping."""
         outline, turn = [self.points[0]], 0
         for (_, before), (lat, lon) in pairwise((*self.points, self.points[0])):
@@ -134,23 +134,24 @@ class Polygon:
 
     @cached_property
     def boxes(self) -> list[Box]:
-        lats, lons = zip(*self._outline, strict=True)
+        lats, lons = zip(*self.outline, strict=True)
         return _boxes(min(lats), max(lats), min(lons) - _SLACK, max(lons) + _SLACK)
 
     def contains(self, point: Point) -> bool:
         if not _in_boxes(self.boxes, point):
             return False
         lat, lon = point
-        return abs(lat) == 90 or any(self._holds(lat, lon + turn) for turn in self._turns)
+        return abs(lat) == 90 or any(self._holds(lat, lon + turn) for turn in self.turns)
 
     @cached_property
-    def _turns(self) -> list[int]:
-        lons = [lon for _, lon in self._outline]
+    def turns(self) -> list[int]:
+        """What to add to a longitude to bring it among those of the outline."""
+        lons = [lon for _, lon in self.outline]
         return [turn for turn in (0, 360, -360) if min(lons) < turn + 180 and max(lons) >= turn - 180]
 
     def _holds(self, lat: float, lon: float) -> bool:
         inside = False
-        for (lat_a, lon_a), (lat_b, lon_b) in pairwise(self._outline):
+        for (lat_a, lon_a), (lat_b, lon_b) in pairwise(self.outline):
             if lat_a <= lat <= lat_b or lat_b <= lat <= lat_a:
                 side = (lon_b - lon_a) * (lat - lat_a) - (lat_b - lat_a) * (lon - lon_a)
                 if side == 0 and min(lon_a, lon_b) <= lon <= max(lon_a, lon_b):

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from re import error as PatternError
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from polydex.model import limits, timestamps
 from polydex.model.analyzers import Analyzer
-from polydex.model.errors import InvalidRequest, over_limit
+from polydex.model.errors import InvalidRequest, hint, over_limit
 from polydex.model.fields import Field
 from polydex.model.schema import Schema, check_column_name, invalid_schema
 from polydex.model.specs import FieldSpec
@@ -127,10 +127,16 @@ def _define(name: str, spec: FieldSpec, schema: Schema, parent: str) -> Definiti
     return Definition(name, spec.type, field, plain if spec.type == "geo_point" and not virtual else field, analyzer)
 
 
+class StoredColumns(Protocol):
+    def has_had_column(self, name: str) -> bool: ...
+
+    def column_names(self) -> list[str]: ...
+
+
 class Scope:
     """Binds names: by the preferred index, else by the other search indexes, else as plain columns.
 
-    `check_known` is told of each plain column that nothing declares, and may refuse it as a likely typo.
+    With `stored`, a name that nothing declares and no row has ever had is refused: it is surely a typo.
     """
 
     def __init__(
@@ -138,12 +144,12 @@ class Scope:
         schema: Schema,
         indexes: Mapping[str, Mapping[str, Definition]],
         preferred: Mapping[str, Definition] | None = None,
-        check_known: Callable[[str], None] | None = None,
+        stored: StoredColumns | None = None,
     ) -> None:
         self.schema = schema
         self._indexes = indexes
         self._preferred = preferred or {}
-        self._check_known = check_known
+        self._stored = stored
 
     def field(self, name: str, *, must_be_known: bool = True) -> Field:
         return self._agreed(name, lambda found: found.whole) or self._plain(name, must_be_known)
@@ -163,15 +169,23 @@ class Scope:
     def columns(self, names: list[str]) -> list[str]:
         """Checks the names of stored columns that a caller wants back."""
         for name in names:
-            self._plain(name, True)
+            if name not in self.schema.types:
+                check_column_name(name)
+                self._check_stored(name, [name])
         return names
 
     def _plain(self, name: str, must_be_known: bool) -> Field:
         if name not in self.schema.types:
             check_column_name(name)
-            if must_be_known and self._check_known:
-                self._check_known(name)
+            if must_be_known:
+                self._check_stored(name, [name, name.partition(".")[0]])
         return self.schema.field(name)
+
+    def _check_stored(self, name: str, columns: list[str]) -> None:
+        stored = self._stored
+        if stored and not any(column in self.schema.types or stored.has_had_column(column) for column in columns):
+            known = [*self.schema.types, *stored.column_names()]
+            raise InvalidRequest("unknown_field", f"no row of this table has had a column {name!r}{hint(name, known)}")
 
     def _agreed(self, name: str, meaning: Callable[[Definition], T | None]) -> T | None:
         if name in self._preferred and (chosen := meaning(self._preferred[name])):

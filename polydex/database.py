@@ -1,0 +1,131 @@
+"""The embedded database: it wires the parts together and owns their life cycle."""
+
+import atexit
+import os
+import threading
+from contextlib import ExitStack
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from polydex.model.requests import GetRequest, Json, QueryRequest, RangeRequest, WriteRequest
+from polydex.model.specs import TableSpec, parse, parse_index
+from polydex.model.values import Row
+from polydex.query import engine, lookups
+from polydex.query.compare import compare
+from polydex.query.moments import Moments
+from polydex.query.pins import Pins
+from polydex.settings import Settings
+from polydex.store.store import Store
+from polydex.sync.chores import LocalBackfill, LogTrimmer, Purger, Repeating
+from polydex.sync.followers import Followers
+from polydex.sync.log import EmbeddedLog
+from polydex.sync.status import Status
+from polydex.verbs import Polydex
+from polydex.write.catalog import CatalogWriter
+from polydex.write.writer import Writer
+
+
+class Database(Polydex):
+    def __init__(self, folder: str | os.PathLike[str], **settings: Any) -> None:
+        self.settings = Settings.load(**settings)
+        self._closing = threading.Lock()
+        with ExitStack() as parts:
+            self._store = store = Store(Path(folder).absolute(), self.settings.cache_mb)
+            parts.callback(store.close)
+            self._log = EmbeddedLog(store)
+            parts.callback(self._log.close)
+            self._followers = followers = Followers(store, self._log, self.settings)
+            parts.callback(followers.close)
+            self._writer = Writer(store, followers.throttle, followers.wake)
+            self._catalog = CatalogWriter(self._writer, self._catalog_changed)
+            self._pins = Pins(self.settings.pin_seconds)
+            self._backfill = LocalBackfill(self._writer)
+            self._status = Status(store, followers, self._backfill)
+            followers.reconcile()
+            self._chores = [
+                self._backfill,
+                LogTrimmer(store, self._log),
+                Purger(self._writer, self.settings),
+                Repeating("the expiry of rankings", self._pins.expire, 10),
+            ]
+            for chore in self._chores:
+                chore.start()
+                parts.callback(chore.stop)
+            self._parts = parts.pop_all()
+        atexit.register(self.close)  # Native threads must not run into the interpreter's shutdown.
+
+    def _catalog_changed(self) -> None:
+        self._followers.reconcile()
+        self._backfill.wake()
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        with self._closing:
+            self._parts.close()
+
+    def health(self) -> Json:
+        workers = [*self._followers.all(), self._backfill]
+        failing = sum(worker.error is not None for worker in workers)
+        degraded = failing or self._store.failure or any(chore.error for chore in self._chores)
+        return {"status": "degraded" if degraded else "ok", "version": version("polydex"), "failing_indexes": failing}
+
+    def create_table(self, table: str, /, **spec: Any) -> Json:
+        self._catalog.put_table(table, parse(spec, TableSpec), keep_ttl="ttl" not in spec)
+        return self.describe_table(table)
+
+    def describe_table(self, table: str, /) -> Json:
+        return self._status.table(table)
+
+    def list_tables(self) -> list[Json]:
+        return self._status.tables()
+
+    def drop_table(self, table: str, /) -> None:
+        self._catalog.drop_table(table)
+
+    def decimal_columns(self, table: str, /) -> frozenset[str]:
+        """The columns declared `number`, whose values need no tag in JSON."""
+        return self._store.state(self._store.table_id(table)).table.schema.decimal_columns
+
+    def create_index(self, table: str, index: str, /, **spec: Any) -> Json:
+        self._catalog.put_index(table, index, parse_index(spec))
+        return self.describe_index(table, index)
+
+    def describe_index(self, table: str, index: str, /) -> Json:
+        return self._status.index(table, index)
+
+    def drop_index(self, table: str, index: str, /) -> None:
+        self._catalog.drop_index(table, index)
+
+    def switch_index(self, table: str, index: str, /) -> Json:
+        self._catalog.switch_index(table, index)
+        return self.describe_index(table, index)
+
+    def write(self, table: str, ops: list[Json], /) -> Json:
+        table_id = self._store.table_id(table)
+        return {"position": self._store.position(self._writer.write(table_id, parse({"ops": ops}, WriteRequest).ops))}
+
+    def get(self, table: str, key: Row, /, columns: list[str] | None = None) -> Row | None:
+        with self._store.view(self._store.table_id(table)) as view:
+            return lookups.get(view, parse({"key": key, "columns": columns}, GetRequest))
+
+    def _moments(self, table: str, request: QueryRequest | RangeRequest) -> Moments:
+        strong = request.consistency == "strong"
+        return Moments(self._store, self._followers, self.settings, table, strong, request.min_position)
+
+    def range(self, table: str, /, **request: Any) -> Json:
+        parsed = parse(request, RangeRequest)
+        return lookups.read_range(self._moments(table, parsed), parsed, self._store)
+
+    def query(self, table: str, /, **request: Any) -> Json:
+        parsed = parse(request, QueryRequest)
+        return engine.query(self._moments(table, parsed), parsed, self._store, self._pins)
+
+    def explain(self, table: str, /, **request: Any) -> Json:
+        parsed = parse(request, QueryRequest)
+        return engine.explain(self._moments(table, parsed), parsed, self._store)
+
+    def compare(self, table: str, /, **request: Any) -> Json:
+        parsed = parse(request, QueryRequest)
+        moments = self._moments(table, parsed)
+        return compare(moments, parsed, self._store, self._writer.exclusive(moments.table_id))

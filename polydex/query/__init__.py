@@ -1,0 +1,1 @@
+"""Answering queries: binding, planning, reading each kind of path, and comparing paths."""

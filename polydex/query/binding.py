@@ -1,0 +1,72 @@
+"""A request bound to a table: what is asked, with nothing yet said about how to answer it."""
+
+from dataclasses import dataclass, field
+
+from polydex.model import limits
+from polydex.model.aggregates import Aggregates, aggregate_sources, parse_aggregates
+from polydex.model.conditions import EVERYTHING, Condition, Match, Phrase, all_of, sources
+from polydex.model.errors import invalid
+from polydex.model.fields import Field
+from polydex.model.meanings import Scope
+from polydex.model.ordering import Ordering
+from polydex.model.parsing import ConditionParser, comparable
+from polydex.model.requests import QueryRequest
+from polydex.query import highlight
+
+
+@dataclass(slots=True)
+class Query:
+    request: QueryRequest
+    where: Condition
+    post_filter: Condition = EVERYTHING
+    """Narrows the rows further than the aggregates. Without aggregates it is part of `where`."""
+    ordering: Ordering | None = None
+    aggs: Aggregates = field(default_factory=dict)
+    collapse: Field | None = None
+    highlighted: dict[str, list[Match | Phrase]] = field(default_factory=dict)
+    slots: range | None = None
+
+    @property
+    def summarizes(self) -> bool:
+        """Whether every match has to be seen."""
+        return self.request.count or bool(self.aggs)
+
+    def working_columns(self, ordering: Ordering) -> set[str] | None:
+        """What choosing, ordering and aggregating rows reads, beside `where`. None for whole rows."""
+        needed = aggregate_sources(self.aggs) if self.aggs else set()
+        if needed is None:
+            return None
+        needed.update(sources(self.post_filter), *(sort.field.sources for sort in ordering.fields))
+        return needed.union(self.collapse.sources) if self.collapse else needed
+
+    def returned_columns(self) -> set[str] | None:
+        if self.request.columns is None:
+            return set() if self.request.limit == 0 else None
+        texts = (leaf.field.sources for leaves in self.highlighted.values() for leaf in leaves)
+        return set(self.request.columns).union(*texts)
+
+
+def bind(request: QueryRequest, scope: Scope) -> Query:
+    parser = ConditionParser(scope)
+    query = Query(request, parser.parse(request.where))
+    if request.aggs:
+        query.aggs = parse_aggregates(request.aggs, parser)
+    if request.post_filter:
+        query.post_filter = parser.parse(request.post_filter)
+        if not query.aggs:
+            query.where, query.post_filter = all_of([query.where, query.post_filter]), EVERYTHING
+    if request.sort:
+        query.ordering = Ordering.parse(request.sort, scope)
+    if request.columns:
+        scope.columns(request.columns)
+    if request.collapse is not None:
+        query.collapse = comparable(scope.field(request.collapse), "collapse")
+    if request.highlight:
+        query.highlighted = highlight.text_conditions(
+            request.highlight, all_of([query.where, query.post_filter]), scope
+        )
+    if part := request.slice:
+        if part.id >= part.of:
+            raise invalid(f"the id of a slice runs from 0 to {part.of - 1}")
+        query.slots = range(part.id * limits.SLICES // part.of, (part.id + 1) * limits.SLICES // part.of)
+    return query

@@ -1,0 +1,121 @@
+"""What every path's reader has in common: rows in order, and checking those that changed after an index saw them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
+from typing import NamedTuple, TypeAlias
+
+from polydex.model.conditions import Condition
+from polydex.model.evaluation import Predicate
+from polydex.model.ordering import Cursor, Ordering, Place
+from polydex.model.requests import Json
+from polydex.model.values import Row
+from polydex.query.binding import Query
+from polydex.query.plans import Plan, Situation
+from polydex.store import records
+from polydex.store.view import View
+
+Hit: TypeAlias = tuple[bytes, Row]
+"""A row with its encoded key."""
+
+
+class Best:
+    """The first `count` rows after a place, of all that it is given, in bounded memory."""
+
+    def __init__(self, ordering: Ordering, count: int, after: Place | None = None) -> None:
+        self._place = ordering.place
+        self._count = count
+        self._after = after
+        self._worst: Place | None = None
+        self._kept: list[tuple[Place, Hit]] = []
+
+    def add(self, hits: Iterable[Hit]) -> None:
+        place, after, worst = self._place, self._after, self._worst
+        placed = [(place(*hit), hit) for hit in hits]
+        if after is not None or worst is not None:
+            placed = [it for it in placed if (after is None or it[0] > after) and (worst is None or it[0] < worst)]
+        self._kept += placed
+        if len(self._kept) > 2 * self._count:
+            self.last()
+
+    def last(self) -> Place | None:
+        """The place of the `count`th row, once there are so many."""
+        if len(self._kept) >= self._count > 0:
+            self._cut()
+            self._worst = self._kept[-1][0]
+        return self._worst
+
+    def hits(self) -> list[Hit]:
+        self._cut()
+        return [hit for _, hit in self._kept]
+
+    def _cut(self) -> None:
+        self._kept.sort(key=itemgetter(0))
+        del self._kept[self._count :]
+
+
+class Summary(NamedTuple):
+    total: int | None
+    aggs: Json
+
+
+class Fetched(NamedTuple):
+    unchanged: list[Hit]
+    changed: list[Hit]
+    """Rows written after the index's position that still match."""
+    stale: int
+    """How many rows changed or went, matching or not."""
+
+
+class Reader(ABC):
+    """Runs one plan on one view."""
+
+    def __init__(self, query: Query, plan: Plan, view: View, situation: Situation) -> None:
+        self.query = query
+        self.plan = plan
+        self.view = view
+        self.schema = view.state.table.schema
+        self.position = situation.position(plan.index)
+        self.cutoff = self.schema.expiry and self.schema.expiry.cutoff(situation.now)
+        self.examined = 0
+        self.fetched = 0
+
+    @abstractmethod
+    def top(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
+        """The first `count` matches after the cursor that also meet `extra`, in the plan's order."""
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """Called after `top`, whose work it may share."""
+
+    def details(self) -> Json:
+        return {"access": self.plan.access(), "examined": self.examined}
+
+    def place_of(self, cursor: Cursor | None, ordering: Ordering) -> Place | None:
+        return cursor and ordering.place_of(cursor.values, self.schema.key.encode(cursor.key))
+
+    def fetch(self, keys: Sequence[bytes | None], still_matches: Predicate) -> Fetched:
+        """Reads rows from the table, and checks again those that are newer than the index."""
+        present = [key for key in keys if key is not None]
+        found = self.view.records(present)
+        self.fetched += len(present)
+        if self.view.state.stats.seq <= self.position and None not in found and len(present) == len(keys):
+            return Fetched(list(zip(present, records.decode_all(found), strict=True)), [], 0)  # type: ignore[arg-type]
+        unchanged, changed = [], []
+        for key, record in zip(present, found, strict=True):
+            if record is not None:
+                row, (_, seq, written) = records.decode(record), records.header(record)
+                if seq <= self.position:
+                    unchanged.append((key, row))
+                elif (self.cutoff is None or self.schema.stamp(row, written) > self.cutoff) and still_matches(row):
+                    changed.append((key, row))
+        return Fetched(unchanged, changed, len(keys) - len(unchanged))
+
+    def merge(self, hits: list[Hit], ordering: Ordering, after: Cursor | None, count: int) -> list[Hit]:
+        best = Best(ordering, count, self.place_of(after, ordering))
+        best.add(hits)
+        return best.hits()
+
+
+def project(row: Row, columns: Sequence[str] | None, key: Sequence[str]) -> Row:
+    return row if columns is None else {name: row[name] for name in (*key, *columns) if name in row}

@@ -1,0 +1,185 @@
+"""Reads the table or a secondary index by key ranges."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from polydex.model.conditions import EVERYTHING, Condition, all_of, conjuncts, sources
+from polydex.model.evaluation import Predicate, predicate
+from polydex.model.ordering import Cursor
+from polydex.model.values import Row
+from polydex.query.accumulators import Accumulators
+from polydex.query.binding import Query
+from polydex.query.hits import Best, Hit, Reader, Summary
+from polydex.query.keyscan import Span
+from polydex.query.plans import Plan, Situation
+from polydex.searchindex.layout import slot
+from polydex.secondaryindex import entries
+from polydex.store import records
+from polydex.store.view import View
+
+_NOT_DECODED: Row = {}
+
+
+def _test(*conditions: Condition) -> Predicate | None:
+    condition = all_of(conditions)
+    return predicate(condition) if conjuncts(condition) else None
+
+
+class KeyReader(Reader):
+    def __init__(self, query: Query, plan: Plan, view: View, situation: Situation) -> None:
+        super().__init__(query, plan, view, situation)
+        assert plan.keys
+        self._namespace, self._ranges, self._order, self._from_entries = plan.keys
+        self._layout = plan.index and entries.layouts(view.state.table)[plan.index.name]
+        self._summary: Summary | None = None
+
+    def top(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
+        if not self._from_entries or self.plan.covering:
+            return self._select(extra, after, count)
+
+        def still_matches(row: Row) -> bool:
+            return self._still_matches(row) and predicate(all_of([self.query.post_filter, extra]))(row)
+
+        wanted = count
+        while True:
+            chosen = self._select(extra, after, wanted)
+            found = self.fetch([key for key, _ in chosen], still_matches)
+            if not found.stale:
+                return found.unchanged[:count]
+            if len(found.unchanged) >= count or len(chosen) < wanted:
+                return self.merge(found.unchanged + found.changed, self.plan.ordering, after, count)
+            wanted = 2 * wanted + found.stale
+
+    def _select(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
+        order, ordering, spans = self._order, self.plan.ordering, self._ranges.spans
+        wanted = _test(self.query.post_filter, extra)
+        if not order.helps:
+            best = Best(ordering, count, self.place_of(after, ordering))
+            for hits in self._everything():
+                best.add(hits if wanted is None else [hit for hit in hits if wanted(hit[1])])
+            return best.hits()
+        if after:
+            spans = order.resume(self._namespace, spans, ordering, after)
+        moved: list[Hit] = []
+        decode = wanted is not None or not order.complete or self.plan.covering
+        chunks = self._matches(spans, order.reverse, count, decode, moved)
+        if wanted:
+            chunks = ([hit for hit in hits if wanted(hit[1])] for hits in chunks)
+        found = _take(chunks, count) if order.complete else self._take_sorted(chunks, after, count)
+        moved = [hit for hit in moved if wanted is None or wanted(hit[1])]
+        return self.merge(found + moved, ordering, after, count) if moved else found
+
+    def _take_sorted(self, chunks: Iterator[list[Hit]], after: Cursor | None, count: int) -> list[Hit]:
+        """Rows come ordered by the leading sort fields, so it stops once it has passed the last run that it needs."""
+        ordering, width = self.plan.ordering, 2 * self._order.fields
+        best = Best(ordering, count, self.place_of(after, ordering))
+        for hits in filter(None, chunks):
+            best.add(hits)
+            if (last := best.last()) and ordering.place(*hits[-1])[:width] > last[:width]:
+                break
+        return best.hits()
+
+    def _everything(self, decode: bool = True) -> Iterator[list[Hit]]:
+        """All matches. The first such pass also makes the summary."""
+        chunks = self._matches(self._ranges.spans, False, 256, decode, None)
+        if self._summary or not self.query.summarizes:
+            yield from chunks
+            return
+        counted, total = _test(self.query.post_filter), 0
+        aggregates = Accumulators(self.query.aggs, self.schema)
+        for hits in chunks:
+            aggregates.add(hits)
+            total += len(hits) if counted is None else sum([counted(row) for _, row in hits])
+            yield hits
+        self._summary = Summary(total if self.query.request.count else None, aggregates.results())
+
+    def summary(self) -> Summary:
+        query = self.query
+        if self._summary is None and query.summarizes:
+            whole_table = not (self._layout or query.aggs or query.slots or self.cutoff is not None)
+            if whole_table and query.where == EVERYTHING:
+                return Summary(self.view.state.stats.rows, {})
+            for _ in self._everything(decode=bool(query.aggs)):
+                pass
+        return self._summary or Summary(None, {})
+
+    def _matches(
+        self, spans: list[Span], reverse: bool, first: int, decode: bool, moved: list[Hit] | None
+    ) -> Iterator[list[Hit]]:
+        """Matches in key order. Rows that changed after their entry was made go to `moved`, if that is given."""
+        read = self._from_index if self._layout else self._from_table
+        keys: list[bytes] = []
+        values: list[bytes] = []
+        for start, end in reversed(spans) if reverse else spans:
+            for more_keys, more_values in self.view.scan(start, end, reverse, first):
+                self.examined += len(more_keys)
+                keys += more_keys
+                values += more_values
+                if len(keys) >= first or len(spans) == 1:
+                    yield read(keys, values, decode, moved)
+                    keys, values = [], []
+        if keys:
+            yield read(keys, values, decode, moved)
+
+    @cached_property
+    def _residual(self) -> Predicate | None:
+        return _test(self._ranges.residual)
+
+    def _from_table(self, keys: list[bytes], values: list[bytes], decode: bool, moved: object) -> list[Hit]:
+        skip, slots, test = len(self._namespace), self.query.slots, self._residual
+        keys = [key[skip:] for key in keys]
+        if slots is not None:
+            kept = [at for at, key in enumerate(keys) if slot(key) in slots]
+            keys, values = [keys[at] for at in kept], [values[at] for at in kept]
+        hits = list(zip(keys, records.decode_all(values), strict=True))
+        if self.cutoff is not None:
+            stamp, pairs = self.schema.stamp, zip(hits, values, strict=True)
+            hits = [hit for hit, record in pairs if stamp(hit[1], records.header(record)[2]) > self.cutoff]
+        return hits if test is None else [hit for hit in hits if test(hit[1])]
+
+    @cached_property
+    def _split_residual(self) -> tuple[Predicate | None, Predicate | None]:
+        """What entries can decide, and what needs the row."""
+        assert self._layout
+        parts = [(self._layout.covers(sources(part)), part) for part in conjuncts(self._ranges.residual)]
+        return _test(*(part for held, part in parts if held)), _test(*(part for held, part in parts if not held))
+
+    def _from_index(self, _: object, values: list[bytes], decode: bool, moved: list[Hit] | None) -> list[Hit]:
+        if self.cutoff is not None:
+            values = [value for value in values if entries.stamp(value) > self.cutoff]
+        if (slots := self.query.slots) is not None:
+            values = [value for value in values if slot(entries.table_key(value)) in slots]
+        on_entry, on_row = self._split_residual
+        if on_entry or (decode and self._from_entries):
+            hits = [(entries.table_key(value), entries.columns(value)) for value in values]
+            hits = hits if on_entry is None else [hit for hit in hits if on_entry(hit[1])]
+        else:
+            hits = [(entries.table_key(value), _NOT_DECODED) for value in values]
+        if self._from_entries:
+            return hits
+        found = self.fetch([key for key, _ in hits], self._still_matches)
+        hits = found.unchanged if on_row is None else [hit for hit in found.unchanged if on_row(hit[1])]
+        (hits if moved is None else moved).extend(found.changed)
+        return hits
+
+    def _still_matches(self, row: Row) -> bool:
+        assert self._layout
+        key, spans = self._layout.entry_key(row), self._ranges.spans
+        if key is None or not (at := bisect_right(spans, key, key=_start)) or key >= spans[at - 1][1]:
+            return False
+        return self._residual is None or self._residual(row)
+
+
+def _start(span: Span) -> Any:
+    return span[0]
+
+
+def _take(chunks: Iterator[list[Hit]], count: int) -> list[Hit]:
+    found: list[Hit] = []
+    for hits in chunks:
+        found += hits
+        if len(found) >= count:
+            break
+    return found[:count]

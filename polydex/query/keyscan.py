@@ -1,0 +1,131 @@
+"""How a condition and an order map onto a sorted key: the ranges to read, and how much sorting is left to do."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from polydex.model import keys, limits
+from polydex.model.bounds import fit_bound, fit_value
+from polydex.model.conditions import Condition, Prefix, Range, Terms, all_of, conjuncts, fixed_values
+from polydex.model.fields import Field
+from polydex.model.ordering import Cursor, Ordering, SortField
+from polydex.model.schema import Schema
+from polydex.query import tokens
+
+Span: TypeAlias = tuple[bytes, bytes]
+"""From the first key, inclusive, to the second, exclusive."""
+
+
+class KeyRanges(NamedTuple):
+    spans: list[Span]
+    """In order, and disjoint."""
+    used: Condition
+    """What the spans enforce, or follow from."""
+    residual: Condition
+    columns: tuple[str, ...]
+    """The leading key columns that narrow the spans."""
+    unique: bool = False
+    """Whether each span is one whole key."""
+
+
+def _encode(field: Field, value: object) -> bytes:
+    return keys.ENCODE[field.type or ""](value)
+
+
+def _fixed(field: Field, where: Condition) -> list[bytes] | None:
+    if (values := fixed_values(where, field)) is None:
+        return None
+    fitted = (fit_value(field.type or "", value) for value in values)
+    return sorted({_encode(field, value) for value in fitted if value is not None})
+
+
+def key_ranges(namespace: bytes, fields: Sequence[Field], where: Condition) -> KeyRanges:
+    """Equalities on leading columns multiply into prefixes; the next column may then have ranges."""
+    prefixes, rest = [namespace], list(conjuncts(where))
+    used: list[Condition] = []
+    names: list[str] = []
+    for field in fields:
+        options = [(found, part) for part in rest if (found := _fixed(field, part)) is not None]
+        values, part = min(options, key=lambda option: len(option[0]), default=(None, where))
+        if values is None or len(values) * len(prefixes) > limits.TERMS:
+            bounding = [part for part in rest if isinstance(part, Range | Prefix) and part.field == field]
+            spans = [span for prefix in prefixes if (span := _bounded(prefix, field, bounding))[0] < span[1]]
+            residual = all_of(part for part in rest if not any(part is other for other in bounding))
+            return KeyRanges(
+                spans, all_of([*used, *bounding]), residual, (*names, field.name) if bounding else (*names,)
+            )
+        prefixes = [prefix + value for prefix in prefixes for value in values]
+        names.append(field.name)
+        if isinstance(part, Terms):
+            used.append(part)
+            rest = [other for other in rest if other is not part]
+        else:
+            used.append(Terms(field, tuple(fixed_values(part, field) or ())))
+    return KeyRanges([(key, keys.successor(key)) for key in prefixes], all_of(used), all_of(rest), tuple(names), True)
+
+
+def _bounded(prefix: bytes, field: Field, parts: Sequence[Range | Prefix]) -> Span:
+    start, end = prefix, keys.successor(prefix)
+    for part in parts:
+        if isinstance(part, Prefix):
+            begins = prefix + keys.text_prefix(part.value)
+            start, end = max(start, begins), min(end, keys.successor(begins))
+            continue
+        if lower := fit_bound(field.type or "", part.lower, lower=True):
+            key = prefix + _encode(field, lower.value)
+            start = max(start, key if lower.inclusive else keys.successor(key))
+        if upper := fit_bound(field.type or "", part.upper, lower=False):
+            key = prefix + _encode(field, upper.value)
+            end = min(end, keys.successor(key) if upper.inclusive else key)
+    return start, end
+
+
+class KeyOrder(NamedTuple):
+    """How far reading a key in one direction gives the order that is asked for."""
+
+    reverse: bool
+    complete: bool
+    fields: int
+    """The leading sort fields that it gives. Rows that tie on them still have to be sorted."""
+    steps: tuple[bytes | Field, ...]
+    """The key's leading columns, to seek by: a constant's bytes, or a field whose value a cursor has."""
+
+    @property
+    def helps(self) -> bool:
+        return self.complete or self.fields > 0
+
+    def resume(self, namespace: bytes, spans: list[Span], ordering: Ordering, cursor: Cursor) -> list[Span]:
+        """The spans without the keys that surely come before the cursor."""
+        known = {sort.field: value for sort, value in zip(ordering.fields, cursor.values, strict=True)}
+        key = namespace
+        for step in self.steps:
+            if isinstance(step, Field):
+                if (value := cursor.key.get(step.sources[0], known.get(step))) is None:
+                    raise tokens.expired("its last row has no place in this index")
+                step = _encode(step, value)
+            key += step
+        edge = keys.successor(key) if self.complete != self.reverse else key
+        if self.reverse:
+            return [(start, min(end, edge)) for start, end in spans if start < edge]
+        return [(max(start, edge), end) for start, end in spans if edge < end]
+
+
+def key_order(fields: Sequence[Field], where: Condition, ordering: Ordering, schema: Schema) -> KeyOrder:
+    constants = {field: found[0] for field in fields if (found := _fixed(field, where)) and len(found) == 1}
+    wanted = (*ordering.fields, *(SortField(field, ordering.descending) for field in schema.key_fields))
+    steps: list[bytes | Field] = []
+    settled = set(constants)
+    reverse: bool | None = None
+    remaining = list(fields)
+    for served, sort in enumerate(wanted):
+        while remaining and remaining[0] in constants:
+            steps.append(constants[remaining.pop(0)])
+        if sort.field in settled and sort.origin is None:
+            continue
+        if not remaining or remaining[0] != sort.field or reverse == (not sort.descending):
+            if reverse is None:
+                return KeyOrder(False, False, 0, ())
+            return KeyOrder(reverse, False, min(served, len(ordering.fields)), tuple(steps))
+        reverse = sort.descending
+        steps.append(remaining.pop(0))
+        settled.add(sort.field)
+    return KeyOrder(bool(reverse), True, len(ordering.fields), tuple(steps))

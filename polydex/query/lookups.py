@@ -1,0 +1,89 @@
+"""Reads that need no planner: one row by its key, and a key range of the table or of a secondary index."""
+
+from msgspec.structs import replace
+
+from polydex.model import timestamps
+from polydex.model.conditions import EVERYTHING
+from polydex.model.errors import invalid
+from polydex.model.keys import successor
+from polydex.model.requests import GetRequest, Json, QueryRequest, RangeRequest
+from polydex.model.schema import KeyLayout
+from polydex.model.values import Row
+from polydex.query import engine, planner, tokens
+from polydex.query.binding import bind
+from polydex.query.hits import project
+from polydex.query.keyscan import KeyRanges, Span
+from polydex.query.moments import Moments
+from polydex.query.pages import read_page
+from polydex.query.plans import Plan, Situation
+from polydex.secondaryindex import entries
+from polydex.store import keyspace
+from polydex.store.store import Store
+from polydex.store.view import View
+from polydex.write.writer import live_row
+
+
+def get(view: View, request: GetRequest) -> Row | None:
+    table = view.state.table
+    key, _ = table.schema.check_key(request.key)
+    if request.columns:
+        table.scope(None, view if view.state.stats.changes else None).columns(request.columns)
+    row = live_row(view.records([key])[0], table.schema, timestamps.now())
+    return row and project(row, request.columns, table.schema.key.names)
+
+
+def read_range(moments: Moments, request: RangeRequest, store: Store) -> Json:
+    while True:
+        view, situation = moments.open()
+        with view:
+            index = None if request.index is None else view.state.table.index(request.index)
+            if index and index.kind == "search":
+                raise invalid(f"{index.name!r} is a search index, which has no key ranges; query it")
+            plan = Plan(
+                index, index and planner.unusable(index, situation, True), partial=bool(index and index.partial)
+            )
+            if plan.reason:
+                raise engine.refuse(plan, situation)
+            if index is None or situation.position(index) >= situation.needed:
+                return _page(request, plan, view, situation, store)
+        moments.try_waiting_for(index)
+
+
+def _page(request: RangeRequest, plan: Plan, view: View, situation: Situation, store: Store) -> Json:
+    table = view.state.table
+    layout = plan.index and entries.layouts(table)[plan.index.name]
+    query = bind(
+        QueryRequest(where=request.where, limit=request.limit, columns=request.columns),
+        table.scope(None, view if view.state.stats.changes else None),
+    )
+    if layout and (request.columns is not None or layout.columns is not None):
+        # An index read directly gives its entries: always its key, and by default the columns that it includes.
+        columns = [*layout.key.names, *(layout.columns or () if request.columns is None else request.columns)]
+        query.request = replace(query.request, columns=columns)
+    key = layout.key if layout else table.schema.key
+    start, end = _span(request, layout.prefix if layout else keyspace.rows(table.id), key)
+    bounded = key.names[: max(len(bound or ()) for bound in (request.prefix, request.start, request.end))]
+    plan.ordering = planner.natural_order(table, plan.index, request.reverse)
+    planner.plan_keys(
+        plan, query, situation, KeyRanges([(start, end)] if start < end else [], EVERYTHING, query.where, bounded)
+    )
+    fingerprint = tokens.fingerprint(table.id, plan.path_id, start, end, request.reverse, request.where)
+    token = None if request.token is None else tokens.decode(request.token, fingerprint)
+    result, following = read_page(query, plan, view, situation, token)
+    return {
+        "rows": result["rows"],
+        "next_token": following and replace(following, fingerprint=fingerprint).encode(),
+        "plan": result["plan"] | {"position": store.position(situation.position(plan.index))},
+    }
+
+
+def _span(request: RangeRequest, namespace: bytes, key: KeyLayout) -> Span:
+    start = namespace + key.encode_prefix(request.prefix or {}, "prefix")
+    end = successor(start)
+    if request.start:
+        first = namespace + key.encode_prefix(request.start, "start")
+        start, end = (start, min(end, successor(first))) if request.reverse else (max(start, first), end)
+    if request.end:
+        last = namespace + key.encode_prefix(request.end, "end")
+        start, end = (max(start, successor(last)), end) if request.reverse else (start, min(end, last))
+    return start, end

@@ -1,0 +1,54 @@
+"""Opens a table and its indexes at one moment, waiting for indexes as far as a request's consistency asks."""
+
+from collections.abc import Mapping
+
+from polydex.model import timestamps
+from polydex.model.errors import Unavailable, invalid
+from polydex.model.requests import Position
+from polydex.query.plans import Situation
+from polydex.settings import Settings
+from polydex.store.catalog import IndexDef
+from polydex.store.store import Store
+from polydex.store.view import View
+from polydex.sync.followers import Followers
+
+
+class Moments:
+    """One request's way to a table. Each `open` gives a later moment; the position that it needs stays fixed."""
+
+    def __init__(
+        self, store: Store, followers: Followers, settings: Settings, table: str, strong: bool, min_position: str | None
+    ) -> None:
+        self.table_id = store.table_id(table)
+        self._store = store
+        self._followers = followers
+        self._seconds = settings.wait_seconds
+        self._given_up: dict[int, str] = {}
+        least = 0 if min_position is None else Position.parse(min_position).seq
+        if least > store.seq:
+            raise invalid(f"min_position {min_position} is ahead of every write here; use one that a write returned")
+        head = store.state(self.table_id).stats.seq
+        self.needed = head if strong else min(least, head)
+
+    def open(self) -> tuple[View, Situation]:
+        # Search indexes first, then the table, then the clock: so no index is ahead of the rows, or purged by a
+        # later time than the query's.
+        snapshots = self._followers.snapshots(self.table_id)
+        view = self._store.view(self.table_id)
+        return view, Situation(view.state, snapshots, timestamps.now(), self.needed, self._failures())
+
+    def _failures(self) -> Mapping[int, str]:
+        followers = self._followers.of(self.table_id).items()
+        return {index_id: error for index_id, found in followers if (error := found.error)} | self._given_up
+
+    def wait_for(self, index: IndexDef, seconds: float | None = None) -> None:
+        """Raises Unavailable if the index does not catch up."""
+        self._followers.wait_for(self.table_id, index, self.needed, seconds or self._seconds)
+
+    def try_waiting_for(self, index: IndexDef, seconds: float | None = None) -> None:
+        """If the index does not catch up, it is ruled out for this request."""
+        try:
+            if index.id not in self._given_up:
+                self.wait_for(index, seconds)
+        except Unavailable as error:
+            self._given_up[index.id] = str(error)

@@ -1,0 +1,126 @@
+"""Reads a search index, and fetches the rows that it names from the table."""
+
+from collections.abc import Iterator, Sequence
+
+from polydex.model.conditions import Condition, conjuncts
+from polydex.model.evaluation import Predicate, predicate
+from polydex.model.ordering import SCORE, Cursor, Ordering
+from polydex.model.requests import Json
+from polydex.query.binding import Query
+from polydex.query.hits import Fetched, Hit, Reader, Summary
+from polydex.query.pins import Ranking
+from polydex.query.plans import Plan, Situation
+from polydex.query.search_aggregates import SearchAggregator
+from polydex.searchindex.layout import layouts
+from polydex.searchindex.search import Search, Visibility, Work
+from polydex.searchindex.top import After
+from polydex.store.view import View
+
+
+class SearchReader(Reader):
+    def __init__(self, query: Query, plan: Plan, view: View, situation: Situation) -> None:
+        super().__init__(query, plan, view, situation)
+        layout = layouts(view.state.table)[plan.path_id]
+        self.snapshot = situation.snapshots[plan.path_id]
+        visible = Visibility(self.cutoff, layout.expiry and layout.expiry.cutoff(situation.now), query.slots)
+        self._work = Work()
+        self._matching = Search(layout, self.snapshot, query.where, visible, self._work, plan.ordering.by_score)
+        self._listed = self._matching.narrow(query.post_filter) if conjuncts(query.post_filter) else self._matching
+
+    def details(self) -> Json:
+        methods = ", ".join(sorted(self._work.methods))
+        access = f"search by {methods}" if methods else "search"
+        return {"access": access, "examined": self._work.examined, "shards": self._matching.shards}
+
+    def _fetch(self, row_ids: Sequence[int], search: Search) -> Fetched:
+        return self.fetch(self.view.keys_of(row_ids), _lazy(search.where))
+
+    def top(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
+        search = self._listed.narrow(extra) if conjuncts(extra) else self._listed
+        # A count has to see every match anyway, and a search without an early stop gives it for nothing.
+        return self._top(search, self.plan.ordering, count, after, after is not None or not self.query.request.count)
+
+    def _top(
+        self, search: Search, ordering: Ordering, count: int, after: Cursor | None = None, early: bool = True
+    ) -> list[Hit]:
+        start = after and After(after.values, self.schema.key.encode(after.key))
+        wanted = count
+        while True:
+            row_ids, complete = search.top(ordering, start, wanted, early)
+            found = self._fetch(row_ids, search)
+            # Of the index's first `wanted`, at most `stale` are gone; the rest are still the first of the unchanged.
+            if complete or wanted - found.stale >= count:
+                return self.merge(found.unchanged + found.changed, ordering, after, count)
+            wanted = count + 2 * found.stale + (wanted - count) * 2
+
+    def summary(self) -> Summary:
+        aggs = self.query.aggs and SearchAggregator(self.schema, self._rows, self._top).results(
+            self._matching, self.query.aggs
+        )
+        if aggs and not self.query.request.count and not self._work.examined:
+            self._matching.count()
+        return Summary(self._listed.count() if self.query.request.count else None, aggs or {})
+
+    def _rows(self, search: Search) -> Iterator[list[Hit]]:
+        for row_ids in search.row_ids():
+            found = self._fetch(row_ids, search)
+            yield found.unchanged + found.changed
+
+    def ranked(self, ranking: Ranking, start: int, expected: int) -> Iterator[tuple[int, float, Hit]]:
+        """Matches from a place in the ranking on, each with its place and score."""
+        size = expected
+        while True:
+            with ranking.lock:
+                if len(ranking.hits) < start + size and not ranking.complete:
+                    self._extend(ranking, max(start + size, 2 * len(ranking.hits)))
+                chunk = ranking.hits[start : start + size]
+            if not chunk:
+                return
+            keys = self.view.keys_of([row_id for _, row_id in chunk])
+            found = self.fetch(keys, _lazy(self._listed.where))
+            rows = dict(found.unchanged + found.changed)
+            for place, (key, (score, _)) in enumerate(zip(keys, chunk, strict=True), start):
+                if key is not None and key in rows:
+                    yield place, score, (key, rows[key])
+            start, size = start + len(chunk), min(2 * size, 2048)
+
+    def _extend(self, ranking: Ranking, count: int) -> None:
+        if len(self.query.request.sort or ()) == 1 and self.plan.ordering.fields[0].descending:
+            hits = self._listed.best(count)
+            ranking.complete = len(hits) < count
+        else:
+            hits, ranking.complete = self._best_by_all_fields(count)
+        known = {row_id for _, row_id in ranking.hits}
+        ranking.hits += [hit for hit in hits if hit[1] not in known]
+
+    def _best_by_all_fields(self, count: int) -> tuple[list[tuple[float, int]], bool]:
+        ordering = self.plan.ordering
+        asked = 2 * count if ordering.fields[0].field is SCORE and ordering.fields[0].descending else None
+        hits = self._listed.best(asked)
+        while asked and len(hits) == asked and hits[-1][0] == hits[count - 1][0]:
+            hits = self._listed.best(asked := 4 * asked)
+        complete = asked is None or len(hits) < asked
+        hits = hits if complete else [hit for hit in hits if hit[0] > hits[-1][0]]
+        placed = []
+        for start in range(0, len(hits), 2048):
+            chunk = hits[start : start + 2048]
+            keys = self.view.keys_of([row_id for _, row_id in chunk])
+            found = self.fetch(keys, _lazy(self._listed.where))
+            rows = dict(found.unchanged + found.changed)
+            for key, hit in zip(keys, chunk, strict=True):
+                if key is not None and key in rows:
+                    values = [hit[0] if sort.field is SCORE else sort.value(rows[key]) for sort in ordering.fields]
+                    placed.append((ordering.place_of(values, key), hit))
+        return [hit for _, hit in sorted(placed)], complete
+
+
+def _lazy(condition: Condition) -> Predicate:
+    """Rows are seldom newer than the index, so the condition is compiled only when one is."""
+    compiled: list[Predicate] = []
+
+    def test(row: dict[str, object]) -> bool:
+        if not compiled:
+            compiled.append(predicate(condition))
+        return compiled[0](row)
+
+    return test

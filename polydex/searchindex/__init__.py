@@ -1,0 +1,1 @@
+"""Search indexes on tantivy. Only this package imports it."""

@@ -1,0 +1,160 @@
+"""A block k-d tree over a numeric or geo column.
+
+Each value goes to a leaf, whose number is indexed as a term of the document. A query takes the leaves that lie wholly
+inside its range by term alone, and tests the exact range only in those that cross its boundary.
+
+Documents cannot be changed, so a full leaf keeps them, and its cell is split for the values still to come. A leaf's
+capacity grows with its number. The early, wide leaves are therefore small, and a boundary crosses O(sqrt(rows))
+documents. Queries rely only on each leaf's bounding box, never on the splits, so the splits can be rebalanced
+freely. The boxes are recomputed from the index itself after a restart, so no crash can put them out of step.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Integers: TypeAlias = NDArray[np.int64]
+
+_SAMPLES = 9
+
+
+def _capacity(leaf: Integers | int) -> Integers:
+    capacity: Integers = np.clip(leaf // 8, 32, 2048)
+    return capacity
+
+
+class Leaves(NamedTuple):
+    """The leaves that hold documents. `low` and `high` have one row per axis. Boxes never shrink and counts never
+    fall, so after deletes they are upper bounds."""
+
+    numbers: Integers
+    counts: Integers
+    low: Floats
+    high: Floats
+
+
+class Tree:
+    """Assigns values to leaves. It belongs to the index's writer; queries get `leaves()`."""
+
+    def __init__(self, known: Leaves) -> None:
+        self._axes = len(known.low)
+        self._size = int(known.numbers.max(initial=-1)) + 1
+        self._counts = np.zeros(0, np.int64)
+        self._low = self._high = np.zeros((0, self._axes))
+        self._samples = np.zeros((0, _SAMPLES, self._axes))
+        self._make_room()
+        self._counts[known.numbers] = known.counts
+        self._low[known.numbers], self._high[known.numbers] = known.low.T, known.high.T
+        self._random = np.random.default_rng(0)
+        self._rebalance()
+
+    def leaves(self) -> Leaves:
+        numbers = np.flatnonzero(self._counts[: self._size])
+        return Leaves(numbers, self._counts[numbers], self._low[numbers].T.copy(), self._high[numbers].T.copy())
+
+    def assign(self, points: Floats) -> Integers:
+        """The leaf of each point (one row each)."""
+        leaves, links, depth = self._descend(points)
+        order = np.argsort(leaves, kind="stable")
+        numbers, starts, arriving = np.unique(leaves[order], return_index=True, return_counts=True)
+        for at in np.flatnonzero(self._counts[numbers] + arriving > _capacity(numbers)).tolist():
+            members = order[starts[at] : starts[at] + arriving[at]]
+            self._overflow(int(numbers[at]), int(links[members[0]]), members, points, leaves)
+        np.add.at(self._counts, leaves, 1)
+        np.minimum.at(self._low, leaves, points)
+        np.maximum.at(self._high, leaves, points)
+        self._samples[leaves, self._random.integers(_SAMPLES, size=len(leaves))] = points
+        # Keys that only grow always split the last cell, which would make the tree a chain.
+        if depth > 2 * self._size.bit_length() + 4:
+            self._rebalance()
+        return leaves
+
+    def depth(self, points: Floats) -> int:
+        return self._descend(points)[2]
+
+    # Split n sends a point to links[2n] if it is below the threshold on its axis, else to links[2n + 1]. A link is
+    # another split, or ~leaf. Split 0 is only the root's holder: every point takes its second link.
+
+    def _descend(self, points: Floats) -> tuple[Integers, Integers, int]:
+        taken = np.ones(len(points), np.int64)
+        at = self._links[taken]
+        moving, depth = np.flatnonzero(at >= 0), 0
+        while len(moving):
+            split = at[moving]
+            taken[moving] = link = 2 * split + (points[moving, self._axis[split]] >= self._threshold[split])
+            at[moving] = reached = self._links[link]
+            moving, depth = moving[reached >= 0], depth + 1
+        return ~at, taken, depth
+
+    def _overflow(self, leaf: int, link: int, members: Integers, points: Floats, leaves: Integers) -> None:
+        held = int(self._counts[leaf])
+        low = np.minimum(self._low[leaf], points[members].min(axis=0))
+        if (low == np.maximum(self._high[leaf], points[members].max(axis=0))).all():
+            return  # One repeated value: a query takes such a leaf whole or not at all, whatever its size.
+        # A leaf is left only when full, which is how a restart tells that it is closed.
+        members = members[max(0, int(_capacity(leaf)) - held) if held else 0 :]
+        samples = self._samples[leaf]
+        subtree = self._grow(members, points, leaves, samples[~np.isnan(samples[:, 0])])
+        self._links[link] = subtree
+
+    def _grow(self, members: Integers, points: Floats, leaves: Integers, samples: Floats | None = None) -> int:
+        """A subtree for these points. With the samples of a full leaf, it is split even if they would fit in one."""
+        mine = points[members]
+        if samples is not None or len(members) > _capacity(self._size):
+            pool = mine if samples is None else np.concatenate((mine, samples))
+            spread = pool.max(axis=0) / 2 - pool.min(axis=0) / 2
+            axis = int(spread.argmax())
+            values = np.sort(pool[:, axis])
+            if values[0] < values[-1]:
+                threshold = values[max(len(values) // 2, np.searchsorted(values, values[0], "right"))]
+                below = mine[:, axis] < threshold
+                halves = [self._grow(members[side], points, leaves) for side in (below, ~below)]
+                return self._new_split(axis, float(threshold), *halves)
+        leaves[members] = leaf = self._new_leaf()
+        return ~leaf
+
+    def _rebalance(self) -> None:
+        """Builds the splits afresh, as a balanced tree over the centres of the leaves that still have room."""
+        numbers = np.flatnonzero(self._counts[: self._size])
+        low, high = self._low[numbers], self._high[numbers]
+        has_room = (self._counts[numbers] < _capacity(numbers)) | (low == high).all(axis=1)
+        centres = (low / 2 + high / 2)[has_room].tolist()
+        self._splits = 1
+        self._axis, self._threshold, self._links = np.zeros(1, np.int64), np.zeros(1), np.zeros(2, np.int64)
+        open_leaves = list(dict(zip(map(tuple, centres), numbers[has_room].tolist(), strict=True)).items())
+        root = self._balanced(open_leaves, 0) if open_leaves else ~self._new_leaf()
+        self._links[1] = root
+
+    def _balanced(self, leaves: list[tuple[tuple[float, ...], int]], axis: int) -> int:
+        if len(leaves) == 1:
+            return ~leaves[0][1]
+        leaves.sort(key=lambda leaf: leaf[0][axis])
+        middle, following = len(leaves) // 2, (axis + 1) % self._axes
+        before, after = leaves[middle - 1][0][axis], leaves[middle][0][axis]
+        halves = self._balanced(leaves[:middle], following), self._balanced(leaves[middle:], following)
+        between = before / 2 + after / 2
+        return self._new_split(axis, between if between > before else after, *halves)
+
+    def _new_split(self, axis: int, threshold: float, below: int, above: int) -> int:
+        split, self._splits = self._splits, self._splits + 1
+        if split == len(self._axis):
+            self._axis, self._threshold = np.tile(self._axis, 2), np.tile(self._threshold, 2)
+            self._links = np.tile(self._links, 2)
+        self._axis[split], self._threshold[split] = axis, threshold
+        self._links[2 * split], self._links[2 * split + 1] = below, above
+        return split
+
+    def _new_leaf(self) -> int:
+        self._size += 1
+        self._make_room()
+        return self._size - 1
+
+    def _make_room(self) -> None:
+        if self._size > len(self._counts):
+            more = 2 * self._size - len(self._counts)
+            self._counts = np.concatenate((self._counts, np.zeros(more, np.int64)))
+            self._low = np.concatenate((self._low, np.full((more, self._axes), np.inf)))
+            self._high = np.concatenate((self._high, np.full((more, self._axes), -np.inf)))
+            self._samples = np.concatenate((self._samples, np.full((more, _SAMPLES, self._axes), np.nan)))

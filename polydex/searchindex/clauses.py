@@ -1,0 +1,50 @@
+"""tantivy queries with an estimate of their matches, and the ways of joining them."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from pyroaring import BitMap64
+from tantivy import Occur, Query
+
+from polydex.searchindex.shard import ShardView
+
+_TERM_SET_FROM = 2000  # Below this, a union of terms is several times cheaper than a term set.
+
+
+class Clause(NamedTuple):
+    query: Query
+    rows: float
+
+
+NONE = Clause(Query.empty_query(), 0)
+
+
+def both(*queries: Query) -> Query:
+    return queries[0] if len(queries) == 1 else Query.boolean_query([(Occur.Must, query) for query in queries])
+
+
+def either(queries: Sequence[Query], needed: int = 1) -> Query:
+    if len(queries) < 2:
+        return queries[0] if queries else NONE.query
+    return Query.boolean_query([(Occur.Should, query) for query in queries], needed if needed > 1 else None)
+
+
+def without(query: Query, *excluded: Query) -> Query:
+    return Query.boolean_query([(Occur.Must, query), *((Occur.MustNot, other) for other in excluded)])
+
+
+def one_of(shard: ShardView, field: str, terms: Collection[Any]) -> Query:
+    if len(terms) >= _TERM_SET_FROM:
+        return Query.term_set_query(shard.schema, field, list(terms))
+    schema = shard.schema
+    return either([Query.term_query(schema, field, term, "basic") for term in terms])
+
+
+def all_hits(shard: ShardView, query: Query, field: str | None = None) -> list[tuple[Any, Any]]:
+    """Every match with its address, and its value in `field` or else its score."""
+    count = shard.count(query)
+    return shard.searcher.search(query, count, False, field).hits if count else []
+
+
+def ids_of(shard: ShardView, query: Query, id_field: str) -> BitMap64:
+    return BitMap64([found for found, _ in all_hits(shard, query, id_field)])

@@ -1,0 +1,105 @@
+"""How one field of a search index is held in tantivy.
+
+Longs, booleans and dates (microseconds) are integers. Keywords and decimals are hex text, which sorts as their bytes
+do and passes through tantivy's query parser, the only way to a range over text. Text is indexed as our own tokens.
+"""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, Literal, TypeAlias
+
+import tantivy
+
+from polydex.model import keys, limits, timestamps
+from polydex.model.bounds import Bound, fit_bound, fit_value
+from polydex.model.meanings import VALUE_TYPE, Definition
+from polydex.model.values import KIND_OF_COLUMN
+
+Storage: TypeAlias = Literal["integer", "float", "hex", "tokens", "point"]
+
+TOKENIZER = "nul_separated"
+_STORAGE: dict[str, Storage] = {
+    "keyword": "hex",
+    "number": "hex",
+    "long": "integer",
+    "boolean": "integer",
+    "date": "integer",
+    "double": "float",
+    "text": "tokens",
+    "geo_point": "point",
+}
+
+
+def to_hex(data: bytes) -> str:
+    return "x" + data.hex()  # The letter keeps an empty value from being no term at all.
+
+
+def _decode_number(stored: str) -> Decimal:
+    number = keys.decode_number(bytes.fromhex(stored[1:]))
+    return Decimal(int(number)) if number == int(number) else number
+
+
+_CODECS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "keyword": (lambda value: "x" + value.encode().hex(), lambda stored: bytes.fromhex(stored[1:]).decode()),
+    "number": (lambda value: to_hex(keys.ENCODE["number"](value)), _decode_number),
+    "long": (int, int),
+    "boolean": (int, bool),
+    "date": (timestamps.to_micros, lambda stored: timestamps.from_micros(int(stored))),
+    "double": (float, float),
+}
+
+
+class Column:
+    """`name` starts the names of its tantivy fields. Unless `single`, each row's least and greatest value are kept
+    in fields of their own, for sorting."""
+
+    def __init__(self, definition: Definition, name: str, single: bool) -> None:
+        self.definition = definition
+        self.field = definition.field
+        self.name = name
+        self.single = single
+        self.storage = _STORAGE[definition.type]
+        self.value_type = VALUE_TYPE[definition.type]
+        self.kind = KIND_OF_COLUMN.get(self.value_type)
+        self.encode, self.decode = _CODECS.get(definition.type, (str, str))
+        self.axes = (f"{name}_lat", f"{name}_lon") if self.storage == "point" else (name,)
+        self.leaf = f"{name}_leaf" if definition.type in ("long", "double", "date", "geo_point") else None
+        self.missing_flag = f"missing:{name}"
+        self.several_flag = f"several:{name}"
+        analyzer = definition.analyzer
+        self.separator = "\x00" if analyzer and analyzer.name in ("split", "fuzzy") else " "
+
+    def skipped_flag(self, kind: str) -> str:
+        """Marks the rows with a value of this kind (or `other`) that the column could not take."""
+        return f"skipped:{self.name}:{kind}"
+
+    def sort_field(self, descending: bool) -> str:
+        return self.name if self.single else f"{self.name}_max" if descending else f"{self.name}_min"
+
+    def add_to(self, builder: tantivy.SchemaBuilder) -> None:
+        if self.leaf:
+            builder.add_unsigned_field(self.leaf, indexed=True, fast=True)
+        if self.storage == "tokens":
+            builder.add_text_field(self.name, tokenizer_name="whitespace" if self.separator == " " else TOKENIZER)
+            return
+        sorted_by = () if self.storage == "point" else (self.sort_field(False), self.sort_field(True))
+        for name in dict.fromkeys((*self.axes, *sorted_by)):
+            indexed = name == self.name
+            if self.storage == "hex":
+                builder.add_text_field(name, fast=True, tokenizer_name="raw", index_option="basic")
+            elif self.storage == "integer":
+                builder.add_integer_field(name, indexed=indexed, fast=True)
+            else:
+                builder.add_float_field(name, indexed=indexed, fast=True)
+
+    def store(self, value: Any) -> Any:
+        """A value as tantivy holds it, or None if this column cannot take it."""
+        fitted = fit_value(self.value_type, value)
+        if fitted is None:
+            return None
+        stored = self.encode(fitted)
+        return None if self.storage == "hex" and len(stored) > 2 * limits.KEYWORD_BYTES + 1 else stored
+
+    def store_bound(self, bound: Bound | None, *, lower: bool) -> Bound | None:
+        fitted = fit_bound(self.value_type, bound, lower=lower)
+        return fitted and Bound(self.encode(fitted.value), fitted.inclusive)

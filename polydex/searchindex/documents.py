@@ -1,0 +1,180 @@
+"""Rows into tantivy documents, a batch and a column at a time. A value that does not fit is flagged, never fatal."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from polydex.model import limits
+from polydex.model.fields import children
+from polydex.model.values import KIND_OF, Row
+from polydex.searchindex import presort
+from polydex.searchindex.bkd import Tree
+from polydex.searchindex.columns import Column, to_hex
+from polydex.searchindex.layout import (
+    FLAGS,
+    INDEX_STAMP,
+    KEY,
+    KEY_START,
+    ORDER,
+    ORDER_SAMPLE,
+    ROW_ID,
+    SLOT,
+    TABLE_STAMP,
+    Layout,
+    Level,
+    slot,
+)
+
+Document: TypeAlias = dict[str, Any]
+
+TOO_MANY_CHILDREN = "skipped:children"
+_CHILD_BITS = limits.NESTED_CHILDREN.bit_length()
+
+
+class Incoming(NamedTuple):
+    key: bytes
+    row: Row
+    row_id: int
+    table_stamp: int
+    index_stamp: int | None
+
+
+def key_start(key: bytes) -> int:
+    return int.from_bytes(key[:8].ljust(8, b"\x00"))
+
+
+def build(layout: Layout, incoming: Sequence[Incoming], tree_of: Callable[[Column], Tree]) -> list[Document]:
+    """The documents of these rows, and of their nested children."""
+    rows = [item.row for item in incoming]
+    documents: list[Document] = [
+        {ROW_ID: row_id, KEY: to_hex(key), KEY_START: key_start(key), SLOT: slot(key), TABLE_STAMP: stamp, FLAGS: []}
+        for key, _, row_id, stamp, _ in incoming
+    ]
+    if layout.expiry:
+        for document, item in zip(documents, incoming, strict=True):
+            document[INDEX_STAMP] = item.index_stamp
+    _add_order(layout, incoming, documents)
+    found: dict[Level, tuple[list[Row], list[Document]]] = {layout.rows: (rows, documents)}
+    if len(layout.levels) > 1:
+        for row, document in zip(rows, documents, strict=True):
+            document[FLAGS].append(layout.rows.flag)
+            for level, child, child_document in _children(layout, row, document):
+                found.setdefault(level, ([], []))[0].append(child)
+                found[level][1].append(child_document)
+    for level, (level_rows, level_documents) in found.items():
+        for column in level.columns:
+            _add_column(column, level_rows, level_documents)
+            if column.leaf:
+                _add_leaves(column, column.leaf, level_documents, tree_of(column))
+    return [document for _, level_documents in found.values() for document in level_documents]
+
+
+def _add_order(layout: Layout, incoming: Sequence[Incoming], documents: list[Document]) -> None:
+    terms = presort.OrderTerms(layout)
+    for item, document in zip(incoming, documents, strict=True):
+        values = [column.field.scalars(item.row) for column in terms.columns]
+        regular = all(len(found) == 1 for found in values)
+        if regular and (term := terms.term([found[0] for found in values], item.key)):
+            document[ORDER] = term
+            if document[SLOT] % presort.STRIDE == 0:
+                document[ORDER_SAMPLE] = term
+        else:
+            document[FLAGS].append(presort.IRREGULAR if values[0] else presort.LAST)
+
+
+def _children(layout: Layout, row: Row, parent: Document) -> list[tuple[Level, Row, Document]]:
+    """Each child carries its own id and those of its ancestors, for the join, and the row's key, for deletion."""
+    shared = {name: parent[name] for name in (ROW_ID, KEY, INDEX_STAMP) if name in parent}
+    found: list[tuple[Level, Row, Document]] = [(layout.rows, row, shared)]
+    for level in list(layout.levels.values())[1:]:
+        above = max((other for other in layout.levels.values() if other.holds(level.path)), key=lambda it: len(it.path))
+        for _, holder, ancestors in [entry for entry in found if entry[0] is above]:
+            for child in children(holder, level.path):
+                if len(found) > limits.NESTED_CHILDREN:
+                    parent[FLAGS].append(TOO_MANY_CHILDREN)
+                    return []
+                own_id = parent[ROW_ID] << _CHILD_BITS | len(found)
+                found.append((level, child, {**ancestors, level.id_field: own_id, FLAGS: [level.flag]}))
+    return found[1:]
+
+
+def _add_column(column: Column, rows: list[Row], documents: list[Document]) -> None:
+    name, source = column.name, column.field.column
+    if source is not None and column.single and column.field.type == column.value_type and column.storage != "tokens":
+        # The common case: a declared column of the field's own type.
+        encode, longest = column.encode, 2 * limits.KEYWORD_BYTES + 1
+        for row, document in zip(rows, documents, strict=True):
+            if (value := row.get(source)) is None:
+                document[FLAGS].append(column.missing_flag)
+            elif type(stored := encode(value)) is not str or len(stored) <= longest:
+                document[name] = stored
+            else:
+                document[FLAGS].append(column.skipped_flag("string"))
+        return
+    add = _add_text if column.storage == "tokens" else _add_point if column.storage == "point" else _add_values
+    values_of, whole = column.field.values, column.definition.whole.values
+    for row, document in zip(rows, documents, strict=True):
+        if values := values_of(row):
+            add(column, values, document)
+        elif not whole(row):
+            document[FLAGS].append(column.missing_flag)
+
+
+def _add_values(column: Column, values: list[Any], document: Document) -> None:
+    taken = []
+    for value in values:
+        if (stored := column.store(value)) is None:
+            document[FLAGS].append(column.skipped_flag(KIND_OF.get(type(value), "other")))
+        else:
+            taken.append(stored)
+    if not taken:
+        return
+    document[column.name] = taken if len(taken) > 1 else taken[0]
+    if len(taken) > 1:
+        document[FLAGS].append(column.several_flag)
+    if not column.single:
+        document[column.sort_field(False)], document[column.sort_field(True)] = min(taken), max(taken)
+
+
+def _add_point(column: Column, points: list[Any], document: Document) -> None:
+    if len(set(points)) > 1:
+        # Two columns cannot say which latitude goes with which longitude.
+        document[FLAGS].append(column.skipped_flag("other"))
+    else:
+        document[column.axes[0]], document[column.axes[1]] = points[0]
+
+
+def _add_text(column: Column, values: list[Any], document: Document) -> None:
+    analyzer = column.definition.analyzer
+    assert analyzer
+    texts = [value for value in values if type(value) is str]
+    if not analyzer.overlaps:
+        # tantivy leaves a gap between values, so that no phrase spans two of them.
+        document[column.name] = [column.separator.join(analyzer.words(text)) for text in texts]
+        return
+    tokens, base = [], 0
+    for text in texts:
+        found = analyzer.tokens(text)
+        tokens += [
+            {"text": word, "position": base + position, "position_length": 1, "offset_from": 0, "offset_to": 0}
+            for word, position, _, _ in found
+        ]
+        base += found[-1].position + len(found[-1].text) + limits.TOKEN_CHARS if found else 0
+    document[column.name] = [{"text": "", "tokens": tokens}]
+
+
+def _add_leaves(column: Column, leaf_field: str, documents: list[Document], tree: Tree) -> None:
+    first = column.axes[0]
+    holders = [document for document in documents if first in document]
+    if not holders:
+        return
+    if column.single or column.storage == "point":
+        points = np.array([[document[axis] for document in holders] for axis in column.axes], np.float64).T
+        for document, leaf in zip(holders, tree.assign(points).tolist(), strict=True):
+            document[leaf_field] = leaf
+        return
+    values = [document[first] if type(document[first]) is list else [document[first]] for document in holders]
+    leaves = iter(tree.assign(np.array([[value] for found in values for value in found], np.float64)).tolist())
+    for document, found in zip(holders, values, strict=True):
+        document[leaf_field] = list({next(leaves) for _ in found})

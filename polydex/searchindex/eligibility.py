@@ -1,0 +1,120 @@
+"""Whether a search index can give exactly the table's answer. Each check returns the reason if it cannot."""
+
+from collections.abc import Sequence
+
+from polydex.model.aggregates import Aggregates, Buckets, GroupBy, Histogram, Metric, TopRows, flatten
+from polydex.model.conditions import (
+    And,
+    Condition,
+    Exists,
+    Match,
+    Nested,
+    Not,
+    Or,
+    Phrase,
+    Prefix,
+    Range,
+    Terms,
+    Wildcard,
+    Within,
+)
+from polydex.model.expiry import Expiry
+from polydex.model.fields import Field
+from polydex.model.ordering import SCORE, Ordering
+from polydex.model.values import INT_MIN, KIND_OF, KINDS
+from polydex.searchindex.documents import TOO_MANY_CHILDREN
+from polydex.searchindex.index import Snapshot
+from polydex.searchindex.layout import Layout, Level
+
+_ANY = (*KINDS, "other")
+
+
+class Eligibility:
+    def __init__(self, layout: Layout, snapshot: Snapshot) -> None:
+        self._layout = layout
+        self._snapshot = snapshot
+
+    def of_condition(self, condition: Condition, level: Level | None = None) -> str | None:
+        level = level or self._layout.rows
+        match condition:
+            case Terms(field, values):
+                return self._of_values(level, field, list({KIND_OF[type(value)] for value in values}))
+            case And(parts) | Or(parts):
+                return next(filter(None, (self.of_condition(part, level) for part in parts)), None)
+            case Not(part):
+                return self.of_condition(part, level)
+            case Range(field):
+                return self._of_values(level, field, [condition.kind])
+            case Nested(path, part):
+                if path not in self._layout.levels or not level.holds(path):
+                    return f"{path!r} is not a nested field of this index"
+                if rows := self._snapshot.flagged(TOO_MANY_CHILDREN):
+                    return f"{rows:,} rows have more nested children than it can take"
+                return self.of_condition(part, self._layout.levels[path])
+            case Exists(field):
+                return None if level.presence(field) else self._not_indexed(field)
+            case Match(field, analyzer) | Phrase(field, analyzer):
+                found = level.text(field, analyzer)
+                return None if found else f"field {field.name!r} is not indexed as text with the {analyzer} analyzer"
+            case Prefix(field) | Wildcard(field):
+                if (column := level.values(field)) and column.definition.type == "date":
+                    return f"field {field.name!r} is a date here, and patterns need a keyword"
+                kind = KIND_OF[type(condition.value)] if isinstance(condition, Prefix) else "string"
+                return self._of_values(level, field, [kind])
+            case Within(field):
+                return self._of_values(level, field, _ANY)
+
+    def of_ordering(self, ordering: Ordering) -> str | None:
+        fields = (sort.field for sort in ordering.fields if sort.field is not SCORE)
+        return next(filter(None, (self._of_values(self._layout.rows, field, _ANY) for field in fields)), None)
+
+    def of_aggregates(self, aggs: Aggregates) -> str | None:
+        for found in flatten(aggs):
+            match found:
+                case TopRows(ordering):
+                    reason = self.of_ordering(ordering)
+                case Buckets(buckets):
+                    reason = self.of_condition(And(tuple(condition for _, condition in buckets)))
+                case Metric() | GroupBy() | Histogram():
+                    numeric = found.numeric if isinstance(found, Metric) else isinstance(found, Histogram)
+                    reason = self._of_values(self._layout.rows, found.field, ["number"] if numeric else _ANY)
+            if reason:
+                return reason
+        return None
+
+    def _of_values(self, level: Level, field: Field, kinds: Sequence[str]) -> str | None:
+        column = level.values(field)
+        if column is None:
+            return self._not_indexed(field)
+        if rows := self._snapshot.skipped(column, kinds):
+            return (
+                f"{rows:,} rows have a value in {field.name!r} that its {column.definition.type} field could not take"
+            )
+        return None
+
+    def _not_indexed(self, field: Field) -> str:
+        own = self._layout.definitions.get(field.name)
+        if own is None:
+            return f"field {field.name!r} is not indexed"
+        if own.type == "text":
+            return f"field {field.name!r} is indexed as text; whole values need a keyword (add a virtual column)"
+        return f"field {field.name!r} is indexed as a {own.type} field, which is not how the query reads it"
+
+
+def within_window(condition: Condition, expiry: Expiry, now: int) -> bool:
+    """Whether every row that matches is young enough for an index with this TTL to hold it."""
+    return expiry.field is not None and _least_stamp(condition, expiry) > expiry.cutoff(now)
+
+
+def _least_stamp(condition: Condition, expiry: Expiry) -> int:
+    values = []
+    match condition:
+        case And(parts):
+            return max((_least_stamp(part, expiry) for part in parts), default=INT_MIN)
+        case Or(parts):
+            return min((_least_stamp(part, expiry) for part in parts), default=INT_MIN)
+        case Terms(field) if field == expiry.field:
+            values = list(condition.values)
+        case Range(field, lower) if field == expiry.field and lower:
+            values = [lower.value]
+    return min((INT_MIN if (stamp := expiry.to_stamp(value)) is None else stamp for value in values), default=INT_MIN)

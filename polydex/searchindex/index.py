@@ -1,0 +1,157 @@
+"""A search index as its follower sees it: changes go in, and each save publishes a snapshot for queries."""
+
+import logging
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import tantivy
+from msgspec.structs import replace
+
+from polydex.model import timestamps
+from polydex.model.values import KINDS
+from polydex.searchindex.columns import Column
+from polydex.searchindex.documents import Incoming
+from polydex.searchindex.layout import INDEX_STAMP, Layout, layouts
+from polydex.searchindex.shard import Shard, ShardView
+from polydex.store import records
+from polydex.store.batch import Batch
+from polydex.store.catalog import IndexDef, Progress, Table
+from polydex.store.records import Change
+from polydex.store.store import Store
+
+_log = logging.getLogger(__name__)
+_BATCH = 2000
+
+
+class Snapshot(NamedTuple):
+    shards: tuple[ShardView, ...]
+    progress: Progress
+
+    def flagged(self, flag: str) -> int:
+        return sum([shard.flagged(flag) for shard in self.shards])
+
+    def skipped(self, column: Column, kinds: Sequence[str] = (*KINDS, "other")) -> int:
+        """Rows with a value of one of these kinds that the column could not take."""
+        return sum([self.flagged(column.skipped_flag(kind)) for kind in kinds])
+
+    def rows(self, layout: Layout) -> int:
+        return self.flagged(layout.rows.flag) if len(layout.levels) > 1 else sum(shard.size for shard in self.shards)
+
+
+def expired(schema: tantivy.Schema, stamp_field: str, cutoff: int) -> tantivy.Query:
+    """By term, not by column: purging keeps expired documents few, and rows written together share a stamp."""
+    return tantivy.Query.range_query(
+        schema, stamp_field, tantivy.FieldType.Integer, None, cutoff, use_inverted_index=True
+    )
+
+
+def remove_others(folder: Path, kept: set[int]) -> None:
+    """Deletes the files of dropped indexes."""
+    for path in (folder / "search").glob("*"):
+        if path.name.isdigit() and int(path.name) not in kept:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+class SearchIndex:
+    """Shards are committed first and the progress is saved after, so a crash replays changes, which is harmless."""
+
+    saves_every_batch = False
+
+    def __init__(self, store: Store, table_id: int, index: IndexDef) -> None:
+        self._store = store
+        self._table_id = table_id
+        self._index = index
+        self._folder = store.folder / "search" / str(index.id)
+        self._shards: list[Shard] = []
+        self._pending: dict[bytes, bytes | None] = {}
+        self.snapshot: Snapshot | None = None
+
+    def recover(self, table: Table, progress: Progress) -> Progress:
+        """Returns to the last save. If its files are gone, damaged or older, it starts again from nothing."""
+        self.close()
+        layout = layouts(table)[self._index.id]
+        folders = [self._folder / str(number) for number in range(layout.spec.shards)]
+        if progress.marks:
+            try:
+                self._shards = [Shard(folder, layout, create=False) for folder in folders]
+                if any(shard.mark < mark for shard, mark in zip(self._shards, progress.marks, strict=True)):
+                    raise ValueError("its files are older than its saved position")
+            except (ValueError, OSError, KeyError) as error:
+                _log.warning("rebuilding search index %r of table %r: %s", self._index.name, table.name, error)
+            else:
+                self._publish(progress)
+                return progress
+        self.snapshot, self._shards = None, []
+        if progress.marks:
+            # Saved first: were the folder made anew and this lost, empty shards could pass for the old ones.
+            self._save_progress(progress := replace(progress, marks=(), cursor=b"", copied=0))
+            self._store.sync_derived()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._shards = [Shard(folder, layout, create=True) for folder in folders]
+        self._publish(progress)
+        return progress
+
+    def apply(self, table: Table, changes: Sequence[Change]) -> None:
+        self._pending.update(changes)
+        if len(self._pending) >= _BATCH:
+            self._index_pending(table)
+
+    def _index_pending(self, table: Table) -> None:
+        layout, schema = layouts(table)[self._index.id], table.schema
+        pending, self._pending = self._pending, {}
+        # Every shard is asked, because a row's routing value may have changed.
+        for shard in self._shards:
+            shard.delete(list(pending))
+        cutoff = layout.expiry and layout.expiry.cutoff(timestamps.now())
+        by_shard: dict[int, list[Incoming]] = defaultdict(list)
+        for key, record in pending.items():
+            if record is None:
+                continue
+            row_id, seq, written = records.header(record)
+            row = records.decode(record)
+            stamp = layout.expiry and layout.expiry.stamp(row, written)
+            if seq > self._index.holds_after and (stamp is None or cutoff is None or stamp > cutoff):
+                number = layout.shard_of(key, [row.get(field.name) for field in layout.routing])
+                by_shard[number].append(Incoming(key, row, row_id, schema.stamp(row, written), stamp))
+        for number, incoming in by_shard.items():
+            self._shards[number].add(layout, incoming)
+
+    def save(self, table: Table, progress: Progress) -> None:
+        self._index_pending(table)
+        for shard in self._shards:
+            shard.commit()
+        progress = replace(progress, marks=tuple(shard.mark for shard in self._shards))
+        self._publish(progress)
+        self._save_progress(progress)
+
+    def _publish(self, progress: Progress) -> None:
+        self.snapshot = Snapshot(tuple(shard.view for shard in self._shards), progress)
+
+    def _save_progress(self, progress: Progress) -> None:
+        batch = Batch(self._table_id)
+        batch.set_progress(self._index.id, progress)
+        self._store.apply(batch)
+
+    def tidy(self, table: Table, purge: bool) -> bool:
+        """Called when all is saved. Tells whether it left something to save."""
+        expiry = layouts(table)[self._index.id].expiry
+        for shard in self._shards:
+            if expiry and purge:
+                shard.delete_matching(expired(shard.view.schema, INDEX_STAMP, expiry.cutoff(timestamps.now())))
+            shard.rest()
+        if self.snapshot:
+            self._publish(self.snapshot.progress)
+        return any(shard.dirty for shard in self._shards)
+
+    def size_in_bytes(self) -> int:
+        return sum(shard.size_in_bytes() for shard in self._shards)
+
+    def close(self) -> None:
+        self._pending = {}
+        for shard in self._shards:
+            with suppress(ValueError):  # A writer that has failed reports it again here.
+                shard.close()

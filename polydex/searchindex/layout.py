@@ -1,0 +1,156 @@
+"""The tantivy schema that a search index's definition implies, and which column serves which field."""
+
+import zlib
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import tantivy
+from msgspec.structs import replace
+
+from polydex.model import keys, limits
+from polydex.model.analyzers import Analyzer
+from polydex.model.errors import InvalidRequest, hint, shown
+from polydex.model.expiry import Expiry
+from polydex.model.fields import Field
+from polydex.model.meanings import VALUE_TYPE, Definition, Scope, define
+from polydex.model.ordering import Ordering
+from polydex.model.schema import Schema, check_distinct, invalid_schema
+from polydex.model.specs import SearchSpec
+from polydex.model.values import ColumnType
+from polydex.searchindex.columns import Column
+from polydex.store.catalog import Table
+
+ROW_ID = "_id"
+KEY = "_key"
+KEY_START = "_key_start"  # The key's first 8 bytes, since sorting by an integer is far cheaper than by text.
+FLAGS = "_flags"
+ORDER = "_order"
+ORDER_SAMPLE = "_order_sample"
+SLOT = "_slot"
+TABLE_STAMP = "_table_stamp"
+INDEX_STAMP = "_index_stamp"
+
+
+def slot(key: bytes) -> int:
+    """Which of the finest slices of a parallel scan a row is in."""
+    return zlib.crc32(key) % limits.SLICES
+
+
+class Level:
+    """The documents of one kind: rows (the empty path), or the children at a nested path.
+
+    A level has columns for everything below it too, so a condition outside `nested` can match any child.
+    """
+
+    def __init__(self, path: str, number: int, columns: list[Column]) -> None:
+        self.path = path
+        self.columns = columns
+        self.id_field = f"_id{number}" if path else ROW_ID
+        self.flag = f"level:{number}"
+        self._values = {column.field: column for column in columns if column.storage != "tokens"}
+        self._texts = {(column.field, column.definition.analyzer): column for column in columns}
+        self._present = {column.definition.whole: column for column in columns}
+
+    def holds(self, path: str) -> bool:
+        return not self.path or path.startswith(self.path + ".")
+
+    def values(self, field: Field) -> Column | None:
+        return self._values.get(field)
+
+    def text(self, field: Field, analyzer: Analyzer) -> Column | None:
+        return self._texts.get((field, analyzer))
+
+    def presence(self, field: Field) -> Column | None:
+        return self._present.get(field)
+
+
+class Layout:
+    """Checked when built. `created_with` holds the columns that were declared when the index was made."""
+
+    def __init__(self, spec: SearchSpec, schema: Schema, created_with: dict[str, ColumnType]) -> None:
+        self.spec = spec
+        self.table_schema = schema
+        self.definitions = define(spec.fields, schema)
+        original = Schema(replace(schema.spec, columns=created_with, ttl=None))
+        paths = ["", *(name for name, found in self.definitions.items() if found.type == "nested")]
+        self.levels = {path: self._level(path, number, original) for number, path in enumerate(paths)}
+        self.rows = self.levels[""]
+        check_distinct(spec.routing, "routing")
+        self.routing = tuple(schema.scalar_column(name, "routing") for name in spec.routing)
+        self.presort = self._presort()
+        self.expiry = self._expiry()
+
+    def _level(self, path: str, number: int, original: Schema) -> Level:
+        columns = []
+        for ordinal, found in enumerate(self.definitions.values()):
+            if found.type != "nested" and (not path or found.name.startswith(path + ".")):
+                single = not path and all(original.field(source).single for source in found.field.sources)
+                columns.append(Column(found, f"n{number}_f{ordinal}" if path else f"f{ordinal}", single))
+        return Level(path, number, columns)
+
+    def _own(self, name: str, user: str) -> Definition:
+        if name not in self.definitions:
+            message = f"{user} needs {shown(name)} to be a field of the index{hint(name, self.definitions)}"
+            raise InvalidRequest("unknown_field", message)
+        if self.definitions[name].type in ("text", "geo_point", "nested"):
+            raise invalid_schema(f"{user} cannot use {name!r}, which is a {self.definitions[name].type} field")
+        return self.definitions[name]
+
+    def _presort(self) -> Ordering:
+        if any(key.distance_from is not None or key.field == "_score" for key in self.spec.presort):
+            raise invalid_schema("presort takes plain fields, not distances or _score")
+        check_distinct((key.field for key in self.spec.presort), "presort")
+        ordering = Ordering.parse(self.spec.presort, Scope(self.table_schema, {}, self.definitions))
+        for sort in ordering.fields:
+            if not self.rows.values(sort.field):
+                self._own(sort.field.name, "presort")
+        return ordering
+
+    def _expiry(self) -> Expiry | None:
+        ttl = self.spec.ttl
+        if ttl is None or ttl.field is None:
+            return ttl and Expiry(ttl, None, None)
+        found = self._own(ttl.field, "the TTL")
+        return Expiry(ttl, found.field, VALUE_TYPE[found.type])
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return [column for level in self.levels.values() for column in level.columns]
+
+    @cached_property
+    def schema(self) -> tantivy.Schema:
+        builder = tantivy.SchemaBuilder()
+        # Ids are looked up only by nested joins and exact geo shapes, and a unique term is dear to index.
+        by_id = len(self.levels) > 1 or any(column.storage == "point" for column in self.columns)
+        for level in self.levels.values():
+            builder.add_unsigned_field(level.id_field, indexed=by_id, fast=True)
+        builder.add_text_field(KEY, fast=True, tokenizer_name="raw", index_option="basic")
+        builder.add_unsigned_field(KEY_START, fast=True)
+        builder.add_unsigned_field(SLOT, indexed=True)
+        for name in (FLAGS, ORDER, ORDER_SAMPLE):
+            builder.add_text_field(name, tokenizer_name="raw", index_option="basic")
+        for name in (TABLE_STAMP, INDEX_STAMP):
+            builder.add_integer_field(name, indexed=True)
+        for column in self.columns:
+            column.add_to(builder)
+        return builder.build()
+
+    def shard_of(self, key: bytes, routing_values: Sequence[Any]) -> int:
+        """A row that lacks a routing value goes by its key, as no condition that fixes that value can match it."""
+        if self.spec.shards == 1:
+            return 0
+        if self.routing and None not in routing_values:
+            pairs = zip(self.routing, routing_values, strict=True)
+            key = b"".join(keys.ENCODE[field.type or ""](value) for field, value in pairs)
+        # A CRC is linear, so similar keys would fall into patterns; the multiplication spreads them.
+        return (zlib.crc32(key) * 0x9E3779B1 & 0xFFFFFFFF) * self.spec.shards >> 32
+
+
+@lru_cache(maxsize=256)
+def layouts(table: Table) -> dict[int, Layout]:
+    return {
+        index.id: Layout(index.spec, table.schema, index.columns)
+        for index in table.indexes.values()
+        if isinstance(index.spec, SearchSpec)
+    }

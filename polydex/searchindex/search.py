@@ -1,0 +1,161 @@
+"""The rows that match a condition, across the shards that can hold them: their count, first rows and values."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tantivy import FieldType, Query
+
+from polydex.model.bounds import fit_value
+from polydex.model.conditions import Condition, all_of, fixed_values
+from polydex.model.ordering import Ordering
+from polydex.searchindex.clauses import Clause, all_hits, both, ids_of, without
+from polydex.searchindex.index import Snapshot, expired
+from polydex.searchindex.layout import INDEX_STAMP, ROW_ID, SLOT, TABLE_STAMP, Layout
+from polydex.searchindex.shard import ShardView
+from polydex.searchindex.top import After, Top
+from polydex.searchindex.translate import Translator
+
+_MOST_ROUTES = 256
+
+
+class Visibility(NamedTuple):
+    """What hides rows beside the condition: TTL cutoffs, and the slots of a slice."""
+
+    table_cutoff: int | None = None
+    index_cutoff: int | None = None
+    slots: range | None = None
+
+
+class Work:
+    """What the searches of one query did, for its plan."""
+
+    def __init__(self) -> None:
+        self.examined = 0
+        self.methods: set[str] = set()
+
+
+def route(layout: Layout, condition: Condition) -> list[int]:
+    """The shards that can hold a match."""
+    everywhere = list(range(layout.spec.shards))
+    if not layout.routing or layout.spec.shards == 1:
+        return everywhere
+    choices = []
+    for field in layout.routing:
+        if (values := fixed_values(condition, field)) is None:
+            return everywhere
+        choices.append({fit_value(field.type or "", value) for value in values} - {None})
+    if math.prod(map(len, choices)) > _MOST_ROUTES:
+        return everywhere
+    return sorted({layout.shard_of(b"", values) for values in itertools.product(*choices)})
+
+
+class Search:
+    def __init__(
+        self,
+        layout: Layout,
+        snapshot: Snapshot,
+        where: Condition,
+        visible: Visibility,
+        work: Work,
+        scoring: bool = False,
+    ) -> None:
+        self.layout = layout
+        self.snapshot = snapshot
+        self.where = where
+        self.work = work
+        self.shards = route(layout, where)
+        self._visible = visible
+        self._scoring = scoring
+        self._count: int | None = None
+
+    def narrow(self, condition: Condition) -> "Search":
+        return Search(self.layout, self.snapshot, all_of([self.where, condition]), self._visible, self.work)
+
+    @cached_property
+    def clauses(self) -> list[tuple[ShardView, Clause]]:
+        return [(shard, self._clause(shard)) for shard in map(self.snapshot.shards.__getitem__, self.shards)]
+
+    def _clause(self, shard: ShardView) -> Clause:
+        query, rows = Translator(shard, self.layout, self.layout.rows, self._scoring, self.work.methods).clause(
+            self.where
+        )
+        table_cutoff, index_cutoff, slots = self._visible
+        for field, cutoff in ((TABLE_STAMP, table_cutoff), (INDEX_STAMP, index_cutoff)):
+            if cutoff is not None:
+                query = without(query, expired(shard.schema, field, cutoff))
+        if slots is not None:
+            part = Query.range_query(shard.schema, SLOT, FieldType.Unsigned, slots.start, slots.stop, True, False, True)
+            query = both(query, Query.const_score_query(part, 0.0))
+        return Clause(query, rows)
+
+    def count(self) -> int:
+        if self._count is None:
+            self._count = sum(shard.count(clause.query) for shard, clause in self.clauses)
+            self.work.examined += self._count
+        return self._count
+
+    def top(self, ordering: Ordering, after: After | None, count: int, early: bool = True) -> tuple[list[int], bool]:
+        """Row ids that include the first `count` after the cursor, and whether they are all that there is."""
+        found: list[tuple[Any, int]] = []
+        doubtful: list[int] = []
+        totals = []
+        for shard, clause in self.clauses:
+            top = Top(shard, self.layout, ordering, self.work.methods)
+            hits = top.find(self.where, clause, after, count, early)
+            addresses = [address for _, address in hits] + top.doubtful
+            ids: list[Any] = shard.searcher.fast_field_values(ROW_ID, addresses) if addresses else []
+            found += zip([value for value, _ in hits], ids, strict=False)
+            doubtful += ids[len(hits) :]
+            self.work.examined += top.examined
+            totals.append(top.total)
+        if None not in totals:
+            self._count = sum(filter(None, totals))
+        complete = len(found) < count
+        if len(found) > count and len(self.shards) > 1 and not (ordering.fields and ordering.fields[0].origin):
+            found = _first_with_ties(
+                found, ordering.fields[0].descending if ordering.fields else ordering.descending, count
+            )
+        return [row_id for _, row_id in found] + doubtful, complete
+
+    def best(self, count: int | None) -> list[tuple[float, int]]:
+        """Scores and row ids of the `count` best matches, or of all. Each shard scores by its own statistics."""
+        found: list[tuple[float, int]] = []
+        for shard, (query, _) in self.clauses:
+            hits = all_hits(shard, query) if count is None else shard.searcher.search(query, count, False).hits
+            ids: list[Any] = shard.searcher.fast_field_values(ROW_ID, [address for _, address in hits])
+            found += zip([score for score, _ in hits], ids, strict=True)
+            self.work.examined += len(hits)
+        found.sort(key=lambda hit: -hit[0])
+        return found[:count]
+
+    def row_ids(self) -> Iterator[Sequence[int]]:
+        """Every match, in chunks."""
+        for shard, clause in self.clauses:
+            ids = ids_of(shard, clause.query, ROW_ID)
+            self.work.examined += len(ids)
+            remaining = iter(ids)
+            while chunk := list(itertools.islice(remaining, 2048)):
+                yield chunk
+
+    def column_values(self, field: str) -> Counter[Any]:
+        """How often each value of a single-valued numeric column occurs."""
+        counts: Counter[Any] = Counter()
+        for shard, clause in self.clauses:
+            counts.update(value for value, _ in all_hits(shard, clause.query, field) if value is not None)
+        return counts
+
+    def aggregate(self, request: dict[str, Any]) -> list[dict[str, Any]]:
+        """Each shard's answer to a tantivy aggregation."""
+        return [shard.searcher.aggregate(clause.query, request) for shard, clause in self.clauses]
+
+
+def _first_with_ties(found: list[tuple[Any, int]], descending: bool, count: int) -> list[tuple[Any, int]]:
+    present = sorted((hit for hit in found if hit[0] is not None), reverse=descending)
+    if len(present) < count:
+        return found
+    edge = present[count - 1][0]
+    return present[:count] + list(itertools.takewhile(lambda hit: hit[0] == edge, present[count:]))

@@ -1,0 +1,127 @@
+"""Geo shapes on the BKD tree: leaves inside a shape are taken whole, and only those on its edge are looked into."""
+
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from tantivy import DocAddress, FieldType, Query
+
+from polydex.model import geo
+from polydex.searchindex.bkd import Floats, Leaves
+from polydex.searchindex.clauses import NONE, Clause, all_hits, both, either, one_of, without
+from polydex.searchindex.columns import Column
+from polydex.searchindex.shard import ShardView
+
+Mask: TypeAlias = NDArray[np.bool_]
+
+_DOUBT_METERS = 1.0  # More than numpy's and math's distances can differ, even between antipodes.
+_DOUBT_DEGREES = 1e-6
+
+
+def within(shard: ShardView, column: Column, shape: geo.Shape, id_field: str, methods: set[str]) -> Clause:
+    assert column.leaf
+    leaves, inside, crossing = _cover(shard, column, shape)
+    if not len(leaves.numbers):
+        return NONE
+    methods.add("bkd")
+    edge = both(one_of(shard, column.leaf, leaves.numbers[crossing].tolist()), *_in_boxes(shard, column, shape))
+    if not isinstance(shape, geo.Rectangle):
+        edge = _refine(shard, column, shape, edge, id_field)
+    query = either([one_of(shard, column.leaf, leaves.numbers[inside].tolist()), edge]) if inside.any() else edge
+    return Clause(query, float(leaves.counts[inside].sum() + leaves.counts[crossing].sum() / 3))
+
+
+def around(shard: ShardView, column: Column, shape: geo.Shape) -> Query:
+    """All that is in the shape, and some more."""
+    assert column.leaf
+    leaves, inside, crossing = _cover(shard, column, shape)
+    return both(
+        one_of(shard, column.leaf, leaves.numbers[inside | crossing].tolist()), *_in_boxes(shard, column, shape)
+    )
+
+
+def _cover(shard: ShardView, column: Column, shape: geo.Shape) -> tuple[Leaves, Mask, Mask]:
+    """The leaves near a shape, which of them are inside it, and which cross its edge."""
+    leaves = shard.leaves(column)
+    (south, west), (north, east) = leaves.low, leaves.high
+    touched = boxed = np.zeros(len(south), bool)
+    for box in shape.boxes:
+        touched = touched | ((north >= box.south) & (south <= box.north) & (east >= box.west) & (west <= box.east))
+        boxed = boxed | ((south >= box.south) & (north <= box.north) & (west >= box.west) & (east <= box.east))
+    near = np.flatnonzero(touched)
+    leaves = Leaves(leaves.numbers[near], leaves.counts[near], leaves.low[:, near], leaves.high[:, near])
+    inside, outside = _classify(shape, leaves)
+    inside &= boxed[near]
+    return leaves, inside, ~inside & ~outside
+
+
+def _in_boxes(shard: ShardView, column: Column, shape: geo.Shape) -> list[Query]:
+    lat, lon = column.axes
+    pairs = [
+        [
+            Query.range_query(shard.schema, lat, FieldType.Float, box.south, box.north),
+            Query.range_query(shard.schema, lon, FieldType.Float, box.west, box.east),
+        ]
+        for box in shape.boxes
+    ]
+    return pairs[0] if len(pairs) == 1 else [either([both(*pair) for pair in pairs])]
+
+
+def _refine(shard: ShardView, column: Column, shape: geo.Ring | geo.Polygon, candidates: Query, id_field: str) -> Query:
+    """Tests each candidate exactly, and names in the query whichever are fewer: those inside or those outside."""
+    hits = all_hits(shard, candidates, id_field)
+    lats, lons = coordinates(shard, column, [address for _, address in hits])
+    inside, doubtful = np.zeros(len(hits), bool), np.ones(len(hits), bool)
+    if isinstance(shape, geo.Ring):
+        inside, outside = _ring_sides(shape, distances(shape.center, lats, lons), _DOUBT_METERS)
+        doubtful = ~inside & ~outside
+    for at in np.flatnonzero(doubtful).tolist():
+        inside[at] = shape.contains((float(lats[at]), float(lons[at])))
+    ids = np.array([found for found, _ in hits], np.uint64)
+    if inside.sum() * 2 <= len(hits):
+        return both(candidates, one_of(shard, id_field, ids[inside].tolist()))
+    return without(candidates, one_of(shard, id_field, ids[~inside].tolist()))
+
+
+def coordinates(shard: ShardView, column: Column, addresses: list[DocAddress]) -> tuple[Floats, Floats]:
+    lats, lons = (np.array(shard.searcher.fast_field_values(axis, addresses), np.float64) for axis in column.axes)
+    return lats, lons
+
+
+def distances(origin: geo.Point, lats: Floats, lons: Floats) -> Floats:
+    lat, lats = np.radians(origin[0]), np.radians(lats)
+    chord = np.sin((lats - lat) / 2) ** 2 + np.cos(lat) * np.cos(lats) * np.sin(np.radians(lons - origin[1]) / 2) ** 2
+    meters: Floats = 2 * geo.EARTH_METERS * np.arcsin(np.sqrt(np.minimum(chord, 1.0)))
+    return meters
+
+
+def _ring_sides(ring: geo.Ring, meters: Floats, margin: Floats | float) -> tuple[Mask, Mask]:
+    inside = (meters + margin <= ring.most) & ((meters - margin >= ring.least) | (ring.least == 0))
+    return inside, (meters - margin > ring.most) | (meters + margin < ring.least)
+
+
+def _classify(shape: geo.Shape, leaves: Leaves) -> tuple[Mask, Mask]:
+    """The leaves that are surely inside (if within the shape's boxes), and those that are surely outside."""
+    (south, west), (north, east) = leaves.low, leaves.high
+    lats, lons = (south + north) / 2, (west + east) / 2
+    if isinstance(shape, geo.Rectangle):
+        return np.ones(len(lats), bool), np.zeros(len(lats), bool)
+    if isinstance(shape, geo.Ring):
+        # No point of a leaf is further from its centre than the way along the parallel and then the meridian.
+        reach = np.radians((north - south) / 2 + (east - west) / 2 * np.cos(np.radians(lats))) * geo.EARTH_METERS
+        return _ring_sides(shape, distances(shape.center, lats, lons), reach + _DOUBT_METERS)
+    clear = (south > -90) & (north < 90)
+    for turn in shape.turns:
+        for (lat_a, lon_a), (lat_b, lon_b) in pairwise(shape.outline):
+            apart = (north < min(lat_a, lat_b)) | (south > max(lat_a, lat_b))
+            apart |= (east + turn < min(lon_a, lon_b) - _DOUBT_DEGREES) | (
+                west + turn > max(lon_a, lon_b) + _DOUBT_DEGREES
+            )
+            side = (lon_b - lon_a) * (lats - lat_a) - (lat_b - lat_a) * (lons + turn - lon_a)
+            slack = abs(lon_b - lon_a) * (north - south) / 2 + abs(lat_b - lat_a) * (east - west) / 2
+            clear &= apart | (np.abs(side) > slack + _DOUBT_DEGREES)
+    inside = np.zeros(len(lats), bool)
+    for at in np.flatnonzero(clear).tolist():  # No edge passes through these, so the centre speaks for all of it.
+        inside[at] = shape.contains((float(lats[at]), float(lons[at])))
+    return inside, clear & ~inside

@@ -1,0 +1,171 @@
+"""One shard: a tantivy index with its writer, and the frozen view of it that queries read."""
+
+import json
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tantivy
+from tantivy import Query
+
+from polydex.model import wire
+from polydex.searchindex import documents
+from polydex.searchindex.bkd import Leaves, Tree
+from polydex.searchindex.columns import TOKENIZER, Column, to_hex
+from polydex.searchindex.layout import FLAGS, KEY, ORDER_SAMPLE, Layout
+from polydex.store.rocks import sync_folder
+
+_IDLE_SECONDS = 10
+_BUCKETS = 60_000  # tantivy refuses an aggregation with more than 65,000.
+
+
+class ShardView:
+    """A shard at one commit. What it works out about itself is cached; threads may share it."""
+
+    def __init__(self, index: tantivy.Index, leaves: dict[str, Leaves], sample: list[str] | None) -> None:
+        self.index = index
+        self.schema = index.schema
+        self.searcher = index.searcher()
+        self.size = self.searcher.num_docs
+        self.known_leaves = leaves
+        self.known_sample = sample
+        self._flagged: dict[str, int] = {}
+
+    def flag(self, flag: str) -> Query:
+        return Query.term_query(self.schema, FLAGS, flag, "basic")
+
+    def count(self, query: Query) -> int:
+        result: Any = self.searcher.search(query, 1)
+        return int(result.count)
+
+    def flagged(self, flag: str) -> int:
+        """How many documents have a flag. A term's frequency still counts deleted ones, so it only rules out."""
+        if flag not in self._flagged:
+            self._flagged[flag] = self.searcher.doc_freq(FLAGS, flag) and self.count(self.flag(flag))
+        return self._flagged[flag]
+
+    def leaves(self, column: Column) -> Leaves:
+        if column.name not in self.known_leaves:
+            self.known_leaves[column.name] = self._measure_leaves(column)
+        return self.known_leaves[column.name]
+
+    def _measure_leaves(self, column: Column) -> Leaves:
+        assert column.leaf
+        boxes = {axis: {"stats": {"field": axis}} for axis in column.axes}
+        request = {"terms": {"field": column.leaf, "size": _BUCKETS, "segment_size": 2**31}, "aggs": boxes}
+        buckets: list[Any] = []
+        while True:
+            done = Query.term_set_query(self.schema, column.leaf, [bucket["key"] for bucket in buckets])
+            query = Query.all_query().and_must_not_match(done) if buckets else Query.all_query()
+            found = self.searcher.aggregate(query, {"leaves": request})["leaves"]
+            buckets += found["buckets"]
+            if not found["sum_other_doc_count"]:
+                break
+        numbers, counts = (np.array([bucket[name] for bucket in buckets], np.int64) for name in ("key", "doc_count"))
+        low, high = (
+            np.array([[bucket[axis][end] for bucket in buckets] for axis in column.axes], np.float64)
+            for end in ("min", "max")
+        )
+        return Leaves(numbers, counts, low, high)
+
+    def order_sample(self) -> list[str]:
+        if self.known_sample is None:
+            terms = self.searcher.terms_with_prefix(ORDER_SAMPLE, "", Query.all_query())
+            self.known_sample = sorted(term for term, count in terms if count)
+        return self.known_sample
+
+
+class Shard:
+    """Written by one thread."""
+
+    def __init__(self, folder: Path, layout: Layout, *, create: bool) -> None:
+        self._folder = folder
+        if create:
+            folder.mkdir(parents=True)
+            for made in (folder.parent, folder.parent.parent, folder.parent.parent.parent):
+                sync_folder(made)
+        self._index = tantivy.Index(layout.schema, str(folder)) if create else tantivy.Index.open(str(folder))
+        self._index.config_reader("manual")
+        tokenizer = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.regex(r"[^\x00]+")).build()
+        self._index.register_tokenizer(TOKENIZER, tokenizer)
+        self._heap = max(16_000_000, 96_000_000 // layout.spec.shards)
+        self._writer: tantivy.IndexWriter | None = None
+        self._last_commit = 0.0
+        self._trees: dict[str, Tree] = {}
+        self._added: set[str] = set()
+        self._sampled: list[str] = []
+        self._deleted = 0
+        self.dirty = False
+        self.mark: int = json.loads((folder / "meta.json").read_bytes())["opstamp"]
+        self.view = ShardView(self._index, {}, None)
+
+    def _writing(self) -> tantivy.IndexWriter:
+        if self._writer is None:
+            self._writer = self._index.writer(self._heap, 1)
+            self._writer.garbage_collect_files()  # A file left by a crash can fail the next commit.
+        self.dirty = True
+        return self._writer
+
+    def delete(self, keys: Sequence[bytes]) -> None:
+        """A delete costs work in every segment, so keys that the shard does not hold are passed over."""
+        frequency = self.view.searcher.doc_freq
+        for term in map(to_hex, keys):
+            if term in self._added or frequency(KEY, term):
+                self._writing().delete_documents_by_term(KEY, term)
+                self._deleted += 1
+
+    def delete_matching(self, query: Query) -> None:
+        if found := self.view.count(query):
+            self._writing().delete_documents_by_query(query)
+            self._deleted += found
+
+    def add(self, layout: Layout, incoming: Sequence[documents.Incoming]) -> None:
+        add = self._writing().add_json
+        for document in documents.build(layout, incoming, self._tree):
+            add(wire.encode(document).decode())
+            self._added.add(document[KEY])
+            if ORDER_SAMPLE in document:
+                self._sampled.append(document[ORDER_SAMPLE])
+
+    def _tree(self, column: Column) -> Tree:
+        if column.name not in self._trees:
+            self._trees[column.name] = Tree(self.view.leaves(column))
+        return self._trees[column.name]
+
+    def commit(self) -> None:
+        if not self.dirty:
+            return
+        self.mark = self._writing().commit()
+        self._index.reload()
+        leaves = self.view.known_leaves | {name: tree.leaves() for name, tree in self._trees.items()}
+        sample = None if self.view.known_sample is None else sorted(self.view.known_sample + self._sampled)
+        if self._deleted > self.view.size // 4 + 1000:
+            # Deletes leave boxes too wide and the sample too dense; both are measured again when next needed.
+            leaves, sample, self._trees, self._deleted = {}, None, {}, 0
+        self.view = ShardView(self._index, leaves, sample)
+        self._added, self._sampled, self.dirty, self._last_commit = set(), [], False, time.monotonic()
+
+    def rest(self) -> None:
+        """Closes a writer that has been idle, since it holds threads and memory."""
+        if self._writer and not self.dirty and time.monotonic() - self._last_commit > _IDLE_SECONDS:
+            # Merges outlive commits. Their result is the same documents in fewer segments.
+            self._index.reload()
+            self.view = ShardView(self._index, self.view.known_leaves, self.view.known_sample)
+            self.close()
+
+    def close(self) -> None:
+        """Drops what is not committed. After a failed commit a writer must not be used again: it would lose adds."""
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.wait_merging_threads()
+
+    def size_in_bytes(self) -> int:
+        size = 0
+        for file in self._folder.glob("*"):
+            try:
+                size += file.stat().st_size
+            except FileNotFoundError:  # A merge has just replaced it.
+                continue
+        return size

@@ -1,0 +1,55 @@
+"""Changes to one table, its indexes and its log, that reach the store together or not at all."""
+
+import msgspec
+import rocksdict
+
+from polydex.store import keyspace
+from polydex.store.catalog import Progress, Stats, Table
+from polydex.store.records import Change
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class LogRecord(msgspec.Struct, array_like=True, gc=False):
+    """One commit: the final state of each row that it changed."""
+
+    time: int
+    origin: str
+    changes: list[Change]
+
+
+class Batch:
+    def __init__(self, table_id: int) -> None:
+        self.table_id = table_id
+        self.raw = rocksdict.WriteBatch(raw_mode=True)
+        self.put = self.raw.put
+        self.delete = self.raw.delete
+        self.table: Table | None = None
+        self.dropped = False
+        self.stats: Stats | None = None
+        self.progress: dict[int, Progress] = {}
+        self.log: bytes | None = None
+
+    def set_table(self, table: Table) -> None:
+        self.table = table
+        self.put(keyspace.definition(table.id), msgspec.json.encode(table))
+
+    def drop_table(self) -> None:
+        self.dropped = True
+        self.delete(keyspace.definition(self.table_id))
+        self.discard(keyspace.table(self.table_id))
+
+    def discard(self, prefix: bytes) -> None:
+        """Marks keys for `Store.collect_garbage`, which runs once nothing can write them any more."""
+        self.put(keyspace.GARBAGE + prefix, b"")
+
+    def set_stats(self, stats: Stats) -> None:
+        self.stats = stats
+        self.put(keyspace.stats(self.table_id), _encode(stats))
+
+    def set_progress(self, index_id: int, progress: Progress) -> None:
+        self.progress[index_id] = progress
+        self.put(keyspace.progress(index_id), _encode(progress))
+
+    def append_log(self, record: LogRecord) -> None:
+        self.log = _encode(record)

@@ -1,0 +1,116 @@
+"""What the store knows about each table: its definition, its size, and how far each index has come."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+
+from polydex.model.errors import NotFound, hint
+from polydex.model.meanings import Definition, Scope, StoredColumns, define
+from polydex.model.schema import Schema, check_name
+from polydex.model.specs import IndexSpec, SearchSpec, TableSpec
+from polydex.model.values import ColumnType
+
+
+class IndexDef(msgspec.Struct, frozen=True):
+    id: int
+    name: str
+    spec: IndexSpec
+    created: int
+    """The sequence of the commit that made it."""
+    partial: bool
+    """Whether it leaves out rows last written before then."""
+    columns: dict[str, ColumnType]
+    """The columns declared then. They fix a search index's physical fields, whatever is declared later."""
+
+    @property
+    def kind(self) -> str:
+        return str(self.spec.__struct_config__.tag)
+
+    @property
+    def holds_after(self) -> int:
+        """It holds the rows whose last write has a greater sequence than this."""
+        return self.created if self.partial else 0
+
+
+class Table(msgspec.Struct, frozen=True, dict=True, eq=False, weakref=True):
+    """Immutable. A change to the catalog makes a new one, so what is derived from it can be cached by identity."""
+
+    id: int
+    name: str
+    spec: TableSpec
+    indexes: dict[str, IndexDef] = {}
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema(self.spec)
+
+    @cached_property
+    def definitions(self) -> dict[str, dict[str, Definition]]:
+        """The fields of each search index."""
+        return {
+            name: define(index.spec.fields, self.schema)
+            for name, index in self.indexes.items()
+            if isinstance(index.spec, SearchSpec)
+        }
+
+    @cached_property
+    def followed(self) -> list[IndexDef]:
+        """The indexes that are fed from the change log."""
+        return [index for index in self.indexes.values() if index.kind != "local"]
+
+    @cached_property
+    def _binding(self) -> dict[str, dict[str, Definition]]:
+        return {name: found for name, found in self.definitions.items() if self.indexes[name].spec.replaces is None}
+
+    def scope(self, using: str | None = None, stored: StoredColumns | None = None) -> Scope:
+        """A standby gives meaning to names only when it is asked for, so building one changes no query."""
+        return Scope(self.schema, self._binding, self.definitions.get(using or ""), stored)
+
+    def standby_of(self, name: str) -> IndexDef | None:
+        return next((index for index in self.indexes.values() if index.spec.replaces == name), None)
+
+    def index(self, name: str) -> IndexDef:
+        check_name(name, "index")
+        if name not in self.indexes:
+            raise NotFound("unknown_index", f"table {self.name!r} has no index {name!r}{hint(name, self.indexes)}")
+        return self.indexes[name]
+
+
+class Stats(msgspec.Struct, frozen=True, gc=False):
+    seq: int = 0
+    """The table's last commit."""
+    changes: int = 0
+    """Row changes since it was made. An index's lag is this less the changes that it has taken in."""
+    rows: int = 0
+    bytes: int = 0
+    last_row_id: int = 0
+
+
+class Progress(msgspec.Struct, frozen=True, gc=False):
+    position: int = 0
+    """The index has taken in the log up to this sequence."""
+    changes: int = 0
+    cursor: bytes | None = None
+    """The last key that the backfill copied; empty before the first, None once it is done."""
+    copied: int = 0
+    ready_at: int = 0
+    """Copied rows can be newer than `position`. From this sequence on, none is."""
+    rows: int = 0
+    size: int = 0
+    marks: tuple[int, ...] = ()
+    """The last commit of each search shard, to notice files that are older than this record."""
+
+    @property
+    def active(self) -> bool:
+        return self.cursor is None and self.position >= self.ready_at
+
+
+class TableState(NamedTuple):
+    table: Table
+    stats: Stats
+    progress: Mapping[int, Progress]
+
+    def lag(self, index: IndexDef) -> int:
+        return 0 if index.kind == "local" else max(0, self.stats.changes - self.progress[index.id].changes)

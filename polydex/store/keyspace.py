@@ -1,0 +1,68 @@
+"""Where everything lives in RocksDB. Ids are 4 bytes and are never reused, so names never reach a key or a path.
+
+    m                           the node: epoch, last commit sequence, last id
+    c <table>                   a table's definition, with its indexes
+    g <prefix>                  a dropped table or index whose keys are still to be deleted
+    t <table> s                 its statistics
+    t <table> r <key>           a row
+    t <table> i <row id>        the row's key
+    t <table> n <name>          a column name that some row has had
+    x <index> p                 an index's progress
+    x <index> e <index key>     a secondary index entry
+    x <index> b <key>           a global index's way back from a row to its entry
+    x <index> t <tenant key>    a tenant's fields in a search index
+
+The change log is a column family of its own, keyed by <table> <sequence>, because its data is short-lived.
+"""
+
+NODE = b"m"
+CATALOG = b"c"
+GARBAGE = b"g"
+
+
+def definition(table_id: int) -> bytes:
+    return CATALOG + table_id.to_bytes(4)
+
+
+def table(table_id: int) -> bytes:
+    return b"t" + table_id.to_bytes(4)
+
+
+def stats(table_id: int) -> bytes:
+    return table(table_id) + b"s"
+
+
+def rows(table_id: int) -> bytes:
+    return table(table_id) + b"r"
+
+
+def row_ids(table_id: int) -> bytes:
+    return table(table_id) + b"i"
+
+
+def names(table_id: int) -> bytes:
+    return table(table_id) + b"n"
+
+
+def index(index_id: int) -> bytes:
+    return b"x" + index_id.to_bytes(4)
+
+
+def progress(index_id: int) -> bytes:
+    return index(index_id) + b"p"
+
+
+def entries(index_id: int) -> bytes:
+    return index(index_id) + b"e"
+
+
+def back_pointers(index_id: int) -> bytes:
+    return index(index_id) + b"b"
+
+
+def tenants(index_id: int) -> bytes:
+    return index(index_id) + b"t"
+
+
+def log(table_id: int, seq: int) -> bytes:
+    return table_id.to_bytes(4) + seq.to_bytes(8)

@@ -1,0 +1,120 @@
+"""Opening RocksDB safely, and the ways of reading it that do not hide damage."""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import IO, Any
+
+import rocksdict
+
+from polydex.model.errors import Conflict, InvalidRequest, PolydexError, StorageError, Unavailable
+
+FORMAT = 1
+
+
+def failure(error: Exception) -> PolydexError:
+    """rocksdict raises a plain Exception for everything."""
+    if isinstance(error, rocksdict.DbClosedError):
+        return closed()
+    return StorageError("storage_failed", f"storage failed: {error}")
+
+
+def closed() -> Unavailable:
+    return Unavailable("closed", "the database is closed")
+
+
+def claim(folder: Path) -> IO[bytes]:
+    """Locks a data folder until the returned file is closed, after making it or checking its format."""
+    marker = folder / "FORMAT"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        others = [path for path in folder.iterdir() if path.name != "lost+found" and not path.name.startswith(".")]
+        if others and not marker.exists():
+            raise InvalidRequest("invalid_folder", f"{folder} is not a Polydex data folder, and is not empty")
+        file = marker.open("a+b", buffering=0)
+    except OSError as error:
+        raise InvalidRequest("invalid_folder", f"cannot use {folder} as a data folder: {error.strerror}") from None
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise Conflict("folder_locked", f"{folder} is already open, in another process or in this one") from None
+    found, wanted = marker.read_bytes().strip(), b"polydex %d" % FORMAT
+    if found not in (b"", wanted):
+        file.close()
+        message = f"{folder} has the format {found[:40].decode(errors='replace')!r}; this version reads up to {FORMAT}"
+        raise InvalidRequest("invalid_folder", message)
+    return file
+
+
+def open_database(folder: Path, marker: IO[bytes], cache_mb: int) -> rocksdict.Rdict:
+    # The marker is filled only once the store exists, so a store that has vanished is never taken for a new one.
+    new = os.fstat(marker.fileno()).st_size == 0
+    tables = rocksdict.BlockBasedOptions()
+    tables.set_block_cache(rocksdict.Cache(cache_mb * 2**20))
+    tables.set_bloom_filter(10, False)
+    options = _options(new)
+    options.set_block_based_table_factory(tables)
+    options.set_memtable_prefix_bloom_ratio(0.02)
+    options.set_memtable_whole_key_filtering(True)
+    try:
+        database = rocksdict.Rdict(str(folder / "store"), options, {"default": options, "log": _options(new)})
+        if new:
+            marker.write(b"polydex %d\n" % FORMAT)
+            os.fsync(marker.fileno())
+            sync_folder(folder)
+            sync_folder(folder.parent)
+    except Exception as error:
+        raise failure(error) from None
+    return database
+
+
+def sync_folder(folder: Path) -> None:
+    """A new file or folder survives lost power only once its parent is synced."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _options(new: bool) -> rocksdict.Options:
+    options = rocksdict.Options(raw_mode=True)
+    options.create_if_missing(new)
+    options.create_missing_column_families(new)
+    # The default mode silently drops everything after damage in the middle of the write-ahead log.
+    options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_write_buffer_size(32 * 2**20)
+    options.set_max_write_buffer_number(4)
+    options.set_max_total_wal_size(256 * 2**20)
+    options.set_keep_log_file_num(3)
+    return options
+
+
+def read(
+    iterator: Any, start: bytes, end: bytes, count: int, reverse: bool = False, most_bytes: int = 8 * 2**20
+) -> tuple[list[bytes], list[bytes], bool]:
+    """The keys and values of up to `count` pairs from [start, end), and whether there may be more."""
+    keys: list[bytes] = []
+    values: list[bytes] = []
+    key_of, value_of, step = iterator.key, iterator.value, iterator.prev if reverse else iterator.next
+    if reverse:
+        iterator.seek_for_prev(end)
+        if key_of() == end:
+            step()
+    else:
+        iterator.seek(start)
+    while (key := key_of()) is not None and start <= key < end:
+        keys.append(key)
+        values.append(value := value_of())
+        count -= 1
+        most_bytes -= len(value)
+        if not count or most_bytes < 0:
+            return keys, values, True
+        step()
+    try:
+        iterator.status()  # An iterator just ends at a damaged block.
+    except Exception as error:
+        raise failure(error) from None
+    return keys, values, False

@@ -1,0 +1,247 @@
+"""The open data folder: commits, their shared sync, and views that never show what is not yet on disk."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from polydex.model.errors import NotFound, PolydexError, StorageError, hint
+from polydex.model.keys import successor
+from polydex.model.requests import Position
+from polydex.model.schema import check_name
+from polydex.store import keyspace, rocks
+from polydex.store.batch import Batch, LogRecord
+from polydex.store.catalog import Progress, Stats, Table, TableState
+from polydex.store.view import View
+
+_decode_log = msgspec.msgpack.Decoder(LogRecord).decode
+
+
+class _Node(msgspec.Struct, frozen=True, gc=False):
+    epoch: int = 1
+    seq: int = 0
+    last_id: int = 0
+
+
+class Store:
+    """Safe to share between threads, but commits must come from one writer at a time, in sequence."""
+
+    def __init__(self, folder: Path, cache_mb: int) -> None:
+        self.folder = folder
+        self._lock = threading.Lock()  # Keeps the states in memory in step with RocksDB. It is never held for a sync.
+        self._idle = threading.Condition(self._lock)
+        self._sync_lock = threading.Lock()
+        self._views = 0
+        self._closed = False
+        self.failure: str | None = None
+        """Set once a sync has failed."""
+        self._marker = rocks.claim(folder)
+        try:
+            self._db: Any = rocks.open_database(folder, self._marker, cache_mb)
+        except BaseException:
+            self._marker.close()
+            raise
+        self._log: Any = self._db.get_column_family("log")
+        self._log_handle: Any = self._db.get_column_family_handle("log")
+        try:
+            self._load()
+        except BaseException:
+            self.close()
+            raise
+
+    def _load(self) -> None:
+        (node,) = self.latest([keyspace.NODE])
+        self._node = _Node() if node is None else msgspec.msgpack.decode(node, type=_Node)
+        self._synced = self._node.seq  # Recovery writes what it finds in the log to synced files.
+        self._states: dict[int, TableState] = {}
+        for definition in self._read_all(keyspace.CATALOG)[1]:
+            table = msgspec.json.decode(definition, type=Table)
+            progress = {index.id: self._part(keyspace.progress(index.id), Progress) for index in table.indexes.values()}
+            self._states[table.id] = TableState(table, self._part(keyspace.stats(table.id), Stats), progress)
+        self._ids = {state.table.name: table_id for table_id, state in self._states.items()}
+
+    def _part(self, key: bytes, shape: Any) -> Any:
+        (value,) = self.latest([key])
+        if value is None:
+            raise StorageError("storage_failed", f"the catalog in {self.folder} is damaged: {key!r} is missing")
+        return msgspec.msgpack.decode(value, type=shape)
+
+    def _read_all(self, prefix: bytes) -> tuple[list[bytes], list[bytes]]:
+        return rocks.read(self._db.iter(), prefix, successor(prefix), 2**62, most_bytes=2**62)[:2]
+
+    def close(self) -> None:
+        with self._sync_lock, self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        with self._idle:
+            self._idle.wait_for(lambda: not self._views)
+            self._log_handle = None
+            try:
+                self._log.close()
+                self._db.close()
+            except Exception:  # Closing flushes memory, which fails on a full disk; the synced log still has it all.
+                pass
+            self._marker.close()
+
+    @property
+    def seq(self) -> int:
+        """The last commit, which may not be on disk yet."""
+        return self._node.seq
+
+    def position(self, seq: int) -> str:
+        return str(Position(self._node.epoch, seq))
+
+    def new_id(self) -> int:
+        """An id for a table or index. The next commit makes it permanent."""
+        self._node = msgspec.structs.replace(self._node, last_id=self._node.last_id + 1)
+        return self._node.last_id
+
+    def table_id(self, name: str) -> int:
+        if self._closed:
+            raise rocks.closed()
+        if type(name) is str and (found := self._ids.get(name)):
+            return found
+        check_name(name, "table")
+        raise NotFound("unknown_table", f"there is no table {name!r}{hint(name, self._ids)}")
+
+    def state(self, table_id: int) -> TableState:
+        """The newest state, which may not be on disk yet."""
+        if self._closed:
+            raise rocks.closed()
+        if found := self._states.get(table_id):
+            return found
+        raise NotFound("unknown_table", "the table was dropped")
+
+    def states(self) -> list[TableState]:
+        with self._lock:
+            if self._closed:
+                raise rocks.closed()
+            return list(self._states.values())
+
+    def latest(self, keys: list[bytes]) -> list[bytes | None]:
+        """The newest values, synced or not. Only for the one writer of those keys."""
+        try:
+            values: list[bytes | None] = self._db.get(keys)
+        except Exception as error:
+            raise rocks.failure(error) from None
+        return values
+
+    def view(self, table_id: int) -> View:
+        with self._lock:
+            view = View(self.state(table_id), self._db, self._release, lambda: self._closed)
+            self._views += 1
+        if view.state.stats.seq > self._synced:
+            try:
+                self.sync(view.state.stats.seq)
+            except BaseException:
+                view.close()
+                raise
+        return view
+
+    def _release(self) -> None:
+        with self._lock:
+            self._views -= 1
+            if self._closed:
+                self._idle.notify_all()
+
+    def commit(self, batch: Batch, seq: int) -> None:
+        """Applies the next commit. It is not on disk, and no view shows it, until `sync`."""
+        node = _Node(self._node.epoch, seq, self._node.last_id)
+        batch.put(keyspace.NODE, msgspec.msgpack.encode(node))
+        with self._lock:
+            if batch.log is not None and not self._closed:
+                batch.put(keyspace.log(batch.table_id, seq), batch.log, self._log_handle)
+            self._write(batch)
+            self._node = node
+
+    def apply(self, batch: Batch) -> None:
+        """Applies data derived from the table. It needs no sync: if it is lost, so is the progress saved with it."""
+        with self._lock:
+            self._write(batch)
+
+    def _write(self, batch: Batch) -> None:
+        self._check_writable()
+        try:
+            self._db.write(batch.raw)
+        except Exception as error:
+            raise rocks.failure(error) from None
+        before = self._states.get(batch.table_id)
+        table = batch.table or (before and before.table)
+        if not table:
+            return
+        if batch.dropped:
+            del self._states[table.id]
+            self._ids = {name: table_id for name, table_id in self._ids.items() if table_id != table.id}
+            return
+        progress = {**before.progress, **batch.progress} if before else batch.progress
+        if batch.table:
+            progress = {index.id: progress[index.id] for index in table.indexes.values()}
+        self._states[table.id] = TableState(table, batch.stats or (before.stats if before else Stats()), progress)
+        if not before:
+            self._ids = {**self._ids, table.name: table.id}
+
+    def _check_writable(self) -> None:
+        if self._closed:
+            raise rocks.closed()
+        if self.failure:
+            raise StorageError("storage_failed", f"a sync failed, so the folder must be opened again: {self.failure}")
+
+    def sync(self, seq: int) -> None:
+        """Returns once this commit is on disk. One sync covers every commit that came while the last one ran."""
+        if seq <= self._synced:
+            return
+        with self._sync_lock:
+            if seq > self._synced:
+                self._flush()
+
+    def sync_derived(self) -> None:
+        """Puts on disk what `apply` wrote."""
+        with self._sync_lock:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._check_writable()
+        covered = self._node.seq
+        try:
+            self._db.flush_wal(True)
+        except Exception as error:
+            # The kernel may have dropped the pages, so a second sync that succeeds would prove nothing.
+            self.failure = str(error)
+            raise rocks.failure(error) from None
+        self._synced = covered
+
+    def read_log(
+        self, table_id: int, after: int, upto: int, most_bytes: int
+    ) -> tuple[list[tuple[int, LogRecord]], bool]:
+        """The table's commits in (after, upto], and whether more remain. `upto` must be on disk."""
+        start, end = keyspace.log(table_id, after + 1), keyspace.log(table_id, upto + 1)
+        with self.view(table_id):  # Only so that closing waits for the iterator.
+            keys, values, more = rocks.read(self._log.iter(), start, end, 4096, most_bytes=most_bytes)
+        return [(int.from_bytes(key[4:]), _decode_log(value)) for key, value in zip(keys, values, strict=True)], more
+
+    def trim_log(self, table_id: int, upto: int) -> None:
+        self._delete_range(self._log, keyspace.log(table_id, 0), keyspace.log(table_id, upto + 1))
+
+    def collect_garbage(self) -> None:
+        """Deletes the keys of dropped tables and indexes."""
+        with self._lock:
+            self._check_writable()
+            markers = self._read_all(keyspace.GARBAGE)[0]
+        for marker in markers:
+            prefix = marker[1:]
+            if prefix == keyspace.table(table_id := int.from_bytes(prefix[1:])):
+                self.trim_log(table_id, 2**63)
+            self._delete_range(self._db, prefix, successor(prefix))
+            self._delete_range(self._db, marker, marker + b"\x00")
+
+    def _delete_range(self, family: Any, start: bytes, end: bytes) -> None:
+        with self._lock:
+            try:
+                self._check_writable()
+                family.delete_range(start, end)
+            except PolydexError:
+                raise
+            except Exception as error:
+                raise rocks.failure(error) from None

@@ -1,0 +1,86 @@
+"""One table with its secondary indexes, frozen at a commit that is on disk."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
+
+from polydex.model.keys import successor
+from polydex.store import keyspace, rocks
+from polydex.store.catalog import TableState
+
+_LARGEST_CHUNK = 2048
+
+
+class View:
+    """Close it promptly, as it pins old data. It belongs to one thread."""
+
+    __slots__ = ("_iterator", "_release", "_rows", "_snapshot", "_stopped", "state")
+
+    def __init__(
+        self, state: TableState, database: Any, release: Callable[[], None], stopped: Callable[[], bool]
+    ) -> None:
+        self.state = state
+        # A snapshot isolates only point reads in rocksdict; a plain iterator is pinned when it is made.
+        self._snapshot = database.snapshot()
+        self._iterator = database.iter()
+        self._rows = keyspace.rows(state.table.id)
+        self._release = release
+        self._stopped = stopped
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._snapshot is not None:
+            # RocksDB keeps its lock while either lives, and a traceback can keep this object for long.
+            self._snapshot = self._iterator = None
+            self._release()
+
+    def get(self, key: bytes) -> bytes | None:
+        try:
+            value: bytes = self._snapshot[key]
+        except Exception as error:
+            if str(error) == "key not found":
+                return None
+            raise rocks.failure(error) from None
+        return value
+
+    def records(self, keys: Iterable[bytes]) -> list[bytes | None]:
+        return [self.get(self._rows + key) for key in keys]
+
+    def keys_of(self, row_ids: Iterable[int]) -> list[bytes | None]:
+        prefix = keyspace.row_ids(self.state.table.id)
+        return [self.get(prefix + row_id.to_bytes(8)) for row_id in row_ids]
+
+    def has_had_column(self, name: str) -> bool:
+        return self.get(keyspace.names(self.state.table.id) + name.encode()) is not None
+
+    def column_names(self) -> list[str]:
+        """Some of the names that rows have had; enough to suggest one."""
+        prefix = keyspace.names(self.state.table.id)
+        keys, _ = next(self.scan(prefix, successor(prefix), first=1000), ([], []))
+        return [key[len(prefix) :].decode() for key in keys]
+
+    def scan(
+        self, start: bytes, end: bytes, reverse: bool = False, first: int = 256
+    ) -> Iterator[tuple[list[bytes], list[bytes]]]:
+        """The keys and values in [start, end), in chunks that grow from `first` pairs. Scans may interleave."""
+        count, more = min(first, _LARGEST_CHUNK), True
+        while more:
+            if self._stopped():
+                raise rocks.closed()
+            keys, values, more = rocks.read(self._iterator, start, end, count, reverse)
+            if keys:
+                start, end = (start, keys[-1]) if reverse else (keys[-1] + b"\x00", end)
+                count = min(count * 4, _LARGEST_CHUNK)
+                yield keys, values
+
+    def scan_rows(
+        self, after: bytes = b"", within: bytes = b"", first: int = 256
+    ) -> Iterator[list[tuple[bytes, bytes]]]:
+        """Keys and records in key order: those above the key `after` that start with `within`."""
+        start, skip = self._rows + (after + b"\x00" if after else within), len(self._rows)
+        for keys, values in self.scan(start, successor(self._rows + within), first=first):
+            yield [(key[skip:], value) for key, value in zip(keys, values, strict=True)]

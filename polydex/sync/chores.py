@@ -1,0 +1,76 @@
+"""Background work beside the followers: backfilling local indexes, trimming the log and purging expired rows."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from polydex.model.errors import NotFound
+from polydex.settings import Settings
+from polydex.store.store import Store
+from polydex.sync.log import ChangeLog
+from polydex.sync.worker import Worker
+from polydex.write.purge import purge
+from polydex.write.writer import Writer
+
+
+class Repeating(Worker):
+    def __init__(self, name: str, work: Callable[[], None], seconds: float) -> None:
+        super().__init__(name)
+        self._work = work
+        self._seconds = seconds
+
+    def step(self) -> float:
+        self._work()
+        return self._seconds
+
+
+class LocalBackfill(Worker):
+    def __init__(self, writer: Writer) -> None:
+        super().__init__("the backfill of local indexes")
+        self._writer = writer
+
+    def step(self) -> float | None:
+        remaining = False
+        for state in self._writer.store.states():
+            for index in state.table.indexes.values():
+                if index.kind == "local" and not state.progress[index.id].active:
+                    with suppress(NotFound):
+                        remaining |= self._writer.backfill_local(state.table.id, index.id)
+        return 0.001 if remaining else None  # The pause lets a waiting writer have the lock.
+
+
+class LogTrimmer(Worker):
+    def __init__(self, store: Store, log: ChangeLog) -> None:
+        super().__init__("the trimming of the change log")
+        self._store = store
+        self._log = log
+        self._trimmed: dict[int, int] = {}
+
+    def step(self) -> float:
+        trimmed = {}
+        for table, stats, progress in self._store.states():
+            trimmed[table.id] = min((progress[index.id].position for index in table.followed), default=stats.seq)
+            if trimmed[table.id] != self._trimmed.get(table.id):
+                self._log.trim(table.id, trimmed[table.id])
+        self._trimmed = trimmed
+        return 1.0
+
+
+class Purger(Worker):
+    def __init__(self, writer: Writer, settings: Settings) -> None:
+        super().__init__("the purge of expired rows")
+        self._writer = writer
+        self._settings = settings
+
+    def step(self) -> float:
+        if self.stopping.wait(self._settings.purge_seconds):
+            return 0
+        for state in self._writer.store.states():
+            with suppress(NotFound):
+                started = time.monotonic()
+                for _ in purge(self._writer, state.table.id):
+                    # A pass reads the whole table, so it rests enough to take about a tenth of a core.
+                    if self.stopping.wait(9 * (time.monotonic() - started)):
+                        return 0
+                    started = time.monotonic()
+        return 0

@@ -1,0 +1,200 @@
+"""Feeds one index from the change log, and first from the table if it has rows to catch up on.
+
+The backfill and the log take turns, so neither waits for the other and the log can be trimmed meanwhile. A copied
+row is never older than the log position, and changes up to its own are applied again afterwards. So the index is
+right once the log has been read up to the last copy.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from polydex.model.errors import NotFound, Unavailable
+from polydex.settings import Settings
+from polydex.store.catalog import IndexDef, Progress, Table, TableState
+from polydex.store.records import Change
+from polydex.store.store import Store
+from polydex.sync.log import ChangeLog, LogReader
+from polydex.sync.worker import Worker
+
+_log = logging.getLogger(__name__)
+_COPY_ROWS = 2000
+_SAVE_SECONDS_WHEN_BEHIND = 2.0
+_TIDY_SECONDS = 5.0
+
+
+class Sink(Protocol):
+    """An index as its follower drives it. Applying a change twice is harmless."""
+
+    saves_every_batch: bool
+    """False if a save is dear, and should wait for a reader or for more changes."""
+
+    def recover(self, table: Table, progress: Progress) -> Progress:
+        """Drops all that is not saved, and tells where to go on from."""
+
+    def apply(self, table: Table, changes: Sequence[Change]) -> None: ...
+
+    def save(self, table: Table, progress: Progress) -> None:
+        """Shows what was applied to queries, and stores the progress with it or after it."""
+
+    def tidy(self, table: Table, purge: bool) -> bool:
+        """Housekeeping while all is saved. Tells whether it left something to save."""
+
+    def close(self) -> None: ...
+
+
+class Follower(Worker):
+    def __init__(
+        self, store: Store, log: ChangeLog, table: Table, index: IndexDef, sink: Sink, settings: Settings
+    ) -> None:
+        super().__init__(f"index {index.name!r} of table {table.name!r}")
+        self.table_id = table.id
+        self.sink = sink
+        self.saved = self.applied = store.state(table.id).progress[index.id]
+        self._store = store
+        self._log = log
+        self._index_id = index.id
+        self._settings = settings
+        self._reader: LogReader | None = None
+        self._advanced = threading.Condition()
+        self._wanted: set[int] = set()
+        self._unsaved_since: float | None = None
+        self._save_seconds = 0.0
+        self._tidied = self._purged = time.monotonic()
+
+    def start(self) -> None:
+        """Opens the index first, so that queries can use it as soon as this returns."""
+        try:
+            self._recover(self._store.state(self.table_id))
+        except Exception as error:
+            self.error = str(error)
+        super().start()
+
+    def wait_for(self, seq: int, seconds: float) -> None:
+        """Returns once queries see the table's commit `seq` in the index. All who wait share one save."""
+        with self._advanced:
+            if self.saved.position < seq:
+                self._wanted = self._wanted | {seq}
+                self.wake()
+                self._advanced.wait_for(lambda: self.saved.position >= seq or self._is_down(), seconds)
+            if self.saved.position < seq:
+                cause = (
+                    "it was closed"
+                    if self.stopping.is_set()
+                    else self.error or f"it is still behind after {seconds:g} s"
+                )
+                raise Unavailable("index_unavailable", f"{self.name} has not caught up: {cause}")
+
+    def wait_for_room(self, seconds: float) -> None:
+        """Back pressure. A failing index holds no writer up; its changes wait on disk."""
+
+        def has_room() -> bool:
+            lag = self._store.state(self.table_id).stats.changes - self.applied.changes
+            return lag <= self._settings.max_lag or self._is_down()
+
+        if not has_room():
+            with self._advanced:
+                if not self._advanced.wait_for(has_room, seconds):
+                    raise Unavailable("overloaded", f"{self.name} is too far behind; nothing was written, try again")
+
+    def _is_down(self) -> bool:
+        return self.error is not None or self.stopping.is_set()
+
+    def step(self) -> float | None:
+        try:
+            with self._store.view(self.table_id) as view:
+                state = view.state
+        except NotFound:
+            return None
+        if self._index_id not in state.progress:
+            return None  # It was dropped, and is about to be stopped.
+        reader = self._reader or self._recover(state)
+        if self.applied.position < state.stats.seq:
+            changes, position = reader.read(state.stats.seq)
+            self.sink.apply(state.table, changes)
+            taken = state.stats.changes if position >= state.stats.seq else self.applied.changes + len(changes)
+            self._advance(replace(self.applied, position=position, changes=min(taken, state.stats.changes)))
+        if self.applied.cursor is not None:
+            self._copy(self.applied.cursor)
+        behind = self.applied.position < state.stats.seq or not self.applied.active
+        if self._unsaved_since is not None:
+            if (rest := self._until_save(self._unsaved_since, behind)) > 0:
+                return 0 if behind else rest
+            self._save(state.table)
+        self.error = None
+        return 0 if behind else self._tidy(state.table)
+
+    def succeeded(self) -> None:
+        """Only a save shows that a failure is over, so `step` clears the error itself."""
+
+    def _recover(self, state: TableState) -> LogReader:
+        self.saved = self.applied = self.sink.recover(state.table, state.progress[self._index_id])
+        self._unsaved_since = None
+        self._reader = self._log.reader(self.table_id, self.applied.position)
+        return self._reader
+
+    def _copy(self, cursor: bytes) -> None:
+        with self._store.view(self.table_id) as view:
+            chunk = next(view.scan_rows(cursor, first=_COPY_ROWS), [])
+        self.sink.apply(view.state.table, [Change(*row) for row in chunk])
+        last, copied = chunk[-1][0] if chunk else None, self.applied.copied + len(chunk)
+        self._advance(replace(self.applied, cursor=last, copied=copied, ready_at=view.state.stats.seq))
+
+    def _advance(self, progress: Progress) -> None:
+        if progress != self.applied:
+            self._unsaved_since = self._unsaved_since or time.monotonic()
+            with self._advanced:
+                self.applied = progress
+                self._advanced.notify_all()
+
+    def _until_save(self, since: float, behind: bool) -> float:
+        awaited = any(seq <= self.applied.position for seq in self._wanted)
+        if self.sink.saves_every_batch or awaited or self.applied.active != self.saved.active:
+            return 0
+        # A save that takes long is spaced out, so that most of the time goes to indexing.
+        delay = _SAVE_SECONDS_WHEN_BEHIND if behind else min(3 * self._save_seconds, _SAVE_SECONDS_WHEN_BEHIND)
+        return since + max(delay, self._settings.refresh_ms / 1000) - time.monotonic()
+
+    def _save(self, table: Table) -> None:
+        started = time.monotonic()
+        self.sink.save(table, self.applied)
+        self._unsaved_since, self._save_seconds = None, time.monotonic() - started
+        with self._advanced:
+            self.saved = self.applied
+            self._wanted = {seq for seq in self._wanted if seq > self.saved.position}
+            self._advanced.notify_all()
+
+    def _tidy(self, table: Table) -> float:
+        now, interval = time.monotonic(), min(_TIDY_SECONDS, self._settings.purge_seconds)
+        if now - self._tidied >= interval:
+            purge = now - self._purged >= self._settings.purge_seconds
+            self._tidied, self._purged = now, now if purge else self._purged
+            if self.sink.tidy(table, purge):
+                self._save(table)
+        return self._tidied + interval - now
+
+    def failed(self) -> None:
+        self._close_reader()
+        with self._advanced:
+            self._advanced.notify_all()
+
+    def finish(self) -> None:
+        try:
+            state = self._store.state(self.table_id)
+            if self._reader and self._unsaved_since is not None and self._index_id in state.progress:
+                self._save(state.table)
+        except NotFound:
+            pass
+        except Exception as error:
+            _log.warning("%s could not be saved, and will replay its last changes: %s", self.name, error)
+        self.sink.close()
+        self.failed()
+
+    def _close_reader(self) -> None:
+        reader, self._reader = self._reader, None
+        if reader:
+            reader.close()

@@ -1,0 +1,86 @@
+"""The followers of all indexes, kept in step with the catalog."""
+
+import threading
+
+from polydex.model.errors import Unavailable
+from polydex.searchindex.index import SearchIndex, Snapshot, remove_others
+from polydex.secondaryindex.upkeep import GlobalIndex
+from polydex.settings import Settings
+from polydex.store.catalog import IndexDef, Table
+from polydex.store.store import Store
+from polydex.sync.follower import Follower, Sink
+from polydex.sync.log import ChangeLog
+
+
+class Followers:
+    def __init__(self, store: Store, log: ChangeLog, settings: Settings) -> None:
+        self._store = store
+        self._log = log
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._closed = False
+        self._by_table: dict[int, dict[int, Follower]] = {}  # Replaced whole, so that readers need no lock.
+
+    def reconcile(self) -> None:
+        """Starts followers for new indexes, stops those of dropped ones, and deletes what they leave behind."""
+        with self._lock:
+            if self._closed:
+                return
+            running = {index_id: found for table in self._by_table.values() for index_id, found in table.items()}
+            self._by_table = {
+                table.id: {
+                    index.id: running.pop(index.id, None) or self._start(table, index) for index in table.followed
+                }
+                for table, _, _ in self._store.states()
+            }
+            for follower in running.values():
+                follower.stop()
+            self._store.collect_garbage()
+            remove_others(self._store.folder, {index_id for table in self._by_table.values() for index_id in table})
+
+    def _start(self, table: Table, index: IndexDef) -> Follower:
+        sink: Sink
+        if index.kind == "search":
+            sink = SearchIndex(self._store, table.id, index)
+        else:
+            sink = GlobalIndex(self._store, table.id, index.id)
+        follower = Follower(self._store, self._log, table, index, sink, self._settings)
+        follower.start()
+        return follower
+
+    def of(self, table_id: int) -> dict[int, Follower]:
+        """By index id. An index that was made just now may have none yet."""
+        return self._by_table.get(table_id, {})
+
+    def all(self) -> list[Follower]:
+        return [follower for table in self._by_table.values() for follower in table.values()]
+
+    def snapshots(self, table_id: int) -> dict[int, Snapshot]:
+        return {
+            index_id: snapshot
+            for index_id, follower in self.of(table_id).items()
+            if isinstance(follower.sink, SearchIndex) and (snapshot := follower.sink.snapshot)
+        }
+
+    def wait_for(self, table_id: int, index: IndexDef, seq: int, seconds: float) -> None:
+        if index.id not in self.of(table_id):
+            with self._lock:  # It is being started, or was dropped.
+                pass
+        if not (follower := self.of(table_id).get(index.id)):
+            raise Unavailable("index_unavailable", f"index {index.name!r} is not running")
+        follower.wait_for(seq, seconds)
+
+    def wake(self, table_id: int) -> None:
+        for follower in self.of(table_id).values():
+            follower.wake()
+
+    def throttle(self, table_id: int) -> None:
+        for follower in self.of(table_id).values():
+            follower.wait_for_room(self._settings.wait_seconds)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for follower in self.all():
+                follower.stop()
+            self._by_table = {}

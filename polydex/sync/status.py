@@ -1,0 +1,78 @@
+"""Descriptions of tables and indexes: their definitions, sizes, and how far each index is behind."""
+
+from contextlib import suppress
+
+import msgspec
+
+from polydex.model.errors import NotFound
+from polydex.model.requests import Json
+from polydex.searchindex import layout as search_layout
+from polydex.searchindex.index import SearchIndex
+from polydex.secondaryindex import entries
+from polydex.store.catalog import IndexDef, TableState
+from polydex.store.store import Store
+from polydex.sync.followers import Followers
+from polydex.sync.worker import Worker
+
+
+class Status:
+    def __init__(self, store: Store, followers: Followers, local_backfill: Worker) -> None:
+        self._store = store
+        self._followers = followers
+        self._local_backfill = local_backfill
+
+    def _synced(self, table: str) -> TableState:
+        with self._store.view(self._store.table_id(table)) as view:
+            return view.state
+
+    def tables(self) -> list[Json]:
+        described = []
+        for name in sorted(state.table.name for state in self._store.states()):
+            with suppress(NotFound):
+                described.append(self.table(name))
+        return described
+
+    def table(self, name: str) -> Json:
+        table, stats, _ = state = self._synced(name)
+        return {
+            "name": table.name,
+            "columns": {},
+            "ttl": None,
+            **msgspec.to_builtins(table.spec),
+            "rows": stats.rows,
+            "bytes": stats.bytes,
+            "position": self._store.position(stats.seq),
+            "indexes": [self._index(state, table.indexes[index]) for index in sorted(table.indexes)],
+        }
+
+    def index(self, table: str, name: str) -> Json:
+        state = self._synced(table)
+        return self._index(state, state.table.index(name))
+
+    def _index(self, state: TableState, index: IndexDef) -> Json:
+        table, progress = state.table, state.progress[index.id]
+        follower = self._followers.of(table.id).get(index.id)
+        copied = follower.applied.copied if follower else progress.copied
+        described = {
+            "name": index.name,
+            "kind": index.kind,
+            **msgspec.to_builtins(msgspec.structs.asdict(index.spec)),
+            "state": "active" if progress.active else "backfilling",
+            "progress": 1.0 if progress.active else min(0.99, round(copied / max(1, state.stats.rows), 3)),
+            "rows": progress.rows,
+            "bytes": progress.size,
+            "lag": state.lag(index),
+            "position": self._store.position(state.stats.seq if index.kind == "local" else progress.position),
+            "partial": index.partial,
+            "error": follower.error if follower else None if progress.active else self._local_backfill.error,
+        }
+        if index.kind != "search":
+            return described | {"full_key": list(entries.layouts(table)[index.name].key.names)}
+        layout = search_layout.layouts(table)[index.id]
+        described |= {"partial": index.partial or layout.expiry is not None, "skipped": {}}
+        if follower and isinstance(sink := follower.sink, SearchIndex) and (snapshot := sink.snapshot):
+            skipped = {
+                column.definition.name: rows for column in layout.rows.columns if (rows := snapshot.skipped(column))
+            }
+            described |= {"rows": snapshot.rows(layout), "bytes": sink.size_in_bytes(), "skipped": skipped}
+        return described

@@ -1,0 +1,66 @@
+"""A background thread that outlives the failures of its work, and shows the last one."""
+
+import logging
+import threading
+from abc import ABC, abstractmethod
+
+_log = logging.getLogger(__name__)
+_LONGEST_PAUSE = 5.0
+
+
+class Worker(ABC):
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.error: str | None = None
+        """Why the last step failed; None again once one succeeds."""
+        self.stopping = threading.Event()
+        self._woken = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"polydex: {name}", daemon=True)
+
+    @abstractmethod
+    def step(self) -> float | None:
+        """Does a bounded piece of work, and returns the seconds to rest; None to rest until woken."""
+
+    def failed(self) -> None:  # noqa: B027
+        """Called after a step has failed, with `error` set."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Called last, on the worker's thread."""
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        if not self._woken.is_set():
+            self._woken.set()
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self._woken.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        pause = 0.05
+        while True:
+            self._woken.clear()
+            if self.stopping.is_set():
+                break
+            try:
+                rest = self.step()
+            except BaseException as error:  # A panic in a native library is not an Exception.
+                message = str(error) or type(error).__name__
+                if message != self.error and not self.stopping.is_set():
+                    _log.warning("%s failed, and will try again: %s", self.name, message, exc_info=True)
+                self.error = message
+                self.failed()
+                self.stopping.wait(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+            else:
+                self.succeeded()
+                pause = 0.05 if self.error is None else pause
+                if rest != 0:
+                    self._woken.wait(rest)
+        self.finish()
+
+    def succeeded(self) -> None:
+        self.error = None

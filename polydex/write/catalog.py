@@ -1,0 +1,196 @@
+"""Changes to tables and indexes. Each is a commit in the same sequence as the rows."""
+
+import threading
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from polydex.model import limits, timestamps
+from polydex.model.errors import Conflict, InvalidRequest, NotFound, over_limit, shown
+from polydex.model.schema import Schema, check_name, invalid_schema
+from polydex.model.specs import IndexSpec, SearchSpec, TableSpec
+from polydex.model.values import Row
+from polydex.searchindex import layout as search_layout
+from polydex.secondaryindex import entries
+from polydex.store import keyspace
+from polydex.store.batch import Batch
+from polydex.store.catalog import IndexDef, Progress, Stats, Table, TableState
+from polydex.write.operations import Operation
+from polydex.write.writer import Writer, live_row
+
+
+class CatalogWriter:
+    """Makes one change at a time. `changed` is called after each, once it is on disk."""
+
+    def __init__(self, writer: Writer, changed: Callable[[], None]) -> None:
+        self._writer = writer
+        self._store = writer.store
+        self._changed = changed
+        self._lock = threading.Lock()
+
+    def _commit(self, table_id: int, change: Callable[[Batch, TableState, int], Table | None]) -> None:
+        """`change` gets the table's state and the commit's sequence, and returns the new table, or None to drop it."""
+        with self._writer.exclusive(table_id):
+            state, seq, batch = self._store.state(table_id), self._store.seq + 1, Batch(table_id)
+            table = change(batch, state, seq)
+            if table is None:
+                batch.drop_table()
+            else:
+                batch.set_table(table)
+                batch.set_stats(replace(state.stats, seq=seq))
+            kept = {index.id for index in table.indexes.values()} if table else set()
+            for index in state.table.indexes.values():
+                if index.id not in kept:
+                    batch.discard(keyspace.index(index.id))
+            self._store.commit(batch, seq)
+        self._changed()
+
+    def _state(self, name: str) -> TableState:
+        return self._store.state(self._store.table_id(name))
+
+    def put_table(self, name: str, spec: TableSpec, *, keep_ttl: bool) -> None:
+        with self._lock:
+            try:
+                table = self._state(name).table
+            except NotFound:
+                self._create_table(name, spec)
+            else:
+                self._alter_table(table, replace(spec, ttl=table.spec.ttl) if keep_ttl else spec)
+
+    def _create_table(self, name: str, spec: TableSpec) -> None:
+        Schema(spec)
+        with self._writer.exclusive(0):
+            seq, batch = self._store.seq + 1, Batch(self._store.new_id())
+            batch.set_table(Table(batch.table_id, name, spec))
+            batch.set_stats(Stats(seq))
+            self._store.commit(batch, seq)
+        self._changed()
+
+    def _alter_table(self, table: Table, given: TableSpec) -> None:
+        old = table.spec
+        if given.primary_key != old.primary_key:
+            key = ", ".join(f"{column.name} {column.type}" for column in old.primary_key)
+            raise Conflict("table_exists", f"table {table.name!r} exists with another primary key: {key}")
+        for column, declared in given.columns.items():
+            if old.columns.get(column, declared) != declared:
+                raise Conflict("table_exists", f"column {column!r} is already declared {old.columns[column]}")
+        altered = replace(table, spec=replace(given, columns=old.columns | given.columns))
+        if altered.spec == old:
+            return
+        source_before, source_after = (ttl and ttl.field and (ttl.field, ttl.unit) for ttl in (old.ttl, given.ttl))
+        if table.indexes and given.ttl and source_before != source_after:
+            raise Conflict("table_exists", "indexes keep each row's TTL time, so drop them before changing its source")
+        if table.indexes and source_before and not given.ttl:
+            # Their stamps would be wrong for a later TTL, and the catalog would no longer show that.
+            raise Conflict("table_exists", "drop the indexes before removing a TTL by field, or just make it very long")
+        for index in altered.indexes.values():
+            _check_index(index.spec, altered.schema)
+        try:
+            self._declare(table, altered.schema)
+            self._commit(table.id, lambda *_: altered)
+        finally:
+            self._writer.declaring.pop(table.id, None)
+
+    def _declare(self, table: Table, schema: Schema) -> None:
+        """Checks stored rows against newly declared columns while writes go on, then converts those that need it."""
+        added = [column for column in schema.types if column not in table.schema.types]
+        with self._writer.exclusive(table.id):
+            self._writer.declaring[table.id] = schema
+        unconverted: list[bytes] = []
+        with self._store.view(table.id) as view:
+            added = [column for column in added if view.has_had_column(column)]
+            for chunk in view.scan_rows() if added else ():
+                for key, record in chunk:
+                    row = live_row(record, table.schema, timestamps.now())
+                    if row is None or _conversions(row, added, schema):
+                        unconverted.append(key)
+        for start in range(0, len(unconverted), 100):
+            with self._writer.exclusive(table.id):
+                operations = []
+                for key, record in self._writer.stored(table.id, unconverted[start : start + 100]).items():
+                    row = live_row(record, table.schema, timestamps.now())
+                    operations.append(Operation(key, row and row | _conversions(row, added, schema)))
+                self._writer.commit(self._store.state(table.id), operations, "schema")
+
+    def drop_table(self, name: str) -> None:
+        with self._lock:
+            table_id = self._store.table_id(name)
+            self._commit(table_id, lambda *_: None)
+            self._writer.forget(table_id)
+
+    def put_index(self, table_name: str, name: str, spec: IndexSpec) -> None:
+        with self._lock:
+            table = self._state(table_name).table
+            check_name(name, "index")
+            if name == "table":
+                raise InvalidRequest("invalid_name", "'table' names the table scan, so no index can have that name")
+            if name in table.indexes:
+                if table.indexes[name].spec == spec:
+                    return
+                raise Conflict(
+                    "index_exists",
+                    f"index {name!r} exists with another definition; to change it, create one with "
+                    f'"replaces": "{name}" and switch to it',
+                )
+            if len(table.indexes) >= limits.INDEXES:
+                raise over_limit("indexes on a table", limits.INDEXES)
+            _check_index(spec, table.schema)
+            if spec.replaces is not None:
+                if table.index(spec.replaces).spec.replaces:
+                    raise invalid_schema(f"index {spec.replaces!r} is itself a standby")
+                if standby := table.standby_of(spec.replaces):
+                    raise Conflict("index_exists", f"index {spec.replaces!r} has the standby {standby.name!r}; drop it")
+
+            def add(batch: Batch, state: TableState, seq: int) -> Table:
+                filled = state.stats.rows > 0
+                partial = filled and not spec.existing_rows
+                index = IndexDef(self._store.new_id(), name, spec, seq, partial, table.spec.columns)
+                cursor = b"" if filled and spec.existing_rows else None
+                batch.set_progress(index.id, Progress(seq, state.stats.changes, cursor))
+                return replace(table, indexes={**table.indexes, name: index})
+
+            self._commit(table.id, add)
+
+    def drop_index(self, table_name: str, name: str) -> None:
+        with self._lock:
+            table = self._state(table_name).table
+            if standby := table.standby_of(table.index(name).name):
+                raise Conflict("index_exists", f"index {name!r} has the standby {standby.name!r}; drop that first")
+            kept = {other: index for other, index in table.indexes.items() if other != name}
+            self._commit(table.id, lambda *_: replace(table, indexes=kept))
+
+    def switch_index(self, table_name: str, name: str) -> None:
+        with self._lock:
+            state = self._state(table_name)
+            table, live = state.table, state.table.index(name)
+            standby = table.standby_of(name)
+            if standby is None:
+                raise Conflict(
+                    "no_standby", f'index {name!r} has no standby; create an index with "replaces": "{name}"'
+                )
+            if not state.progress[standby.id].active:
+                raise Conflict("no_standby", f"the standby {standby.name!r} is still backfilling")
+            swapped = {
+                name: replace(standby, name=name, spec=replace(standby.spec, replaces=None)),
+                standby.name: replace(live, name=standby.name, spec=replace(live.spec, replaces=name)),
+            }
+            self._commit(table.id, lambda *_: replace(table, indexes=table.indexes | swapped))
+
+
+def _check_index(spec: IndexSpec, schema: Schema) -> None:
+    if isinstance(spec, SearchSpec):
+        search_layout.Layout(spec, schema, schema.spec.columns)
+    else:
+        entries.check(spec, schema)
+
+
+def _conversions(row: Row, columns: list[str], schema: Schema) -> Row:
+    """The values among `columns` whose stored form changes once they are declared."""
+    try:
+        checked = schema.check_columns({column: row[column] for column in columns if column in row})
+    except InvalidRequest as error:
+        key = {column: row[column] for column in schema.key.names}
+        raise Conflict("rows_do_not_fit", f"the row with the key {shown(key)} does not fit: {error}") from None
+    return {
+        column: value for column, value in checked.items() if (type(value), value) != (type(row[column]), row[column])
+    }

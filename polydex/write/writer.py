@@ -1,0 +1,199 @@
+"""Commits: rows, local index entries and the log record go into one batch, and writers share the sync."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from polydex.model import limits, timestamps
+from polydex.model.errors import ConditionFailed, over_limit
+from polydex.model.requests import Op
+from polydex.model.schema import Schema, check_column_name
+from polydex.model.values import Row
+from polydex.secondaryindex.entries import layouts
+from polydex.secondaryindex.upkeep import Edits
+from polydex.store import keyspace, records
+from polydex.store.batch import Batch, LogRecord
+from polydex.store.catalog import Stats, TableState
+from polydex.store.records import Change
+from polydex.store.store import Store
+from polydex.write.operations import Operation, check_operations
+
+_REMEMBERED_NAMES = 10_000
+
+
+class Writer:
+    """`throttle` may delay a write to a table, and `committed` hears of each commit once it is on disk."""
+
+    def __init__(self, store: Store, throttle: Callable[[int], None], committed: Callable[[int], None]) -> None:
+        self.store = store
+        self.declaring: dict[int, Schema] = {}
+        """Stricter schemas that writes must already meet, while stored rows are checked against them."""
+        self._throttle = throttle
+        self._committed = committed
+        self._lock = threading.RLock()
+        self._known_names: dict[int, set[str]] = {}
+
+    @contextmanager
+    def exclusive(self, table_id: int) -> Iterator[None]:
+        """Holds off all other writers. On leaving, all that was committed or read inside is on disk."""
+        seen = 0
+        try:
+            with self._lock:
+                try:
+                    yield
+                finally:
+                    seen = self.store.seq
+        finally:
+            # Also after a failed condition, whose outcome may rest on a commit that is not yet synced.
+            self.store.sync(seen)
+            self._committed(table_id)
+
+    def write(self, table_id: int, ops: Sequence[Op], origin: str = "user") -> int:
+        """Applies a caller's operations, and returns the commit's sequence."""
+        self._throttle(table_id)
+        state = self.store.state(table_id)
+        schema = self._schema(state)
+        operations = check_operations(ops, state.table, schema)
+        with self.exclusive(table_id):
+            state = self.store.state(table_id)
+            if self._schema(state) is not schema:
+                operations = check_operations(ops, state.table, self._schema(state))
+            return self.commit(state, operations, origin)
+
+    def _schema(self, state: TableState) -> Schema:
+        return self.declaring.get(state.table.id) or state.table.schema
+
+    def stored(self, table_id: int, keys: Sequence[bytes]) -> dict[bytes, bytes | None]:
+        """The newest records. Call it inside `exclusive`."""
+        prefix = keyspace.rows(table_id)
+        return dict(zip(keys, self.store.latest([prefix + key for key in keys]), strict=True))
+
+    def commit(self, state: TableState, operations: Sequence[Operation], origin: str) -> int:
+        """Call it inside `exclusive`, with the state read there."""
+        now = timestamps.now()
+        stored = self.stored(state.table.id, [operation.key for operation in operations])
+        final = _outcome(operations, stored, state.table.schema, now)
+        seq = self.store.seq + 1
+        last_row_id = state.stats.last_row_id
+        edits: list[tuple[bytes, bytes | None, bytes | None, Row | None]] = []
+        for key, row in final.items():
+            old, record = stored[key], None
+            if row is not None:
+                last_row_id += old is None
+                record = records.encode(row, last_row_id if old is None else records.header(old)[0], seq, now)
+            if old or record:
+                edits.append((key, old, record, row))
+        return self.commit_records(state, edits, seq, LogRecord(now, origin, []))
+
+    def commit_records(
+        self,
+        state: TableState,
+        edits: Sequence[tuple[bytes, bytes | None, bytes | None, Row | None]],
+        seq: int,
+        log: LogRecord,
+    ) -> int:
+        """Stores each (key, record before, record after, row after)."""
+        table, stats = state.table, state.stats
+        if not edits:
+            return stats.seq
+        batch = Batch(table.id)
+        row_prefix, id_prefix = keyspace.rows(table.id), keyspace.row_ids(table.id)
+        known, new_names = self._known_names.setdefault(table.id, set()), set[Any]()
+        rows, size, written, last_row_id = stats.rows, stats.bytes, 0, stats.last_row_id
+        for key, old, record, row in edits:
+            old_id, new_id = records.id_bytes(old), records.id_bytes(record)
+            if old is not None:
+                rows, size = rows - 1, size - len(old)
+                if old_id != new_id:
+                    batch.delete(id_prefix + old_id)
+            if record is None or row is None:
+                batch.delete(row_prefix + key)
+                continue
+            if len(record) > limits.ROW_BYTES:
+                raise over_limit("bytes in a row", limits.ROW_BYTES)
+            rows, size, written = rows + 1, size + len(record), written + len(record)
+            batch.put(row_prefix + key, record)
+            if old_id != new_id:
+                batch.put(id_prefix + new_id, key)
+                last_row_id = max(last_row_id, int.from_bytes(new_id))
+            if not known.issuperset(row):
+                new_names.update(row)
+        if written > limits.BATCH_BYTES:
+            raise over_limit("bytes in a batch", limits.BATCH_BYTES)
+        for name in new_names - known:
+            check_column_name(name)
+            batch.put(keyspace.names(table.id) + name.encode(), b"")
+        _edit_local_indexes(batch, state, edits)
+        if table.followed:
+            batch.append_log(msgspec.structs.replace(log, changes=[Change(key, record) for key, _, record, _ in edits]))
+        batch.set_stats(Stats(seq, stats.changes + len(edits), rows, size, last_row_id))
+        self.store.commit(batch, seq)
+        if len(known) < _REMEMBERED_NAMES:
+            known |= new_names
+        return seq
+
+    def forget(self, table_id: int) -> None:
+        self._known_names.pop(table_id, None)
+
+    def backfill_local(self, table_id: int, index_id: int) -> bool:
+        """Copies the next rows into a local index, and tells whether any remain. Writers wait for one chunk at most."""
+        with self.exclusive(table_id), self.store.view(table_id) as view:
+            progress = view.state.progress.get(index_id)
+            if progress is None or progress.cursor is None:
+                return False
+            layout = next(layout for layout in layouts(view.state.table).values() if layout.index.id == index_id)
+            batch = Batch(table_id)
+            edits = Edits(batch, layout)
+            chunk = next(view.scan_rows(progress.cursor, first=500), [])
+            for key, record in chunk:
+                edits.replace(None, 0, layout.entry(key, record, records.decode(record)))
+            cursor = chunk[-1][0] if chunk else None
+            edits.save(msgspec.structs.replace(progress, cursor=cursor, copied=progress.copied + len(chunk)), progress)
+            self.store.apply(batch)
+            return cursor is not None
+
+
+def live_row(record: bytes | None, schema: Schema, now: int) -> Row | None:
+    """An expired row counts as absent, though it may not be purged yet."""
+    if record is None:
+        return None
+    row = records.decode(record)
+    expired = schema.expiry and schema.expiry.stamp(row, records.header(record)[2]) <= schema.expiry.cutoff(now)
+    return None if expired else row
+
+
+def _outcome(
+    operations: Sequence[Operation], stored: dict[bytes, bytes | None], schema: Schema, now: int
+) -> dict[bytes, Row | None]:
+    final: dict[bytes, Row | None] = {}
+    for number, operation in enumerate(operations):
+        key = operation.key
+        if operation.remove is None and operation.condition is None:
+            final[key] = operation.row
+            continue
+        before = final[key] if key in final else live_row(stored[key], schema, now)
+        if operation.condition and not operation.condition(before or {}):
+            state = "does not meet" if before else "does not exist, which fails"
+            raise ConditionFailed("condition_failed", f"ops[{number}]: the row {state} its condition")
+        final[key] = operation.after(before)
+    return final
+
+
+def _edit_local_indexes(
+    batch: Batch, state: TableState, changes: Sequence[tuple[bytes, bytes | None, bytes | None, Row | None]]
+) -> None:
+    for layout in layouts(state.table).values():
+        if layout.index.kind != "local":
+            continue
+        progress, edits = state.progress[layout.index.id], Edits(batch, layout)
+        for key, old, record, row in changes:
+            if progress.cursor is not None and key > progress.cursor:
+                continue  # The backfill has yet to come here.
+            before = None if old is None else layout.entry(key, old, records.decode(old))
+            after = None if record is None or row is None else layout.entry(key, record, row)
+            if before != after:
+                edits.replace(before[0] if before else None, sum(map(len, before or ())), after)
+        edits.save(progress, progress)
