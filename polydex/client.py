@@ -61,6 +61,12 @@ class Client(Polydex):
     def switch_index(self, table: str, index: str, /) -> Json:
         return self._change("POST", _index_path(table, index) + "/switch")
 
+    def set_tenant_fields(self, table: str, index: str, /, tenant: Any, fields: Json) -> Json:
+        return self._change("PUT", _index_path(table, index) + "/tenants", {"tenant": tenant, "fields": fields})
+
+    def describe_tenant(self, table: str, index: str, /, tenant: Any) -> Json:
+        return self._read("POST", _index_path(table, index) + "/tenants/get", {"tenant": tenant})
+
     def write(self, table: str, ops: list[Json], /) -> Json:
         return self._change("POST", _path(table) + "/rows", {"ops": ops})
 

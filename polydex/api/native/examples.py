@@ -1,4 +1,7 @@
-"""Example bodies by route name. Sent in this order, they all succeed on one table."""
+"""Example bodies by route name. Sent in this order, they all succeed on one table.
+
+An example for an index is named after it.
+"""
 
 from polydex.model.requests import Json
 
@@ -30,7 +33,10 @@ EXAMPLES: dict[str, dict[str, Json]] = {
                 "title": {"type": "text", "analyzer": "single_word"},
             },
         },
+        "custom": {"kind": "search", "fields": {"user": {"type": "keyword"}}, "tenants": {"pool": {"keyword": 4}}},
     },
+    "set_tenant_fields": {"custom": {"tenant": "u1", "fields": {"colour": {"type": "keyword"}}}},
+    "describe_tenant": {"custom": {"tenant": "u1"}},
     "write": {
         "batch": {
             "ops": [

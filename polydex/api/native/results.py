@@ -16,20 +16,20 @@ class Writer:
         self._decimal_columns = decimal_columns or frozenset()
 
     def row(self, row: Row) -> Json:
-        return _escaped(wire.tag_row(row, self._decimal_columns))
+        return wire.tag_row(row, self._decimal_columns)
 
     def page(self, page: Json) -> Json:
         """A result of `query` or `range`, or the `result` of `compare`."""
         written = page | {"rows": [self.row(row) for row in page["rows"]]}
         if page.get("aggs"):
             written["aggs"] = self._aggregates(page["aggs"])
-        if page.get("highlights"):
-            written["highlights"] = [_escaped(fragments) for fragments in page["highlights"]]
         return written
 
     def _aggregates(self, named: Json) -> Json:
         """The keys here are the caller's names, so one called `rows` or `aggs` means nothing special."""
-        return _escaped({name: self._result(result) for name, result in named.items()})
+        written = {name: self._result(result) for name, result in named.items()}
+        looks_like_tag = len(named) == 1 and next(iter(named)).startswith("$")
+        return {"$map": written} if looks_like_tag else written
 
     def _result(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -45,8 +45,3 @@ class Writer:
         if name == "rows":
             return [self.row(row) for row in part]
         return self._aggregates(part) if name == "aggs" else self._result(part)
-
-
-def _escaped(named: Json) -> Json:
-    """Keeps an object whose only name was chosen by the caller from being read as a tag."""
-    return {"$map": named} if len(named) == 1 and next(iter(named)).startswith("$") else named

@@ -6,10 +6,9 @@ from typing import Any
 
 from polydex.api.native import shapes
 from polydex.api.native.call import Call
-from polydex.model import wire
 from polydex.model.errors import NotFound, invalid, shown
 from polydex.model.requests import GetRequest, Json, QueryRequest, RangeRequest, WriteRequest
-from polydex.model.specs import IndexSpec, TableSpec, parse
+from polydex.model.specs import IndexSpec, TableSpec, TenantFields, parse
 
 
 def health(call: Call) -> Json:
@@ -22,21 +21,21 @@ def health(call: Call) -> Json:
 
 def list_tables(call: Call) -> Json:
     """Describe every table, in name order."""
-    return {"tables": wire.tag(call.db.list_tables())}
+    return {"tables": call.db.list_tables()}
 
 
-def create_table(call: Call) -> Any:
+def create_table(call: Call) -> Json:
     """Create a table.
 
     Repeating the request succeeds. It declares the columns that are new, once the stored rows are found to fit
     them, and changes the TTL only if `ttl` is given (null removes it).
     """
-    return wire.tag(call.db.create_table(call.table, **call.body))
+    return call.db.create_table(call.table, **call.body)
 
 
-def describe_table(call: Call) -> Any:
+def describe_table(call: Call) -> Json:
     """Describe a table and its indexes."""
-    return wire.tag(call.db.describe_table(call.table))
+    return call.db.describe_table(call.table)
 
 
 def drop_table(call: Call) -> Json:
@@ -47,21 +46,21 @@ def drop_table(call: Call) -> Json:
 
 def list_indexes(call: Call) -> Json:
     """Describe every index of a table."""
-    return {"indexes": wire.tag(call.db.list_indexes(call.table))}
+    return {"indexes": call.db.list_indexes(call.table)}
 
 
-def create_index(call: Call) -> Any:
+def create_index(call: Call) -> Json:
     """Create an index.
 
     The answer comes at once. Existing rows are added in the background, until `state` is `active`. Repeating the
     request succeeds.
     """
-    return wire.tag(call.db.create_index(call.table, call.index, **call.body))
+    return call.db.create_index(call.table, call.index, **call.body)
 
 
-def describe_index(call: Call) -> Any:
+def describe_index(call: Call) -> Json:
     """Describe an index, with its progress and lag."""
-    return wire.tag(call.db.describe_index(call.table, call.index))
+    return call.db.describe_index(call.table, call.index)
 
 
 def drop_index(call: Call) -> Json:
@@ -70,12 +69,26 @@ def drop_index(call: Call) -> Json:
     return {"dropped": call.index}
 
 
-def switch_index(call: Call) -> Any:
+def switch_index(call: Call) -> Json:
     """Swap an index with its standby.
 
     The standby is the index that `replaces` this one. The swap is atomic, and switching again goes back.
     """
-    return wire.tag(call.db.switch_index(call.table, call.index))
+    return call.db.switch_index(call.table, call.index)
+
+
+def set_tenant_fields(call: Call) -> Json:
+    """Replace a tenant's own fields in a search index.
+
+    The answer waits for the tenant's rows to be indexed again, but no longer than a strong read would.
+    """
+    parse(call.body, TenantFields)  # Names a missing or unknown field, where the call would raise TypeError.
+    return call.db.set_tenant_fields(call.table, call.index, **call.body)
+
+
+def describe_tenant(call: Call) -> Json:
+    """Describe a tenant's own fields, and what is left of the pool."""
+    return call.db.describe_tenant(call.table, call.index, parse(call.body, shapes.TenantRequest).tenant)
 
 
 def write(call: Call) -> Json:
@@ -159,7 +172,7 @@ def compare(call: Call) -> Json:
 class Route:
     method: str
     path: str
-    handler: Callable[[Call], Any]
+    handler: Callable[[Call], Json]
     group: str
     request: Any
     response: Any
@@ -186,6 +199,8 @@ ROUTES = (
     Route("GET", _INDEX, describe_index, "Indexes", None, shapes.Index),
     Route("DELETE", _INDEX, drop_index, "Indexes", None, shapes.Dropped, conflicts=True),
     Route("POST", _INDEX + "/switch", switch_index, "Indexes", None, shapes.Index, conflicts=True),
+    Route("PUT", _INDEX + "/tenants", set_tenant_fields, "Indexes", TenantFields, shapes.Tenant, conflicts=True),
+    Route("POST", _INDEX + "/tenants/get", describe_tenant, "Indexes", shapes.TenantRequest, shapes.Tenant),
     Route("POST", _TABLE + "/rows", write, "Rows", WriteRequest, shapes.Written, conflicts=True),
     Route("GET", _TABLE + "/rows", list_rows, "Rows", None, shapes.RangePage, parameters=("limit", "token")),
     Route("GET", _ROW, get_row, "Rows", None, shapes.OneRow),

@@ -1,4 +1,7 @@
-"""The shapes of answers. They only feed the OpenAPI document; tests hold real answers to them."""
+"""The shapes of answers, and of the one body that has no struct in the engine.
+
+Answers are not built from these. They feed the OpenAPI document, and tests hold real answers to them.
+"""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -6,7 +9,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from polydex.model.requests import Json
-from polydex.model.specs import GlobalSpec, KeyColumn, LocalSpec, SearchSpec, Spec, Ttl
+from polydex.model.specs import FieldSpec, GlobalSpec, KeyColumn, LocalSpec, SearchSpec, Spec, Ttl
 from polydex.model.values import ColumnType
 
 PathKind: TypeAlias = Literal["table", "local", "global", "search"]
@@ -65,6 +68,20 @@ Index: Any = (
 
 class Indexes(Spec, frozen=True):
     indexes: list[Index]
+
+
+class TenantRequest(Spec, frozen=True):
+    tenant: Annotated[Any, Meta(description="A value of the table's partition key.")]
+
+
+class TenantField(FieldSpec, frozen=True, kw_only=True):
+    slot: Annotated[str, Meta(description="The physical field that holds it, such as `keyword_1`.")]
+
+
+class Tenant(Spec, frozen=True):
+    fields: dict[str, TenantField]
+    free: Annotated[dict[str, int], Meta(description="By type, how many more fields the tenant can have.")]
+    state: Literal["backfilling", "active"]
 
 
 class Table(Spec, frozen=True):
