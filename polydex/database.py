@@ -3,13 +3,14 @@
 import atexit
 import os
 import threading
+import time
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from polydex.model.requests import GetRequest, Json, QueryRequest, RangeRequest, WriteRequest
-from polydex.model.specs import TableSpec, parse, parse_index
+from polydex.model.specs import TableSpec, TenantFields, parse, parse_index
 from polydex.model.values import Row
 from polydex.query import engine, lookups
 from polydex.query.compare import compare
@@ -100,6 +101,18 @@ class Database(Polydex):
     def switch_index(self, table: str, index: str, /) -> Json:
         self._catalog.switch_index(table, index)
         return self.describe_index(table, index)
+
+    def set_tenant_fields(self, table: str, index: str, /, tenant: Any, fields: Json) -> Json:
+        self._catalog.put_tenant(table, index, parse({"tenant": tenant, "fields": fields}, TenantFields))
+        deadline = time.monotonic() + self.settings.wait_seconds
+        while (found := self.describe_tenant(table, index, tenant))[
+            "state"
+        ] != "active" and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return found
+
+    def describe_tenant(self, table: str, index: str, /, tenant: Any) -> Json:
+        return self._status.tenant(table, index, tenant)
 
     def write(self, table: str, ops: list[Json], /) -> Json:
         table_id = self._store.table_id(table)

@@ -40,3 +40,7 @@ class Expiry:
         if KIND_OF.get(type(value)) != "number":
             return None
         return max(INT_MIN, min(NEVER, math.floor(exact(value) * self._scale)))
+
+
+def cutoff_of(expiry: Expiry | None, now: int) -> int | None:
+    return expiry.cutoff(now) if expiry else None

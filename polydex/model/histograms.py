@@ -3,7 +3,6 @@
 import decimal
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from decimal import Decimal
 from typing import Any, TypeAlias
 
 from polydex.model import timestamps
@@ -32,7 +31,7 @@ class NumberGrid:
         start = EXACT.multiply(EXACT.divide(number, step).to_integral_value(decimal.ROUND_FLOOR), step)
         return start, EXACT.add(start, step)
 
-    def key(self, start: int | Decimal) -> Number:
+    def key(self, start: Any) -> Any:
         return int(start) if start == int(start) else float(start) if type(self.interval) is float else start
 
 
@@ -62,7 +61,7 @@ class DateGrid:
             day, begins = following, ends
         return begins, None
 
-    def key(self, start: str) -> str:
+    def key(self, start: Any) -> Any:
         return start
 
     def _floor(self, day: date) -> date:

@@ -111,6 +111,10 @@ class Schema:
             raise invalid_schema(f"{user} cannot use column {name!r}, which is a {self.types[name]}")
         return self._fields[name]
 
+    def partition(self, row: Row) -> bytes:
+        """The encoded partition key, which every key of the partition starts with."""
+        return self.key.encoders[0](row[self.key.names[0]])
+
     def stamp(self, row: Row, written: int) -> int:
         """The time that a table TTL counts from. Indexes keep it, so that they need no row to hide expired ones."""
         return self.expiry.stamp(row, written) if self.expiry else written

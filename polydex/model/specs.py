@@ -92,6 +92,13 @@ class Tenants(Spec, frozen=True):
     ]
 
 
+class TenantFields(Spec, frozen=True):
+    """One tenant's own columns in a search index with a pool. It replaces what the tenant had."""
+
+    tenant: Annotated[Any, Meta(description="A value of the table's partition key.")]
+    fields: dict[str, FieldSpec]
+
+
 class _IndexSpec(Spec, frozen=True, tag_field="kind", kw_only=True):
     existing_rows: Annotated[bool, Meta(description="If false, holds only rows written after its creation.")] = True
     replaces: Annotated[

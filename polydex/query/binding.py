@@ -1,6 +1,7 @@
 """A request bound to a table: what is asked, with nothing yet said about how to answer it."""
 
 from dataclasses import dataclass, field
+from itertools import islice
 
 from polydex.model import limits
 from polydex.model.aggregates import Aggregates, aggregate_sources, parse_aggregates
@@ -12,6 +13,9 @@ from polydex.model.ordering import Ordering
 from polydex.model.parsing import ConditionParser, comparable
 from polydex.model.requests import QueryRequest
 from polydex.query import highlight
+from polydex.searchindex import tenants
+from polydex.store.catalog import Table
+from polydex.store.view import View
 
 
 @dataclass(slots=True)
@@ -25,6 +29,8 @@ class Query:
     collapse: Field | None = None
     highlighted: dict[str, list[Match | Phrase]] = field(default_factory=dict)
     slots: range | None = None
+    tenant: bytes | None = None
+    """The partition that `where` fixes, if the table has fields per tenant."""
 
     @property
     def summarizes(self) -> bool:
@@ -46,9 +52,29 @@ class Query:
         return set(self.request.columns).union(*texts)
 
 
-def bind(request: QueryRequest, scope: Scope) -> Query:
-    parser = ConditionParser(scope)
-    query = Query(request, parser.parse(request.where))
+def scope_of(view: View, using: str | None = None, tenant: bytes | None = None) -> Scope:
+    # A table that was never written to has no columns yet by which to tell a typo.
+    return view.state.table.scope(using, view if view.state.stats.changes else None, tenant)
+
+
+def _tenant(request: QueryRequest, table: Table) -> bytes | None:
+    """Read before the rest, as it decides what the other names mean."""
+    if not any(tenants.has_pool(index.spec) for index in table.followed):
+        return None
+    parts, fixing = [request.where], []
+    for part in islice(parts, limits.CLAUSES):
+        for operator, operand in part.items() if isinstance(part, dict) else ():
+            if operator == "and" and isinstance(operand, list | tuple):
+                parts += operand
+            elif operator in ("term", "terms") and isinstance(operand, dict) and table.schema.key.names[0] in operand:
+                fixing.append(part)
+    return tenants.fixed_by(ConditionParser(table.scope()).parse({"and": fixing}), table.schema)
+
+
+def bind(request: QueryRequest, view: View, using: str | None = None) -> Query:
+    tenant = _tenant(request, view.state.table)
+    parser = ConditionParser(scope := scope_of(view, using, tenant))
+    query = Query(request, parser.parse(request.where), tenant=tenant)
     if request.aggs:
         query.aggs = parse_aggregates(request.aggs, parser)
     if request.post_filter:

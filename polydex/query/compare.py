@@ -32,7 +32,7 @@ def compare(moments: Moments, request: QueryRequest, store: Store, no_writes: Ab
             raise invalid("a token of a query sorted by _score belongs to one index, so it cannot be compared")
         chosen = engine.choose(prepared, situation)
         query = replace(prepared.query, ordering=prepared.query.ordering or Ordering())
-        standby = prepared.index if prepared.index and prepared.index.spec.replaces else None
+        standby = prepared.path if prepared.path and prepared.path.spec.replaces else None
         paths, results = [], []
         for plan in planner.plan_all(query, situation, standby):
             if plan.partial and not plan.reason:

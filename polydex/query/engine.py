@@ -1,10 +1,11 @@
 """`query` and `explain`: choose a path, wait for it if it is behind, and read a page from it."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from polydex.model.errors import InvalidRequest, NotFound, Unavailable
+from polydex.model.errors import InvalidRequest, Unavailable
 from polydex.model.requests import Json, QueryRequest
 from polydex.query import planner, tokens
 from polydex.query.binding import Query, bind
@@ -26,7 +27,7 @@ class Prepared(NamedTuple):
     token: Token | None
     named: bool
     """Whether the caller named a path, or the token ties the query to one."""
-    index: IndexDef | None
+    path: IndexDef | None
     """That path; None is the table."""
 
 
@@ -48,8 +49,7 @@ def prepare(request: QueryRequest, view: View) -> Prepared:
         if index and index.name == pinned.spec.replaces:
             index = pinned  # It was switched out during the walk.
     meaning = index or pinned
-    # A table that was never written to has no columns yet by which to tell a typo.
-    query = bind(request, table.scope(meaning and meaning.name, view if view.state.stats.changes else None))
+    query = bind(request, view, meaning.name if meaning else None)
     if token and token.path is not None:
         if query.ordering is None:
             query.ordering = planner.natural_order(table, pinned)
@@ -85,11 +85,11 @@ def query(moments: Moments, request: QueryRequest, store: Store, pins: Pins) -> 
         with view:
             prepared = prepare(request, view)
             ranking = None
-            if prepared.token and prepared.token.pin and prepared.index:
+            if prepared.token and prepared.token.pin and prepared.path:
                 ranking, snapshot = pins.find(prepared.token.pin)
                 if snapshot:
-                    situation = situation._replace(snapshots={prepared.index.id: snapshot}, needed=0)
-            behind = _stale_search_index(prepared, situation)
+                    situation = situation._replace(snapshots={prepared.path.id: snapshot}, needed=0)
+            behind = _stale_index(prepared, situation)
             if behind is None:
                 plan = choose(prepared, situation)
                 if plan.reason:
@@ -101,16 +101,16 @@ def query(moments: Moments, request: QueryRequest, store: Store, pins: Pins) -> 
         moments.try_waiting_for(behind)
 
 
-def _stale_search_index(prepared: Prepared, situation: Situation) -> IndexDef | None:
-    """An index that the query cannot do without. Whether it is eligible depends on the values it has taken in."""
-    ordering, table = prepared.query.ordering, situation.state.table
+def _stale_index(prepared: Prepared, situation: Situation) -> IndexDef | None:
+    """An index that the query cannot do without, and that has to catch up before its eligibility is known."""
+    ordering, state = prepared.query.ordering, situation.state
     if prepared.named:
-        needed = [prepared.index]
+        needed = [prepared.path] if prepared.path else []
     else:
-        needed = list(table.followed) if ordering and ordering.by_score else []
+        needed = [index for index in state.table.followed if index.kind == "search" and ordering and ordering.by_score]
     for index in needed:
-        stale = index and index.kind == "search" and situation.position(index) < situation.needed
-        if index and stale and index.id not in situation.failures and situation.state.progress[index.id].active:
+        stale = situation.position(index) < situation.needed and index.id not in situation.failures
+        if stale and state.progress[index.id].active:
             return index
     return None
 
@@ -136,17 +136,15 @@ def _answer(
 
 
 def explain(moments: Moments, request: QueryRequest, store: Store) -> Json:
-    try:
-        state = store.state(moments.table_id)
-        for index in state.table.followed:
-            if index.kind == "search" and state.progress[index.id].active:
+    state = store.state(moments.table_id)
+    for index in state.table.followed:
+        if state.progress[index.id].active:
+            with suppress(Unavailable):  # Its estimate then includes the wait, or its reason says what failed.
                 moments.wait_for(index, _EXPLAIN_WAIT_SECONDS)
-    except (Unavailable, NotFound):
-        pass  # The estimates then include the wait, or the reason says what failed.
     view, situation = moments.open()
     with view:
         prepared = prepare(request, view)
-        plans = planner.plan_all(prepared.query, situation, prepared.index if prepared.named else None)
+        plans = planner.plan_all(prepared.query, situation, prepared.path if prepared.named else None)
         chosen = choose(prepared, situation, plans) if planner.cheapest(plans) else None
         return {
             "chosen": chosen.path if chosen and not chosen.reason else None,

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from polydex.model.conditions import Condition
 from polydex.model.evaluation import Predicate
+from polydex.model.expiry import cutoff_of
 from polydex.model.ordering import Cursor, Ordering, Place
 from polydex.model.requests import Json
 from polydex.model.values import Row
@@ -76,7 +77,7 @@ class Reader(ABC):
         self.view = view
         self.schema = view.state.table.schema
         self.position = situation.position(plan.index)
-        self.cutoff = self.schema.expiry and self.schema.expiry.cutoff(situation.now)
+        self.cutoff = cutoff_of(self.schema.expiry, situation.now)
         self.examined = 0
         self.fetched = 0
 

@@ -10,7 +10,7 @@ from polydex.model.requests import GetRequest, Json, QueryRequest, RangeRequest
 from polydex.model.schema import KeyLayout
 from polydex.model.values import Row
 from polydex.query import engine, planner, tokens
-from polydex.query.binding import bind
+from polydex.query.binding import bind, scope_of
 from polydex.query.hits import project
 from polydex.query.keyscan import KeyRanges, Span
 from polydex.query.moments import Moments
@@ -27,7 +27,7 @@ def get(view: View, request: GetRequest) -> Row | None:
     table = view.state.table
     key, _ = table.schema.check_key(request.key)
     if request.columns:
-        table.scope(None, view if view.state.stats.changes else None).columns(request.columns)
+        scope_of(view).columns(request.columns)
     row = live_row(view.records([key])[0], table.schema, timestamps.now())
     return row and project(row, request.columns, table.schema.key.names)
 
@@ -40,7 +40,9 @@ def read_range(moments: Moments, request: RangeRequest, store: Store) -> Json:
             if index and index.kind == "search":
                 raise invalid(f"{index.name!r} is a search index, which has no key ranges; query it")
             plan = Plan(
-                index, index and planner.unusable(index, situation, True), partial=bool(index and index.partial)
+                index,
+                planner.unusable(index, situation, True) if index else None,
+                partial=bool(index and index.partial),
             )
             if plan.reason:
                 raise engine.refuse(plan, situation)
@@ -52,10 +54,7 @@ def read_range(moments: Moments, request: RangeRequest, store: Store) -> Json:
 def _page(request: RangeRequest, plan: Plan, view: View, situation: Situation, store: Store) -> Json:
     table = view.state.table
     layout = plan.index and entries.layouts(table)[plan.index.name]
-    query = bind(
-        QueryRequest(where=request.where, limit=request.limit, columns=request.columns),
-        table.scope(None, view if view.state.stats.changes else None),
-    )
+    query = bind(QueryRequest(where=request.where, limit=request.limit, columns=request.columns), view)
     if layout and (request.columns is not None or layout.columns is not None):
         # An index read directly gives its entries: always its key, and by default the columns that it includes.
         columns = [*layout.key.names, *(layout.columns or () if request.columns is None else request.columns)]

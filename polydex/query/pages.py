@@ -71,7 +71,7 @@ def read_page(
     total, aggs = reader.summary()
     check_buckets(aggs)
     key = reader.schema.key.names
-    result = {
+    result: Json = {
         "rows": [project(row, request.columns, key) for _, row in hits],
         "total": total,
         "aggs": aggs,
@@ -95,7 +95,7 @@ def read_page(
 def _by_cursor(reader: Reader, token: Token | None, skip: int) -> tuple[list[Hit], Token | None]:
     ordering, limit = reader.plan.ordering, reader.query.request.limit
     # One row more than asked tells whether there is a next page.
-    hits = reader.top(EVERYTHING, token and token.cursor(ordering, reader.schema), skip + limit + 1)[skip:]
+    hits = reader.top(EVERYTHING, token.cursor(ordering, reader.schema) if token else None, skip + limit + 1)[skip:]
     if len(hits) <= limit:
         return hits, None
     values, key = ordering.cursor(hits[limit - 1][1], reader.schema)

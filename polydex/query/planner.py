@@ -13,7 +13,7 @@ from polydex.searchindex.eligibility import Eligibility, within_window
 from polydex.searchindex.search import route
 from polydex.secondaryindex import entries
 from polydex.store import keyspace
-from polydex.store.catalog import IndexDef, Table
+from polydex.store.catalog import IndexDef, Table, TableState
 
 _NO_SCORES = "only a search index can sort by _score"
 
@@ -50,7 +50,7 @@ def plan_path(query: Query, situation: Situation, index: IndexDef | None, named:
         elif plan.ordering.by_score:
             plan.reason = _NO_SCORES
         else:
-            plan.reason = index and _left_out(query, table, index)
+            plan.reason = _left_out(query, situation.state, index) if index else None
             if not plan.reason:
                 plan_keys(plan, query, situation)
     if index and not plan.reason and situation.position(index) < situation.needed:
@@ -75,10 +75,17 @@ def unusable(index: IndexDef, situation: Situation, named: bool) -> str | None:
     return None
 
 
-def _left_out(query: Query, table: Table, index: IndexDef) -> str | None:
-    for name in entries.layouts(table)[index.name].required:
-        if not implies_present(query.where, name):
-            return f"it is sparse: rows without {name!r} are not in it, but could match"
+def _left_out(query: Query, state: TableState, index: IndexDef) -> str | None:
+    """A sparse index will do if every row that it leaves out lacks a column that the condition asks for."""
+    left_out = state.progress[index.id].left_out
+    if not left_out:
+        return None
+    required = entries.layouts(state.table)[index.name].required
+    asked = sum(1 << at for at, name in enumerate(required) if implies_present(query.where, name))
+    for mask, rows in left_out.items():
+        if not mask & asked:
+            names = " and ".join(repr(name) for at, name in enumerate(required) if mask >> at & 1)
+            return f"it is sparse: it leaves out {rows:,} row{'s' * (rows > 1)} without {names}, which could match"
     return None
 
 
@@ -99,8 +106,17 @@ def plan_keys(plan: Plan, query: Query, situation: Situation, ranges: KeyRanges 
 
 
 def _plan_search(plan: Plan, query: Query, situation: Situation, index: IndexDef, named: bool) -> None:
-    layout = search_layout.layouts(situation.state.table)[index.id]
-    check = Eligibility(layout, situation.snapshots[index.id])
+    table, snapshot = situation.state.table, situation.snapshots[index.id]
+    layout = search_layout.layout_for(table, index, query.tenant)
+    if layout.pool and query.tenant is None:
+        plan.reason = (
+            f"its fields are per tenant, so the condition has to fix {table.schema.key.names[0]!r} to one value"
+        )
+        return
+    if layout.mapped > snapshot.progress.mapped:
+        plan.reason = "it is still backfilling this tenant's fields"
+        return
+    check = Eligibility(layout, snapshot)
     if query.ordering is None and check.of_ordering(plan.ordering):
         plan.ordering = Ordering()
     collapsed = Ordering((SortField(query.collapse, False),) if query.collapse else ())

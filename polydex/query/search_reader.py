@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from polydex.model.conditions import Condition, conjuncts
 from polydex.model.evaluation import Predicate, predicate
+from polydex.model.expiry import cutoff_of
 from polydex.model.ordering import SCORE, Cursor, Ordering
 from polydex.model.requests import Json
 from polydex.query.binding import Query
@@ -11,7 +12,7 @@ from polydex.query.hits import Fetched, Hit, Reader, Summary
 from polydex.query.pins import Ranking
 from polydex.query.plans import Plan, Situation
 from polydex.query.search_aggregates import SearchAggregator
-from polydex.searchindex.layout import layouts
+from polydex.searchindex.layout import layout_for
 from polydex.searchindex.search import Search, Visibility, Work
 from polydex.searchindex.top import After
 from polydex.store.view import View
@@ -20,9 +21,10 @@ from polydex.store.view import View
 class SearchReader(Reader):
     def __init__(self, query: Query, plan: Plan, view: View, situation: Situation) -> None:
         super().__init__(query, plan, view, situation)
-        layout = layouts(view.state.table)[plan.path_id]
+        assert plan.index
+        layout = layout_for(view.state.table, plan.index, query.tenant)
         self.snapshot = situation.snapshots[plan.path_id]
-        visible = Visibility(self.cutoff, layout.expiry and layout.expiry.cutoff(situation.now), query.slots)
+        visible = Visibility(self.cutoff, cutoff_of(layout.expiry, situation.now), query.slots)
         self._work = Work()
         self._matching = Search(layout, self.snapshot, query.where, visible, self._work, plan.ordering.by_score)
         self._listed = self._matching.narrow(query.post_filter) if conjuncts(query.post_filter) else self._matching

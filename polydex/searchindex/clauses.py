@@ -33,7 +33,7 @@ def without(query: Query, *excluded: Query) -> Query:
     return Query.boolean_query([(Occur.Must, query), *((Occur.MustNot, other) for other in excluded)])
 
 
-def one_of(shard: ShardView, field: str, terms: Collection[Any]) -> Query:
+def one_of(shard: ShardView, field: str, terms: Collection[Any] | BitMap64) -> Query:
     if len(terms) >= _TERM_SET_FROM:
         return Query.term_set_query(shard.schema, field, list(terms))
     schema = shard.schema

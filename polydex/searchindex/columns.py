@@ -53,7 +53,7 @@ class Column:
     """`name` starts the names of its tantivy fields. Unless `single`, each row's least and greatest value are kept
     in fields of their own, for sorting."""
 
-    def __init__(self, definition: Definition, name: str, single: bool) -> None:
+    def __init__(self, definition: Definition, name: str, single: bool, owner: str = "") -> None:
         self.definition = definition
         self.field = definition.field
         self.name = name
@@ -64,14 +64,18 @@ class Column:
         self.encode, self.decode = _CODECS.get(definition.type, (str, str))
         self.axes = (f"{name}_lat", f"{name}_lon") if self.storage == "point" else (name,)
         self.leaf = f"{name}_leaf" if definition.type in ("long", "double", "date", "geo_point") else None
-        self.missing_flag = f"missing:{name}"
-        self.several_flag = f"several:{name}"
+        self._flag_name = (
+            name + owner
+        )  # A pooled field's flags are per tenant, so one's values rule out no other's query.
+        self.missing_flag = f"missing:{self._flag_name}"
+        self.several_flag = f"several:{self._flag_name}"
         analyzer = definition.analyzer
-        self.separator = "\x00" if analyzer and analyzer.name in ("split", "fuzzy") else " "
+        # White space is quicker for tantivy to cut at, but some tokens hold it, and a pooled field takes any analyzer.
+        self.separator = "\x00" if owner or (analyzer and analyzer.name in ("split", "fuzzy")) else " "
 
     def skipped_flag(self, kind: str) -> str:
         """Marks the rows with a value of this kind (or `other`) that the column could not take."""
-        return f"skipped:{self.name}:{kind}"
+        return f"skipped:{self._flag_name}:{kind}"
 
     def sort_field(self, descending: bool) -> str:
         return self.name if self.single else f"{self.name}_max" if descending else f"{self.name}_min"

@@ -12,10 +12,11 @@ import tantivy
 from msgspec.structs import replace
 
 from polydex.model import timestamps
+from polydex.model.expiry import cutoff_of
 from polydex.model.values import KINDS
 from polydex.searchindex.columns import Column
 from polydex.searchindex.documents import Incoming
-from polydex.searchindex.layout import INDEX_STAMP, Layout, layouts
+from polydex.searchindex.layout import INDEX_STAMP, Layout, layout_for, layouts
 from polydex.searchindex.shard import Shard, ShardView
 from polydex.store import records
 from polydex.store.batch import Batch
@@ -106,19 +107,22 @@ class SearchIndex:
         # Every shard is asked, because a row's routing value may have changed.
         for shard in self._shards:
             shard.delete(list(pending))
-        cutoff = layout.expiry and layout.expiry.cutoff(timestamps.now())
-        by_shard: dict[int, list[Incoming]] = defaultdict(list)
+        cutoff = cutoff_of(layout.expiry, timestamps.now())
+        groups: dict[tuple[int, bytes | None], list[Incoming]] = defaultdict(list)
         for key, record in pending.items():
             if record is None:
                 continue
             row_id, seq, written = records.header(record)
             row = records.decode(record)
-            stamp = layout.expiry and layout.expiry.stamp(row, written)
+            stamp = layout.expiry.stamp(row, written) if layout.expiry else None
             if seq > self._index.holds_after and (stamp is None or cutoff is None or stamp > cutoff):
                 number = layout.shard_of(key, [row.get(field.name) for field in layout.routing])
-                by_shard[number].append(Incoming(key, row, row_id, schema.stamp(row, written), stamp))
-        for number, incoming in by_shard.items():
-            self._shards[number].add(layout, incoming)
+                groups[number, schema.partition(row) if layout.pool else None].append(
+                    Incoming(key, row, row_id, schema.stamp(row, written), stamp)
+                )
+        index = next(index for index in table.followed if index.id == self._index.id)
+        for (number, tenant), incoming in groups.items():
+            self._shards[number].add(layout_for(table, index, tenant), incoming)
 
     def save(self, table: Table, progress: Progress) -> None:
         self._index_pending(table)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from polydex.model import keys, limits
 from polydex.model.analyzers import Analyzer
-from polydex.model.errors import InvalidRequest, hint, shown
+from polydex.model.errors import InvalidRequest, hint, over_limit, shown
 from polydex.model.expiry import Expiry
 from polydex.model.fields import Field
 from polydex.model.meanings import VALUE_TYPE, Definition, Scope, define
@@ -19,7 +19,7 @@ from polydex.model.schema import Schema, check_distinct, invalid_schema
 from polydex.model.specs import SearchSpec
 from polydex.model.values import ColumnType
 from polydex.searchindex.columns import Column
-from polydex.store.catalog import Table
+from polydex.store.catalog import IndexDef, Table, Tenant
 
 ROW_ID = "_id"
 KEY = "_key"
@@ -66,15 +66,33 @@ class Level:
 
 
 class Layout:
-    """Checked when built. `created_with` holds the columns that were declared when the index was made."""
+    """Checked when built. `created_with` holds the columns that were declared when the index was made.
 
-    def __init__(self, spec: SearchSpec, schema: Schema, created_with: dict[str, ColumnType]) -> None:
+    With a `tenant`, it is the same index as that tenant's rows and queries see it: with its own fields too.
+    """
+
+    def __init__(
+        self, spec: SearchSpec, schema: Schema, created_with: dict[str, ColumnType], tenant: Tenant | None = None
+    ) -> None:
         self.spec = spec
         self.table_schema = schema
+        self.mapped = tenant.changed if tenant else 0
         self.definitions = define(spec.fields, schema)
         original = Schema(replace(schema.spec, columns=created_with, ttl=None))
         paths = ["", *(name for name, found in self.definitions.items() if found.type == "nested")]
         self.levels = {path: self._level(path, number, original) for number, path in enumerate(paths)}
+        self.pool: dict[str, int] = dict(spec.tenants.pool.items()) if spec.tenants else {}
+        if len(self.definitions) + sum(self.pool.values()) > limits.SEARCH_FIELDS:
+            raise over_limit("fields in a search index", limits.SEARCH_FIELDS)
+        if self.pool and not self.levels[""].values(schema.key_fields[0]):
+            raise invalid_schema(
+                f"an index with tenants needs the partition key {schema.key.names[0]!r} among its fields"
+            )
+        if tenant:
+            own = define(tenant.fields, schema)
+            self.definitions |= own
+            pooled = [_pooled(found, tenant.slots[name], tenant.changed) for name, found in own.items()]
+            self.levels[""] = Level("", 0, self.levels[""].columns + pooled)
         self.rows = self.levels[""]
         check_distinct(spec.routing, "routing")
         self.routing = tuple(schema.scalar_column(name, "routing") for name in spec.routing)
@@ -134,6 +152,10 @@ class Layout:
             builder.add_integer_field(name, indexed=True)
         for column in self.columns:
             column.add_to(builder)
+        for kind, size in self.pool.items():
+            for number in range(1, size + 1):
+                unnamed = Field(kind, ())
+                _pooled(Definition(kind, kind, unnamed, unnamed), number).add_to(builder)
         return builder.build()
 
     def shard_of(self, key: bytes, routing_values: Sequence[Any]) -> int:
@@ -145,6 +167,22 @@ class Layout:
             key = b"".join(keys.ENCODE[field.type or ""](value) for field, value in pairs)
         # A CRC is linear, so similar keys would fall into patterns; the multiplication spreads them.
         return (zlib.crc32(key) * 0x9E3779B1 & 0xFFFFFFFF) * self.spec.shards >> 32
+
+
+def _pooled(definition: Definition, number: int, changed: int = 0) -> Column:
+    return Column(definition, f"{definition.type}_{number}", single=False, owner=f"@{changed}")
+
+
+def layout_for(table: Table, index: IndexDef, tenant_key: bytes | None) -> Layout:
+    tenant = table.tenants.get(index.id, {}).get(tenant_key or b"")
+    return _tenant_layout(table, index.name, tenant) if tenant else layouts(table)[index.id]
+
+
+@lru_cache(maxsize=4096)
+def _tenant_layout(table: Table, name: str, tenant: Tenant) -> Layout:
+    index = table.indexes[name]
+    assert isinstance(index.spec, SearchSpec)
+    return Layout(index.spec, table.schema, index.columns, tenant)
 
 
 @lru_cache(maxsize=256)

@@ -57,7 +57,7 @@ def _cover(shard: ShardView, column: Column, shape: geo.Shape) -> tuple[Leaves, 
 
 
 def _in_boxes(shard: ShardView, column: Column, shape: geo.Shape) -> list[Query]:
-    lat, lon = column.axes
+    lat, lon = column.axes[0], column.axes[-1]
     pairs = [
         [
             Query.range_query(shard.schema, lat, FieldType.Float, box.south, box.north),

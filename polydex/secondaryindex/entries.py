@@ -6,6 +6,7 @@ TTL stamp, the table key with its length, and as JSON the key columns and the in
 
 import struct
 from functools import lru_cache
+from typing import TypeAlias
 
 from polydex.model.schema import KeyLayout, Schema, check_distinct, invalid_schema
 from polydex.model.specs import LocalSpec, SecondarySpec
@@ -15,6 +16,8 @@ from polydex.store.catalog import IndexDef, Table
 
 _HEADER = struct.Struct(">QqH")
 _KEY = 1 + _HEADER.size
+
+Entry: TypeAlias = tuple[bytes, bytes]
 
 
 def check(spec: SecondarySpec, schema: Schema) -> None:
@@ -53,10 +56,13 @@ class Layout:
                 return None
         return self.prefix + self.key.encode(row)
 
-    def entry(self, key: bytes, record: bytes, row: Row) -> tuple[bytes, bytes] | None:
+    def entry(self, key: bytes, record: bytes, row: Row) -> Entry | int:
+        """The row's entry; or else a mask of the `required` columns that it lacks; or 0 if it is too old."""
         row_id, seq, time = records.header(record)
-        if seq <= self.index.holds_after or (entry_key := self.entry_key(row)) is None:
-            return None
+        if seq <= self.index.holds_after:
+            return 0
+        if (entry_key := self.entry_key(row)) is None:
+            return sum(1 << at for at, name in enumerate(self.required) if row.get(name) is None)
         held = row if self.columns is None else {name: row[name] for name in self.columns if name in row}
         return entry_key, records.pack(_HEADER.pack(row_id, self._schema.stamp(row, time), len(key)) + key, held)
 

@@ -1,10 +1,11 @@
 """Index edits from row changes. A local index is told the row before; a global one remembers its own entries."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
 
-from polydex.secondaryindex.entries import Layout, layouts
+from polydex.secondaryindex.entries import Entry, Layout, layouts
 from polydex.store import keyspace, records
 from polydex.store.batch import Batch
 from polydex.store.catalog import Progress, Table
@@ -12,28 +13,40 @@ from polydex.store.records import Change
 from polydex.store.store import Store
 
 
+def trace(entry: Entry | int) -> bytes:
+    """What is needed to take a row out of an index again: its entry's size and key, or its mask in one byte."""
+    if isinstance(entry, int):
+        return bytes((entry,)) if entry else b""
+    return (len(entry[0]) + len(entry[1])).to_bytes(4) + entry[0]
+
+
 class Edits:
-    """Collects one index's edits in a batch, and what they do to its size."""
+    """Collects one index's edits in a batch, and keeps its counts."""
 
-    def __init__(self, batch: Batch, layout: Layout) -> None:
-        self.layout = layout
+    def __init__(self, batch: Batch, layout: Layout, before: Progress) -> None:
         self._batch = batch
-        self._rows = self._size = 0
+        self._index_id = layout.index.id
+        self._rows, self._size, self._left_out = before.rows, before.size, Counter(before.left_out)
 
-    def replace(self, old_key: bytes | None, old_size: int, new: tuple[bytes, bytes] | None) -> None:
-        if old_key is not None:
+    def replace(self, old: bytes | None, new: Entry | int) -> None:
+        """`old` is the trace of what the row had."""
+        if old and len(old) == 1:
+            self._left_out[old[0]] -= 1
+        elif old:
             self._rows -= 1
-            self._size -= old_size
-            if new is None or new[0] != old_key:
-                self._batch.delete(old_key)
-        if new is not None:
+            self._size -= int.from_bytes(old[:4])
+            if isinstance(new, int) or new[0] != old[4:]:
+                self._batch.delete(old[4:])
+        if not isinstance(new, int):
             self._rows += 1
             self._size += len(new[0]) + len(new[1])
             self._batch.put(*new)
+        elif new:
+            self._left_out[new] += 1
 
-    def save(self, progress: Progress, before: Progress) -> None:
-        saved = msgspec.structs.replace(progress, rows=before.rows + self._rows, size=before.size + self._size)
-        self._batch.set_progress(self.layout.index.id, saved)
+    def save(self, progress: Progress) -> None:
+        saved = msgspec.structs.replace(progress, rows=self._rows, size=self._size, left_out=dict(+self._left_out))
+        self._batch.set_progress(self._index_id, saved)
 
 
 class GlobalIndex:
@@ -58,17 +71,17 @@ class GlobalIndex:
         layout = next(layout for layout in layouts(table).values() if layout.index.id == self._index_id)
         pending, self._pending = self._pending, {}
         batch = Batch(self._table_id)
-        edits = Edits(batch, layout)
-        prefix = keyspace.back_pointers(self._index_id)
-        pointers = [prefix + key for key in pending]
-        for (key, record), pointer, old in zip(pending.items(), pointers, self._store.latest(pointers), strict=True):
-            new = None if record is None else layout.entry(key, record, records.decode(record))
-            edits.replace(old and old[4:], int.from_bytes(old[:4]) if old else 0, new)
-            if new:
-                batch.put(pointer, (len(new[0]) + len(new[1])).to_bytes(4) + new[0])
+        edits = Edits(batch, layout, self._store.state(self._table_id).progress[self._index_id])
+        prefix = keyspace.traces(self._index_id)
+        places = [prefix + key for key in pending]
+        for (key, record), place, old in zip(pending.items(), places, self._store.latest(places), strict=True):
+            entry = 0 if record is None else layout.entry(key, record, records.decode(record))
+            edits.replace(old, entry)
+            if entry:
+                batch.put(place, trace(entry))
             elif old:
-                batch.delete(pointer)
-        edits.save(progress, self._store.state(self._table_id).progress[self._index_id])
+                batch.delete(place)
+        edits.save(progress)
         self._store.apply(batch)
 
     def tidy(self, table: Table, purge: bool) -> bool:

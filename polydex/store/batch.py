@@ -4,7 +4,7 @@ import msgspec
 import rocksdict
 
 from polydex.store import keyspace
-from polydex.store.catalog import Progress, Stats, Table
+from polydex.store.catalog import Progress, Stats, Table, Tenant
 from polydex.store.records import Change
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -32,7 +32,10 @@ class Batch:
 
     def set_table(self, table: Table) -> None:
         self.table = table
-        self.put(keyspace.definition(table.id), msgspec.json.encode(table))
+        self.put(keyspace.definition(table.id), msgspec.json.encode(msgspec.structs.replace(table, tenants={})))
+
+    def set_tenant(self, index_id: int, key: bytes, tenant: Tenant) -> None:
+        self.put(keyspace.tenants(index_id) + key, msgspec.json.encode(tenant))
 
     def drop_table(self) -> None:
         self.dropped = True

@@ -9,8 +9,18 @@ import msgspec
 from polydex.model.errors import NotFound, hint
 from polydex.model.meanings import Definition, Scope, StoredColumns, define
 from polydex.model.schema import Schema, check_name
-from polydex.model.specs import IndexSpec, SearchSpec, TableSpec
+from polydex.model.specs import FieldSpec, IndexSpec, SearchSpec, TableSpec
 from polydex.model.values import ColumnType
+
+
+class Tenant(msgspec.Struct, frozen=True, eq=False):
+    """A tenant's own fields, and the field of the pool that holds each."""
+
+    fields: dict[str, FieldSpec]
+    slots: dict[str, int]
+    """Counted within the field's type."""
+    changed: int
+    """The sequence of the commit that last changed them."""
 
 
 class IndexDef(msgspec.Struct, frozen=True):
@@ -41,6 +51,8 @@ class Table(msgspec.Struct, frozen=True, dict=True, eq=False, weakref=True):
     name: str
     spec: TableSpec
     indexes: dict[str, IndexDef] = {}
+    tenants: dict[int, dict[bytes, Tenant]] = {}
+    """By index id and encoded partition key, in the order of their last change. Each is stored under its own key."""
 
     @cached_property
     def schema(self) -> Schema:
@@ -60,13 +72,25 @@ class Table(msgspec.Struct, frozen=True, dict=True, eq=False, weakref=True):
         """The indexes that are fed from the change log."""
         return [index for index in self.indexes.values() if index.kind != "local"]
 
-    @cached_property
-    def _binding(self) -> dict[str, dict[str, Definition]]:
-        return {name: found for name, found in self.definitions.items() if self.indexes[name].spec.replaces is None}
-
-    def scope(self, using: str | None = None, stored: StoredColumns | None = None) -> Scope:
+    def scope(
+        self, using: str | None = None, stored: StoredColumns | None = None, tenant: bytes | None = None
+    ) -> Scope:
         """A standby gives meaning to names only when it is asked for, so building one changes no query."""
-        return Scope(self.schema, self._binding, self.definitions.get(using or ""), stored)
+        definitions = self.definitions
+        for name, index in self.indexes.items() if tenant is not None else ():
+            if own := self.tenants.get(index.id, {}).get(tenant or b""):
+                definitions = {**definitions, name: definitions[name] | define(own.fields, self.schema)}
+        live = {name: found for name, found in definitions.items() if self.indexes[name].spec.replaces is None}
+        return Scope(self.schema, live, definitions.get(using or ""), stored)
+
+    def next_tenant(self, index_id: int, after: int) -> tuple[bytes, int] | None:
+        """The tenant whose fields changed first after this sequence, and when."""
+        found = None
+        for key, tenant in reversed(self.tenants.get(index_id, {}).items()):
+            if tenant.changed <= after:
+                break
+            found = key, tenant.changed
+        return found
 
     def standby_of(self, name: str) -> IndexDef | None:
         return next((index for index in self.indexes.values() if index.spec.replaces == name), None)
@@ -88,7 +112,7 @@ class Stats(msgspec.Struct, frozen=True, gc=False):
     last_row_id: int = 0
 
 
-class Progress(msgspec.Struct, frozen=True, gc=False):
+class Progress(msgspec.Struct, frozen=True):
     position: int = 0
     """The index has taken in the log up to this sequence."""
     changes: int = 0
@@ -99,6 +123,10 @@ class Progress(msgspec.Struct, frozen=True, gc=False):
     """Copied rows can be newer than `position`. From this sequence on, none is."""
     rows: int = 0
     size: int = 0
+    left_out: dict[int, int] = {}
+    """Rows that a secondary index does not hold, by which of its key columns they lack, as a bit mask."""
+    mapped: int = 0
+    """The rows of tenants whose fields changed up to this sequence have been indexed again."""
     marks: tuple[int, ...] = ()
     """The last commit of each search shard, to notice files that are older than this record."""
 

@@ -56,7 +56,7 @@ def entries(index_id: int) -> bytes:
     return index(index_id) + b"e"
 
 
-def back_pointers(index_id: int) -> bytes:
+def traces(index_id: int) -> bytes:
     return index(index_id) + b"b"
 
 

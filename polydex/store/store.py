@@ -12,7 +12,7 @@ from polydex.model.requests import Position
 from polydex.model.schema import check_name
 from polydex.store import keyspace, rocks
 from polydex.store.batch import Batch, LogRecord
-from polydex.store.catalog import Progress, Stats, Table, TableState
+from polydex.store.catalog import Progress, Stats, Table, TableState, Tenant
 from polydex.store.view import View
 
 _decode_log = msgspec.msgpack.Decoder(LogRecord).decode
@@ -57,9 +57,17 @@ class Store:
         self._states: dict[int, TableState] = {}
         for definition in self._read_all(keyspace.CATALOG)[1]:
             table = msgspec.json.decode(definition, type=Table)
+            tenants = {index.id: found for index in table.indexes.values() if (found := self._tenants(index.id))}
+            table = msgspec.structs.replace(table, tenants=tenants)
             progress = {index.id: self._part(keyspace.progress(index.id), Progress) for index in table.indexes.values()}
             self._states[table.id] = TableState(table, self._part(keyspace.stats(table.id), Stats), progress)
         self._ids = {state.table.name: table_id for table_id, state in self._states.items()}
+
+    def _tenants(self, index_id: int) -> dict[bytes, Tenant]:
+        prefix = keyspace.tenants(index_id)
+        pairs = zip(*self._read_all(prefix), strict=True)
+        found = [(key[len(prefix) :], msgspec.json.decode(value, type=Tenant)) for key, value in pairs]
+        return dict(sorted(found, key=lambda pair: pair[1].changed))
 
     def _part(self, key: bytes, shape: Any) -> Any:
         (value,) = self.latest([key])

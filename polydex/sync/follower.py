@@ -6,6 +6,7 @@ right once the log has been read up to the last copy.
 """
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Sequence
@@ -64,6 +65,7 @@ class Follower(Worker):
         self._wanted: set[int] = set()
         self._unsaved_since: float | None = None
         self._save_seconds = 0.0
+        self._refilled = (0, b"")
         self._tidied = self._purged = time.monotonic()
 
     def start(self) -> None:
@@ -120,12 +122,17 @@ class Follower(Worker):
             self._advance(replace(self.applied, position=position, changes=min(taken, state.stats.changes)))
         if self.applied.cursor is not None:
             self._copy(self.applied.cursor)
-        behind = self.applied.position < state.stats.seq or not self.applied.active
-        if self._unsaved_since is not None:
-            if (rest := self._until_save(self._unsaved_since, behind)) > 0:
-                return 0 if behind else rest
-            self._save(state.table)
-        self.error = None
+        tenant = state.table.next_tenant(self._index_id, self.applied.mapped)
+        behind = self.applied.position < state.stats.seq or not self.applied.active or tenant is not None
+        rest = 0.0 if self._unsaved_since is None else self._until_save(self._unsaved_since, behind)
+        if rest <= 0:
+            if self._unsaved_since is not None:
+                self._save(state.table)
+            self.error = None
+        if tenant and self.applied.active and not self._awaited():
+            self._refill(*tenant)
+        if rest > 0 and not behind:
+            return rest
         return 0 if behind else self._tidy(state.table)
 
     def succeeded(self) -> None:
@@ -133,7 +140,7 @@ class Follower(Worker):
 
     def _recover(self, state: TableState) -> LogReader:
         self.saved = self.applied = self.sink.recover(state.table, state.progress[self._index_id])
-        self._unsaved_since = None
+        self._unsaved_since, self._refilled = None, (0, b"")
         self._reader = self._log.reader(self.table_id, self.applied.position)
         return self._reader
 
@@ -144,6 +151,16 @@ class Follower(Worker):
         last, copied = chunk[-1][0] if chunk else None, self.applied.copied + len(chunk)
         self._advance(replace(self.applied, cursor=last, copied=copied, ready_at=view.state.stats.seq))
 
+    def _refill(self, prefix: bytes, changed: int) -> None:
+        """Indexes a tenant's rows again, a chunk at a time, after its fields have changed."""
+        with self._store.view(self.table_id) as view:
+            cursor = self._refilled[1] if self._refilled[0] == changed else b""
+            chunk = next(view.scan_rows(cursor, prefix, _COPY_ROWS), [])
+        self.sink.apply(view.state.table, [Change(*row) for row in chunk])
+        self._refilled = (changed, chunk[-1][0]) if chunk else (0, b"")
+        mapped = self.applied.mapped if chunk else changed
+        self._advance(replace(self.applied, mapped=mapped, ready_at=view.state.stats.seq))
+
     def _advance(self, progress: Progress) -> None:
         if progress != self.applied:
             self._unsaved_since = self._unsaved_since or time.monotonic()
@@ -151,9 +168,13 @@ class Follower(Worker):
                 self.applied = progress
                 self._advanced.notify_all()
 
+    def _awaited(self) -> bool:
+        return any(seq <= self.applied.position for seq in self._wanted)
+
     def _until_save(self, since: float, behind: bool) -> float:
-        awaited = any(seq <= self.applied.position for seq in self._wanted)
-        if self.sink.saves_every_batch or awaited or self.applied.active != self.saved.active:
+        if self.saved.active and not self.applied.active:
+            return math.inf  # Rows newer than the position must not be shown.
+        if self.sink.saves_every_batch or self._awaited() or self.applied.active != self.saved.active:
             return 0
         # A save that takes long is spaced out, so that most of the time goes to indexing.
         delay = _SAVE_SECONDS_WHEN_BEHIND if behind else min(3 * self._save_seconds, _SAVE_SECONDS_WHEN_BEHIND)

@@ -29,7 +29,8 @@ class Followers:
             running = {index_id: found for table in self._by_table.values() for index_id, found in table.items()}
             self._by_table = {
                 table.id: {
-                    index.id: running.pop(index.id, None) or self._start(table, index) for index in table.followed
+                    index.id: running.pop(index.id) if index.id in running else self._start(table, index)
+                    for index in table.followed
                 }
                 for table, _, _ in self._store.states()
             }

@@ -1,12 +1,15 @@
 """Descriptions of tables and indexes: their definitions, sizes, and how far each index is behind."""
 
+from collections import Counter
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
 from polydex.model.errors import NotFound
 from polydex.model.requests import Json
 from polydex.searchindex import layout as search_layout
+from polydex.searchindex import tenants
 from polydex.searchindex.index import SearchIndex
 from polydex.secondaryindex import entries
 from polydex.store.catalog import IndexDef, TableState
@@ -48,6 +51,21 @@ class Status:
     def index(self, table: str, name: str) -> Json:
         state = self._synced(table)
         return self._index(state, state.table.index(name))
+
+    def tenant(self, table_name: str, name: str, value: Any) -> Json:
+        table, _, all_progress = self._synced(table_name)
+        index, key = table.index(name), tenants.key_of(table, value)
+        fields, progress = tenants.fields_of(table, index.id, key), all_progress[index.id]
+        slots = tenants.assign(index.spec, table, fields, table.tenants.get(index.id, {}).get(key))
+        layout = search_layout.layout_for(table, index, key)
+        used: Counter[str] = Counter(field.type for field in fields.values())
+        return {
+            "fields": {
+                own: {**msgspec.to_builtins(it), "slot": f"{it.type}_{slots[own]}"} for own, it in fields.items()
+            },
+            "free": {kind: size - used[kind] for kind, size in layout.pool.items()},
+            "state": "active" if progress.active and layout.mapped <= progress.mapped else "backfilling",
+        }
 
     def _index(self, state: TableState, index: IndexDef) -> Json:
         table, progress = state.table, state.progress[index.id]

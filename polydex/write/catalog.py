@@ -7,14 +7,16 @@ from msgspec.structs import replace
 
 from polydex.model import limits, timestamps
 from polydex.model.errors import Conflict, InvalidRequest, NotFound, over_limit, shown
+from polydex.model.meanings import define
 from polydex.model.schema import Schema, check_name, invalid_schema
-from polydex.model.specs import IndexSpec, SearchSpec, TableSpec
+from polydex.model.specs import IndexSpec, SearchSpec, TableSpec, TenantFields
 from polydex.model.values import Row
 from polydex.searchindex import layout as search_layout
+from polydex.searchindex import tenants
 from polydex.secondaryindex import entries
 from polydex.store import keyspace
 from polydex.store.batch import Batch
-from polydex.store.catalog import IndexDef, Progress, Stats, Table, TableState
+from polydex.store.catalog import IndexDef, Progress, Stats, Table, TableState, Tenant
 from polydex.write.operations import Operation
 from polydex.write.writer import Writer, live_row
 
@@ -85,6 +87,8 @@ class CatalogWriter:
             raise Conflict("table_exists", "drop the indexes before removing a TTL by field, or just make it very long")
         for index in altered.indexes.values():
             _check_index(index.spec, altered.schema)
+            for tenant in altered.tenants.get(index.id, {}).values():
+                define(tenant.fields, altered.schema)
         try:
             self._declare(table, altered.schema)
             self._commit(table.id, lambda *_: altered)
@@ -141,15 +145,45 @@ class CatalogWriter:
                 if standby := table.standby_of(spec.replaces):
                     raise Conflict("index_exists", f"index {spec.replaces!r} has the standby {standby.name!r}; drop it")
 
+            inherited = tenants.inherit(spec, table)
+
             def add(batch: Batch, state: TableState, seq: int) -> Table:
                 filled = state.stats.rows > 0
                 partial = filled and not spec.existing_rows
                 index = IndexDef(self._store.new_id(), name, spec, seq, partial, table.spec.columns)
                 cursor = b"" if filled and spec.existing_rows else None
-                batch.set_progress(index.id, Progress(seq, state.stats.changes, cursor))
-                return replace(table, indexes={**table.indexes, name: index})
+                batch.set_progress(index.id, Progress(seq, state.stats.changes, cursor, mapped=seq))
+                for key, tenant in inherited.items():
+                    batch.set_tenant(index.id, key, tenant)
+                all_tenants = {**table.tenants, index.id: inherited} if inherited else table.tenants
+                return replace(table, indexes={**table.indexes, name: index}, tenants=all_tenants)
 
             self._commit(table.id, add)
+
+    def put_tenant(self, table_name: str, name: str, request: TenantFields) -> None:
+        """A standby gets the same fields, so that a switch loses none."""
+        with self._lock:
+            table = self._state(table_name).table
+            key = tenants.key_of(table, request.tenant)
+            live = table.index(table.index(name).spec.replaces or name)
+            indexes = [index for index in (live, table.standby_of(live.name)) if index]
+            wanted = {
+                index.id: tenants.assign(index.spec, table, request.fields, table.tenants.get(index.id, {}).get(key))
+                for index in indexes
+                if index.name == name or tenants.has_pool(index.spec)
+            }
+            if all(tenants.fields_of(table, index_id, key) == request.fields for index_id in wanted):
+                return
+
+            def change(batch: Batch, _: TableState, seq: int) -> Table:
+                changed = dict(table.tenants)
+                for index_id, slots in wanted.items():
+                    others = {other: found for other, found in changed.get(index_id, {}).items() if other != key}
+                    changed[index_id] = others | {key: Tenant(request.fields, slots, seq)}
+                    batch.set_tenant(index_id, key, changed[index_id][key])
+                return replace(table, tenants=changed)
+
+            self._commit(table.id, change)
 
     def drop_index(self, table_name: str, name: str) -> None:
         with self._lock:
@@ -157,7 +191,8 @@ class CatalogWriter:
             if standby := table.standby_of(table.index(name).name):
                 raise Conflict("index_exists", f"index {name!r} has the standby {standby.name!r}; drop that first")
             kept = {other: index for other, index in table.indexes.items() if other != name}
-            self._commit(table.id, lambda *_: replace(table, indexes=kept))
+            mappings = {index.id: table.tenants[index.id] for index in kept.values() if index.id in table.tenants}
+            self._commit(table.id, lambda *_: replace(table, indexes=kept, tenants=mappings))
 
     def switch_index(self, table_name: str, name: str) -> None:
         with self._lock:

@@ -13,7 +13,7 @@ from polydex.model.requests import Op
 from polydex.model.schema import Schema, check_column_name
 from polydex.model.values import Row
 from polydex.secondaryindex.entries import layouts
-from polydex.secondaryindex.upkeep import Edits
+from polydex.secondaryindex.upkeep import Edits, trace
 from polydex.store import keyspace, records
 from polydex.store.batch import Batch, LogRecord
 from polydex.store.catalog import Stats, TableState
@@ -146,12 +146,12 @@ class Writer:
                 return False
             layout = next(layout for layout in layouts(view.state.table).values() if layout.index.id == index_id)
             batch = Batch(table_id)
-            edits = Edits(batch, layout)
+            edits = Edits(batch, layout, progress)
             chunk = next(view.scan_rows(progress.cursor, first=500), [])
             for key, record in chunk:
-                edits.replace(None, 0, layout.entry(key, record, records.decode(record)))
+                edits.replace(None, layout.entry(key, record, records.decode(record)))
             cursor = chunk[-1][0] if chunk else None
-            edits.save(msgspec.structs.replace(progress, cursor=cursor, copied=progress.copied + len(chunk)), progress)
+            edits.save(msgspec.structs.replace(progress, cursor=cursor, copied=progress.copied + len(chunk)))
             self.store.apply(batch)
             return cursor is not None
 
@@ -188,12 +188,11 @@ def _edit_local_indexes(
     for layout in layouts(state.table).values():
         if layout.index.kind != "local":
             continue
-        progress, edits = state.progress[layout.index.id], Edits(batch, layout)
+        progress = state.progress[layout.index.id]
+        edits = Edits(batch, layout, progress)
         for key, old, record, row in changes:
             if progress.cursor is not None and key > progress.cursor:
                 continue  # The backfill has yet to come here.
-            before = None if old is None else layout.entry(key, old, records.decode(old))
-            after = None if record is None or row is None else layout.entry(key, record, row)
-            if before != after:
-                edits.replace(before[0] if before else None, sum(map(len, before or ())), after)
-        edits.save(progress, progress)
+            before = None if old is None else trace(layout.entry(key, old, records.decode(old)))
+            edits.replace(before, 0 if record is None or row is None else layout.entry(key, record, row))
+        edits.save(progress)
