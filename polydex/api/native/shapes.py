@@ -20,6 +20,10 @@ Reason: TypeAlias = Annotated[str | None, Meta(description="Why the path is not 
 Covering: TypeAlias = Annotated[bool, Meta(description="Answered without reading rows from the table.")]
 Partial: TypeAlias = Annotated[bool, Meta(description="The index lacks rows by design: TTL, or no existing rows.")]
 Aggs: TypeAlias = Annotated[Json, Meta(description="The result of each aggregate, under its name.")]
+Shards: TypeAlias = Annotated[list[int], Meta(description="The shards of a search index that the query visits.")]
+Scores: TypeAlias = Annotated[list[float], Meta(description="Beside `rows`, when sorted by `_score`.")]
+Highlights: TypeAlias = Annotated[list[dict[str, list[str]]], Meta(description="Beside `rows`: HTML by field.")]
+Chosen: TypeAlias = Annotated[str | None, Meta(description="The path that `query` takes. Null if it would refuse.")]
 
 
 class Problem(Spec, frozen=True):
@@ -122,9 +126,7 @@ class Plan(Spec, frozen=True):
     covering: Covering
     partial: Partial
     position: LogPosition
-    shards: Annotated[list[int], Meta(description="The shards of a search index that were visited.")] | UnsetType = (
-        UNSET
-    )
+    shards: Shards | UnsetType = UNSET
 
 
 class RangePage(Spec, frozen=True):
@@ -136,10 +138,8 @@ class RangePage(Spec, frozen=True):
 class QueryPage(RangePage, frozen=True):
     total: Total
     aggs: Aggs
-    scores: Annotated[list[float], Meta(description="Beside `rows`, when sorted by `_score`.")] | UnsetType = UNSET
-    highlights: (
-        Annotated[list[dict[str, list[str]]], Meta(description="Beside `rows`: HTML fragments by field.")] | UnsetType
-    ) = UNSET
+    scores: Scores | UnsetType = UNSET
+    highlights: Highlights | UnsetType = UNSET
 
 
 class Estimate(Spec, frozen=True):
@@ -157,11 +157,13 @@ class ExplainedPath(Spec, frozen=True):
     reason: Reason
     access: str | UnsetType = UNSET
     covering: Covering | UnsetType = UNSET
+    partial: Partial | UnsetType = UNSET
     estimate: Estimate | UnsetType = UNSET
+    shards: Shards | UnsetType = UNSET
 
 
 class Explanation(Spec, frozen=True):
-    chosen: str
+    chosen: Chosen
     paths: list[ExplainedPath]
 
 
@@ -181,11 +183,13 @@ class ComparedResult(Spec, frozen=True):
     rows: list[Json]
     total: Total
     aggs: Aggs
+    scores: Scores | UnsetType = UNSET
+    highlights: Highlights | UnsetType = UNSET
 
 
 class Comparison(Spec, frozen=True):
     agree: bool
-    chosen: str
+    chosen: Chosen
     position: LogPosition
     paths: list[ComparedPath]
     result: ComparedResult
