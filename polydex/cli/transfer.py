@@ -19,7 +19,7 @@ from polydex.model.errors import invalid, shown
 ROWS_REJECTED = 3
 
 # Checking a file takes about this share of an import's time.
-_CHECKING = 0.15
+_CHECKING = 0.2
 
 
 def import_command(

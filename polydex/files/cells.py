@@ -29,7 +29,8 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-_CODE = re.compile(r"0\d+|\+\d{7,}", re.ASCII)
+_CODE = re.compile(r"0\d+(\.\d+)?|\+\d{7,}", re.ASCII)
+_ZERO_FRACTION = re.compile(r"-?\d{1,15}[.,]00?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?P<time>[T ]\d\d:\d\d.*)?", re.ASCII)
 _OTHER_DATE = re.compile(
     r"(\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{4}|\d{4}[/.]\d\d?[/.]\d\d?|\d\d?/\d\d?/\d\d)( \d\d?:\d\d.*)?"
@@ -44,6 +45,10 @@ class Shape(NamedTuple):
     with_point: str | None = None
     with_comma: str | None = None
     loosely_grouped: bool = False  # Like 555 123 456 or 10.200.100.250, which need not be numbers.
+    zero_fraction: bool = False  # Like 12.0, as data frames write the integers of a column with gaps.
+
+    def type_with(self, mark: str) -> str | None:
+        return self.with_point if mark == "." else self.with_comma
 
 
 _TEXT, _SMALL_INTEGER = Shape("text"), Shape("number", "integer", "integer")
@@ -77,7 +82,8 @@ def shape_of(text: str, options: ReadOptions) -> Shape:
         types = [_narrowest_type(plain) if plain else None for plain in (point, comma)]
         whole = (point or comma or "").lstrip("-").isdigit()
         loose = whole and (text.count(".") > 1 or any(space in text for space in _SPACES))
-        return Shape("number", types[0], types[1], loose) if any(types) else Shape("code")
+        zero_fraction = bool(_ZERO_FRACTION.fullmatch(text))
+        return Shape("number", types[0], types[1], loose, zero_fraction) if any(types) else Shape("code")
     if _OTHER_DATE.fullmatch(text):
         return Shape("other_date")
     return Shape("amount") if _AMOUNT.fullmatch(text) else _TEXT
@@ -111,8 +117,12 @@ def _narrowest_type(plain: str) -> str | None:
 
 
 def _formatted_time(text: str, options: ReadOptions) -> str | None:
+    pattern = options.date_format or ""
     try:
-        return timestamps.from_datetime(datetime.strptime(text, options.date_format or ""), options.zone)
+        moment = datetime.strptime(text, pattern)
+        if text.isdigit() and moment.strftime(pattern) != text:  # %Y%m%d would take the number 123456 too.
+            return None
+        return timestamps.from_datetime(moment, options.zone)
     except ValueError:
         return None
 

@@ -70,9 +70,10 @@ class Inference:
         if fixed is not None:
             return Choice(fixed, self._mark(tally) if KIND_OF_COLUMN.get(fixed) == "number" else ".")
         choice = self._infer(tally)
-        if is_key and choice.type in (None, "boolean", "double"):
-            return Choice("number" if choice.type == "double" else "string", choice.mark)
-        return choice
+        if is_key and choice.type == "double":
+            fractions = tally.count(lambda shape: shape.type_with(choice.mark) == "double" and not shape.zero_fraction)
+            return Choice("number" if fractions else "integer", choice.mark)
+        return Choice("string") if is_key and choice.type in (None, "boolean") else choice
 
     def _infer(self, tally: Tally) -> Choice:
         kinds: Counter[str] = Counter()
@@ -110,12 +111,18 @@ class Inference:
             mark = self._mark(tally)
 
         def type_of(shape: Shape) -> str | None:
-            return shape.with_point if mark == "." else shape.with_comma
+            return shape.type_with(mark)
 
         types = set(map(type_of, tally.counts))
         wide = "number" in types or {"long", "double"} <= types
         choice = Choice("number" if wide else "double" if "double" in types else "integer", mark)
         choice = self._unless_misfits(tally, choice, type_of)
+        if choice.type == "number" and {"number", "double"} <= types:
+            line, text = tally.first(lambda shape: type_of(shape) == "number")
+            self._notes.append(
+                f"column {tally.name!r} is a decimal number because a double would round {text} on line {line}; "
+                f"--type {tally.name}=double allows that"
+            )
         if choice.mark == "," and not self._options.decimal and self._delimiter == ",":
             self._notes.append(f"column {tally.name!r} has decimal commas; --type {tally.name}=string keeps it as text")
         return choice

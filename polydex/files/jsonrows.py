@@ -40,6 +40,8 @@ class JsonReader:
             if isinstance(item, Record):
                 count, row = count + 1, item.row
                 for name, value in row.items():
+                    if name in key and type(value) is float and value.is_integer():
+                        value = int(value)  # A key cannot be a double, and 12.0 is an integer.
                     if name in seen or len(seen) < _DECLARED_COLUMNS or name in key or name in fixed:
                         seen[name][_type_of(value)] += 1
         if count == 1:
@@ -50,6 +52,11 @@ class JsonReader:
             chosen = fixed.get(name) or (_key_type(counts) if name in key else self._type(name, set(counts)))
             if chosen and not name_problem(name):
                 types[name] = chosen
+        options = self._options
+        if (options.date_format or options.time_zone) and "timestamp" not in types.values():
+            raise invalid("in JSON, --date-format and --time-zone need a column named with --type COL=timestamp")
+        if options.decimal and not any(types.get(name) in _NUMERIC for name in self._flagged):
+            raise invalid("in JSON, --decimal needs a column of text that --type turns into numbers")
         self._checks = {name: self._check(name, chosen) for name, chosen in types.items()}
         return Survey(list(seen), types)
 

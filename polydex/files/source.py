@@ -128,7 +128,7 @@ def open_source(path: str | os.PathLike[str], options: ReadOptions, progress: Pr
 def _unpacking() -> Iterator[None]:
     try:
         yield
-    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+    except (EOFError, UnicodeError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile) as error:
         raise bad_file(f"the compressed file is damaged or cut short: {error}") from None
     except (OSError, RuntimeError) as error:  # `zipfile` raises the second for passwords and unknown methods.
         raise bad_file(f"cannot read the file: {error}") from None
