@@ -142,7 +142,7 @@ def _add_point(column: Column, points: list[Any], document: Document) -> None:
         # Two columns cannot say which latitude goes with which longitude.
         document[FLAGS].append(column.skipped_flag("other"))
     else:
-        document[column.axes[0]], document[column.axes[1]] = points[0]
+        document.update(zip(column.axes, points[0], strict=True))
 
 
 def _add_text(column: Column, values: list[Any], document: Document) -> None:

@@ -128,7 +128,7 @@ class Layout:
     def _expiry(self) -> Expiry | None:
         ttl = self.spec.ttl
         if ttl is None or ttl.field is None:
-            return ttl and Expiry(ttl, None, None)
+            return Expiry(ttl, None, None) if ttl else None
         found = self._own(ttl.field, "the TTL")
         return Expiry(ttl, found.field, VALUE_TYPE[found.type])
 

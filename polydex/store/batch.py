@@ -1,5 +1,8 @@
 """Changes to one table, its indexes and its log, that reach the store together or not at all."""
 
+from collections.abc import Mapping
+from typing import TypeAlias
+
 import msgspec
 import rocksdict
 
@@ -8,6 +11,9 @@ from polydex.store.catalog import Progress, Stats, Table, Tenant
 from polydex.store.records import Change
 
 _encode = msgspec.msgpack.Encoder().encode
+
+Notes: TypeAlias = Mapping[bytes, bytes | None]
+"""What a table's source keeps beside the rows, by name. None deletes."""
 
 
 class LogRecord(msgspec.Struct, array_like=True, gc=False):
@@ -45,6 +51,14 @@ class Batch:
     def discard(self, prefix: bytes) -> None:
         """Marks keys for `Store.collect_garbage`, which runs once nothing can write them any more."""
         self.put(keyspace.GARBAGE + prefix, b"")
+
+    def set_notes(self, notes: Notes) -> None:
+        for name, value in notes.items():
+            key = keyspace.notes(self.table_id) + name
+            if value is None:
+                self.delete(key)
+            else:
+                self.put(key, value)
 
     def set_stats(self, stats: Stats) -> None:
         self.stats = stats

@@ -51,6 +51,8 @@ class Table(msgspec.Struct, frozen=True, dict=True, eq=False, weakref=True):
     name: str
     spec: TableSpec
     indexes: dict[str, IndexDef] = {}
+    sourced: bool = False
+    """Whether an outside topic fills it, so that callers cannot write to it."""
     tenants: dict[int, dict[bytes, Tenant]] = {}
     """By index id and encoded partition key, in the order of their last change. Each is stored under its own key."""
 

@@ -7,6 +7,7 @@
     t <table> r <key>           a row
     t <table> i <row id>        the row's key
     t <table> n <name>          a column name that some row has had
+    t <table> o <name>          its source's settings, offsets and rejected records
     x <index> p                 an index's progress
     x <index> e <index key>     a secondary index entry
     x <index> b <key>           a global index's way back from a row to its entry
@@ -42,6 +43,10 @@ def row_ids(table_id: int) -> bytes:
 
 def names(table_id: int) -> bytes:
     return table(table_id) + b"n"
+
+
+def notes(table_id: int) -> bytes:
+    return table(table_id) + b"o"
 
 
 def index(index_id: int) -> bytes:

@@ -15,7 +15,7 @@ from polydex.searchindex import layout as search_layout
 from polydex.searchindex import tenants
 from polydex.secondaryindex import entries
 from polydex.store import keyspace
-from polydex.store.batch import Batch
+from polydex.store.batch import Batch, Notes
 from polydex.store.catalog import IndexDef, Progress, Stats, Table, TableState, Tenant
 from polydex.write.operations import Operation
 from polydex.write.writer import Writer, live_row
@@ -111,8 +111,8 @@ class CatalogWriter:
         for start in range(0, len(unconverted), 100):
             with self._writer.exclusive(table.id):
                 operations = []
-                for key, record in self._writer.stored(table.id, unconverted[start : start + 100]).items():
-                    row = live_row(record, table.schema, timestamps.now())
+                for key, newest in self._writer.stored(table.id, unconverted[start : start + 100]).items():
+                    row = live_row(newest, table.schema, timestamps.now())
                     operations.append(Operation(key, row and row | _conversions(row, added, schema)))
                 self._writer.commit(self._store.state(table.id), operations, "schema")
 
@@ -121,6 +121,16 @@ class CatalogWriter:
             table_id = self._store.table_id(name)
             self._commit(table_id, lambda *_: None)
             self._writer.forget(table_id)
+
+    def set_sourced(self, name: str, sourced: bool, notes: Notes) -> None:
+        """Hands a table over to an outside source, or takes it back."""
+
+        def change(batch: Batch, state: TableState, _: int) -> Table:
+            batch.set_notes(notes)
+            return replace(state.table, sourced=sourced)
+
+        with self._lock:
+            self._commit(self._store.table_id(name), change)
 
     def put_index(self, table_name: str, name: str, spec: IndexSpec) -> None:
         with self._lock:

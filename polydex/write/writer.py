@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 
 from polydex.model import limits, timestamps
-from polydex.model.errors import ConditionFailed, over_limit
+from polydex.model.errors import ConditionFailed, Forbidden, over_limit
 from polydex.model.requests import Op
 from polydex.model.schema import Schema, check_column_name
 from polydex.model.values import Row
 from polydex.secondaryindex.entries import layouts
 from polydex.secondaryindex.upkeep import Edits, trace
 from polydex.store import keyspace, records
-from polydex.store.batch import Batch, LogRecord
+from polydex.store.batch import Batch, LogRecord, Notes
 from polydex.store.catalog import Stats, TableState
 from polydex.store.records import Change
 from polydex.store.store import Store
@@ -31,7 +31,7 @@ class Writer:
         self.store = store
         self.declaring: dict[int, Schema] = {}
         """Stricter schemas that writes must already meet, while stored rows are checked against them."""
-        self._throttle = throttle
+        self.throttle = throttle
         self._committed = committed
         self._lock = threading.RLock()
         self._known_names: dict[int, set[str]] = {}
@@ -51,19 +51,22 @@ class Writer:
             self.store.sync(seen)
             self._committed(table_id)
 
-    def write(self, table_id: int, ops: Sequence[Op], origin: str = "user") -> int:
+    def write(self, table_id: int, ops: Sequence[Op]) -> int:
         """Applies a caller's operations, and returns the commit's sequence."""
-        self._throttle(table_id)
+        self.throttle(table_id)
         state = self.store.state(table_id)
-        schema = self._schema(state)
+        schema = self.schema(state)
         operations = check_operations(ops, state.table, schema)
         with self.exclusive(table_id):
             state = self.store.state(table_id)
-            if self._schema(state) is not schema:
-                operations = check_operations(ops, state.table, self._schema(state))
-            return self.commit(state, operations, origin)
+            if state.table.sourced:
+                raise Forbidden("read_only", f"table {state.table.name!r} is filled from its source; write there")
+            if self.schema(state) is not schema:
+                operations = check_operations(ops, state.table, self.schema(state))
+            return self.commit(state, operations, "user")
 
-    def _schema(self, state: TableState) -> Schema:
+    def schema(self, state: TableState) -> Schema:
+        """What new rows have to meet."""
         return self.declaring.get(state.table.id) or state.table.schema
 
     def stored(self, table_id: int, keys: Sequence[bytes]) -> dict[bytes, bytes | None]:
@@ -71,8 +74,10 @@ class Writer:
         prefix = keyspace.rows(table_id)
         return dict(zip(keys, self.store.latest([prefix + key for key in keys]), strict=True))
 
-    def commit(self, state: TableState, operations: Sequence[Operation], origin: str) -> int:
-        """Call it inside `exclusive`, with the state read there."""
+    def commit(
+        self, state: TableState, operations: Sequence[Operation], origin: str, notes: Notes | None = None
+    ) -> int:
+        """Call it inside `exclusive`, with the state read there. `notes` are stored in the same batch."""
         now = timestamps.now()
         stored = self.stored(state.table.id, [operation.key for operation in operations])
         final = _outcome(operations, stored, state.table.schema, now)
@@ -86,7 +91,7 @@ class Writer:
                 record = records.encode(row, last_row_id if old is None else records.header(old)[0], seq, now)
             if old or record:
                 edits.append((key, old, record, row))
-        return self.commit_records(state, edits, seq, LogRecord(now, origin, []))
+        return self.commit_records(state, edits, seq, LogRecord(now, origin, []), notes)
 
     def commit_records(
         self,
@@ -94,12 +99,16 @@ class Writer:
         edits: Sequence[tuple[bytes, bytes | None, bytes | None, Row | None]],
         seq: int,
         log: LogRecord,
+        notes: Notes | None = None,
     ) -> int:
         """Stores each (key, record before, record after, row after)."""
         table, stats = state.table, state.stats
-        if not edits:
-            return stats.seq
         batch = Batch(table.id)
+        batch.set_notes(notes or {})
+        if not edits:
+            if notes:
+                self.store.apply(batch)
+            return stats.seq
         row_prefix, id_prefix = keyspace.rows(table.id), keyspace.row_ids(table.id)
         known, new_names = self._known_names.setdefault(table.id, set()), set[Any]()
         rows, size, written, last_row_id = stats.rows, stats.bytes, 0, stats.last_row_id
