@@ -1,0 +1,1 @@
+"""The change log through Kafka: the relay, its readers, and read nodes."""

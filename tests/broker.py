@@ -1,0 +1,70 @@
+"""A real Kafka broker on a free loopback port, for tests and benchmarks."""
+
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+SCRIPT = Path(__file__).parent.parent / "scripts" / "kafka-broker"
+
+
+def free_ports(count):
+    with ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+class Broker:
+    """Keeps its port and its data across `kill` and `start`. `properties` are the broker's own settings."""
+
+    def __init__(self, folder, properties=None):
+        self.folder = Path(folder)
+        self.port, self.controller_port = free_ports(2)
+        self.address = f"127.0.0.1:{self.port}"
+        self.properties = dict(properties or {})
+        self._process = None
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+
+    def start(self):
+        """Returns once the broker serves requests. Does nothing if it is running."""
+        if self._process:
+            return
+        subprocess.run([SCRIPT, "--fetch"], check=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        command = [SCRIPT, "--port", str(self.port), "--controller-port", str(self.controller_port)]
+        command += ["--dir", self.folder, *(part for it in self.properties.items() for part in ("--set", "=".join(it)))]
+        output = self.folder / "output.txt"
+        with output.open("ab") as file:
+            self._process = subprocess.Popen(command, stdout=file, stderr=file)
+        deadline = time.monotonic() + 120
+        while not self._listens():
+            assert self._process.poll() is None, f"the broker exited:\n{output.read_text()[-3000:]}"
+            assert time.monotonic() < deadline, f"the broker did not start:\n{output.read_text()[-3000:]}"
+            time.sleep(0.1)
+
+    def _listens(self):
+        # The broker opens this port last, once it has caught up with its controller.
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), timeout=1):
+            return True
+        return False
+
+    def kill(self):
+        """SIGKILL."""
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+            self._process = None
+
+    def restart(self):
+        self.kill()
+        self.start()

@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import pytest
+
+from tests.broker import Broker
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents and "broker_process" in item.fixturenames:
+            item.add_marker(pytest.mark.kafka)
+
+
+@pytest.fixture(scope="session")
+def broker_process(tmp_path_factory):
+    """The shared broker. A test that kills it must start it again."""
+    with Broker(tmp_path_factory.mktemp("broker"), {"log.cleaner.backoff.ms": "200"}) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def broker(broker_process):
+    """The shared broker's address. Tests in this folder that use it get the marker `kafka`."""
+    return broker_process.address
