@@ -1,5 +1,6 @@
 """The `polydex` command. Commands parse, call the library and print; `main` reports what goes wrong."""
 
+import gc
 import io
 import json
 import os
@@ -17,6 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from polydex.cli.app import app
 
     arguments = sys.argv[1:] if arguments is None else list(arguments)
+    # Batches of rows are many objects with no cycles. At the default, collecting nearly doubles the time of a load.
+    gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Stored text may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -27,7 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "polydex"
-        status, code, message = 2, "usage", f"{' '.join(error.format_message().split())} See '{command} --help'."
+        cause = " ".join(error.format_message().split()).removesuffix(".")
+        status, code, message = 2, "usage", f"{cause} (see '{command} --help')"
     except typer.Abort:
         status, code, message = 1, "aborted", "aborted"
     except OSError as error:

@@ -134,12 +134,14 @@ def _answer(result: Json) -> str:
     if not result["rows"]:
         return "none found"
     largest = ", ".join(f"{row.get('name')} ({row['country']})" for row in result["rows"])
+    if result["total"] is None:
+        return largest
     return f"{result['total']:,} found: {largest}{', ...' if result['total'] > len(result['rows']) else ''}"
 
 
 def _print_summary(comparisons: list[Json]) -> None:
     paths = ["table", *places.INDEXES]
-    headers = ["table scan", *(f"{spec['kind']} index" for spec in places.INDEXES.values())]
+    headers = ["Table", *(f"{spec['kind'].title()} index" for spec in places.INDEXES.values())]
     lines = []
     for question, comparison in zip(places.QUESTIONS, comparisons, strict=True):
         runs = {run["path"]: run for run in comparison["paths"]}
@@ -148,14 +150,14 @@ def _print_summary(comparisons: list[Json]) -> None:
     say()
     print_grid(["Query", *headers, "Agree"], lines, right=headers)
     say()
-    say("Time, then rows examined. * is the planner's choice; - cannot give the answer.", "dim")
+    say("Each cell shows the time and the rows examined. * marks the planner's choice.", "dim")
 
 
 def _run_cell(run: Json, chosen: bool) -> Text:
     if not run["eligible"]:
-        return Text("-", "dim")
+        return Text("not eligible", "dim")
     spent = Text(f"* {time_text(run['ms'])}", "bold green") if chosen else Text(time_text(run["ms"]))
-    return Text.assemble(spent, "\n", (counted(run["examined"], "row"), "dim"))
+    return Text.assemble(spent, "\n", (f"{run['examined']:,}", "dim"))
 
 
 def _print_next_steps(table: str, place: Path | str) -> None:

@@ -78,9 +78,19 @@ def print_index(index: Json) -> None:
     ]
     print_pairs(pair for pair in pairs if pair[1])
     if index["kind"] == "search":
-        say()
-        lines = [(name, spec["type"], _options_text(spec | {"type": None})) for name, spec in index["fields"].items()]
-        print_grid(("Field", "Type", "Options"), lines)
+        _print_fields(index["fields"])
+
+
+def print_tenant(tenant: Json) -> None:
+    print_pairs([("State", tenant["state"]), ("Free", _options_text(tenant["free"]))])
+    if tenant["fields"]:
+        _print_fields(tenant["fields"])
+
+
+def _print_fields(fields: Json) -> None:
+    lines = [(name, spec["type"], _options_text(spec | {"type": None})) for name, spec in fields.items()]
+    say()
+    print_grid(("Field", "Type", "Options"), lines)
 
 
 def _state_text(index: Json) -> str:

@@ -7,7 +7,7 @@ import typer
 from polydex.cli import arguments
 from polydex.cli.arguments import JSON_FORMS, TtlFieldOption, TtlOption
 from polydex.cli.common import DataOption, JsonOption, TableArgument, UrlOption, open_database, print_json
-from polydex.cli.descriptions import print_index, print_indexes
+from polydex.cli.descriptions import print_index, print_indexes, print_tenant
 from polydex.cli.display import counted, progress_bar, say
 from polydex.model.errors import Unavailable, invalid
 from polydex.model.requests import Json
@@ -38,6 +38,9 @@ def create(
     ] = None,
     ttl: TtlOption = None,
     ttl_field: TtlFieldOption = None,
+    pool: Annotated[
+        list[str] | None, typer.Option(metavar="TYPE:N,...", help="Fields that tenants map their own columns to.")
+    ] = None,
     new_rows_only: Annotated[bool, typer.Option("--new-rows-only", help="Leave out the existing rows.")] = False,
     replaces: Annotated[
         str | None, typer.Option(metavar="INDEX", help="Build it as this index's standby, ready for a switch.")
@@ -70,6 +73,7 @@ def create(
         routing=arguments.names(routing),
         presort=arguments.sort_keys(presort),
         ttl=arguments.ttl_spec(ttl, ttl_field),
+        tenants=_tenant_pool(pool),
         existing_rows=False if new_rows_only else None,
         replaces=replaces,
     )
@@ -87,6 +91,15 @@ def _field_specs(flags: list[str] | None) -> Json | None:
     if (types := arguments.typed_names(flags, "--fields")) is None:
         return None
     return {name: dict(zip(("type", "analyzer"), kind.split(":", 1), strict=False)) for name, kind in types.items()}
+
+
+def _tenant_pool(flags: list[str] | None) -> Json | None:
+    if (items := arguments.names(flags)) is None:
+        return None
+    sizes = dict(item.partition(":")[::2] for item in items)
+    if len(sizes) < len(items) or not all(size.isdecimal() and len(size) < 10 for size in sizes.values()):
+        raise invalid("--pool takes TYPE:N with each type once, such as keyword:20,long:10")
+    return {"pool": {kind: int(size) for kind, size in sizes.items()}}
 
 
 def wait_until_active(db: Polydex, table: str, index: str, *, quiet: bool) -> Json:
@@ -144,6 +157,39 @@ def switch(
     """
     with open_database(data, url) as db:
         (print_json if as_json else print_index)(db.switch_index(table, index))
+
+
+def tenant(
+    table: TableArgument,
+    index: IndexArgument,
+    value: Annotated[str, typer.Argument(metavar="TENANT", help="A value of the table's partition key.")],
+    specs: Annotated[
+        str | None, typer.Argument(metavar="FIELDS", help=f"All of the tenant's fields, by name: {JSON_FORMS}.")
+    ] = None,
+    fields: Annotated[
+        list[str] | None, typer.Option(metavar="NAME:TYPE[:ANALYZER],...", help="The same, in short.")
+    ] = None,
+    data: DataOption = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show or replace a tenant's own fields in a search index.
+
+    \b
+    Examples:
+      polydex index create orders custom --fields user:keyword --pool keyword:20,long:10
+      polydex index tenant orders custom u1 --fields colour:keyword,size:long
+      polydex index tenant orders custom u1
+    """
+    own = arguments.merged(specs, "FIELDS") | (_field_specs(fields) or {})
+    with open_database(data, url) as db:
+        is_text = db.describe_table(table)["primary_key"][0]["type"] in ("string", "timestamp")
+        key = value if is_text else arguments.read_json(value, "TENANT")
+        if specs is None and fields is None:
+            found = db.describe_tenant(table, index, key)
+        else:
+            found = db.set_tenant_fields(table, index, key, own)
+    (print_json if as_json else print_tenant)(found)
 
 
 def drop(

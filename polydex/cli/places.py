@@ -23,7 +23,7 @@ TABLE: Json = {
 
 INDEXES: dict[str, Json] = {
     "by_size": {"kind": "local", "key": ["country", "population"], "include": ["name"]},
-    "by_name": {"kind": "global", "key": ["name"], "include": ["population"]},
+    "by_name": {"kind": "global", "key": ["name", "population"]},
     "find": {
         "kind": "search",
         "fields": {
@@ -46,15 +46,15 @@ class Question(NamedTuple):
     request: Json
 
 
-def _largest(where: Json) -> Json:
+def _largest(where: Json, *, count: bool = True) -> Json:
     sort = [{"field": "population", "order": "desc"}]
-    return {"where": where, "sort": sort, "limit": 3, "count": True, "columns": ["name", "population"]}
+    return {"where": where, "sort": sort, "limit": 3, "count": count, "columns": ["name", "population"]}
 
 
 _PARIS = "48.8566,2.3522"
 
 QUESTIONS = [
-    Question("Exact look-up", "places called London", _largest({"term": {"name": "London"}})),
+    Question("Exact look-up", "the largest places called London", _largest({"term": {"name": "London"}}, count=False)),
     Question(
         "Range",
         "German cities of 500,000 to 1,000,000 people",

@@ -28,6 +28,8 @@ def print_pages(read: Callable[..., Json], request: Json, *, every: bool, as_jso
     print_aggregates(page.get("aggs") or {})
     plan = page["plan"]
     found = counted(rows, "row") if page.get("total") is None else f"{rows:,} of {counted(page['total'], 'row')}"
+    if request.get("limit") == 0 and page.get("total") is None and page["aggs"]:
+        found = "Aggregates only"
     source = "the table" if plan["kind"] == "table" else f"{plan['kind']} index {plan['path']}"
     say(f"{found}, from {source} ({examined:,} examined).", "dim")
     if plan["partial"]:
@@ -58,25 +60,34 @@ def _annotated_rows(page: Json) -> list[Json]:
 
 def print_aggregates(aggs: Json) -> None:
     """Single values as pairs, and each list of groups or rows as a table of its own."""
-    lists = {name: value for name, value in aggs.items() if _is_list_of_objects(value)}
-    if singles := [(name, value_text(value)) for name, value in aggs.items() if name not in lists]:
+    if singles := [(name, value_text(value)) for name, value in aggs.items() if not _is_table(value)]:
         print_pairs(singles)
         say()
-    for name, items in lists.items():
-        say(name, "bold")
-        print_rows([_flat_group(item) for item in items])
-        say()
+    _print_aggregate_tables(aggs, "")
 
 
-def _is_list_of_objects(value: Any) -> bool:
+def _print_aggregate_tables(aggs: Json, parents: str) -> None:
+    for name, items in aggs.items():
+        if _is_table(items):
+            say(parents + name, "bold")
+            print_rows([_flat_group(item) if _is_group(item) else item for item in items])
+            say()
+            for group in filter(_is_group, items):
+                _print_aggregate_tables(group["aggs"], f"{parents}{name} > {value_text(group['key'])} > ")
+
+
+def _is_table(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
 
 
-def _flat_group(item: Json) -> Json:
-    inner = item.get("aggs")
-    if not isinstance(inner, dict) or not item.keys().isdisjoint(inner):
-        return item
-    return {name: value for name, value in item.items() if name != "aggs"} | inner
+def _is_group(item: Json) -> bool:
+    return "key" in item and isinstance(item.get("aggs"), dict)
+
+
+def _flat_group(group: Json) -> Json:
+    own = {name: value for name, value in group.items() if name != "aggs"}
+    inner = {name: value for name, value in group["aggs"].items() if not _is_table(value)}
+    return own | {f"aggs.{name}" if name in own else name: value for name, value in inner.items()}
 
 
 def print_explanation(explanation: Json) -> None:
