@@ -1,0 +1,1 @@
+"""Tables that are filled from another database's change topic."""

@@ -1,0 +1,126 @@
+"""The `dynamodb-streams` format: one stream record a message, as GetRecords, Lambda or Kinesis gives it."""
+
+import base64
+import zlib
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, Literal
+
+import msgspec
+
+from polydex.model import limits, values
+from polydex.model.errors import InvalidRequest, over_limit, shown
+from polydex.model.values import Row
+from polydex.sync.sources.events import Event, Format, Message, not_json, read_object, undecodable
+
+
+class _Change(msgspec.Struct, rename="pascal", gc=False):
+    keys: dict[str, Any]
+    new_image: dict[str, Any] | None = None
+    sequence_number: str | None = None
+    approximate_creation_date_time: Any = None
+    approximate_creation_date_time_precision: str | None = None
+
+
+class _Record(msgspec.Struct, gc=False):
+    name: Literal["INSERT", "MODIFY", "REMOVE"] = msgspec.field(name="eventName")
+    dynamodb: _Change
+    stream: str | None = msgspec.field(name="eventSourceARN", default=None)
+
+
+_decode = msgspec.json.Decoder(_Record).decode
+
+
+class DynamoDbStreams(Format):
+    def decode(self, message: Message) -> Event:
+        if message.value is None:
+            return Event(self.key(message), None)
+        record = _read(message.value)
+        key, image = self.checked_key(_item(record.dynamodb.keys)), record.dynamodb.new_image
+        if record.name == "REMOVE":
+            return Event(key, None, version=_version(record))
+        if image is None:
+            raise undecodable("the record has no NewImage; set the StreamViewType to NEW_IMAGE or NEW_AND_OLD_IMAGES")
+        for name in self.spec.exclude:
+            image.pop(name, None)
+        return Event(key, _item(image) | key, version=_version(record))
+
+    def key(self, message: Message) -> Row:
+        if message.value is not None:
+            return self.checked_key(_item(_read(message.value).dynamodb.keys))
+        if message.key is None:
+            raise undecodable("the message has neither a key nor a value")
+        if message.key[:1] == b"{":
+            given = read_object(message.key, "key")
+            if all(type(value) is dict for value in given.values()):
+                return self.checked_key(_item(given))
+        return self.plain_key(message.key)
+
+
+def _read(data: bytes) -> _Record:
+    try:
+        return _decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        if isinstance(error, msgspec.ValidationError) and "Records" in read_object(data, "value"):
+            raise undecodable("the message holds a list of Records; send each as a message of its own") from None
+        raise not_json(data, "value", error) from None
+
+
+def _version(record: _Record) -> tuple[int, int] | None:
+    """Sequence numbers vary in length, so they compare as integers. Kinesis sends none, only a time."""
+    change = record.dynamodb
+    if (number := change.sequence_number) is not None:
+        if not (number.isascii() and number.isdigit() and len(number) <= 128):
+            raise undecodable(f"the SequenceNumber {shown(number)} is not a whole number")
+        return zlib.crc32((record.stream or "stream").encode()), int(number)
+    if type(time := change.approximate_creation_date_time) is int:
+        return 0, time if change.approximate_creation_date_time_precision == "MICROSECOND" else time * 1000
+    return None
+
+
+def _item(attributes: dict[str, Any]) -> Row:
+    row, name = {}, ""
+    try:
+        for name, attribute in attributes.items():
+            row[name] = _value(attribute, 0)
+    except InvalidRequest as error:
+        raise InvalidRequest(error.code, f"column {shown(name)}: {error}") from None
+    return row
+
+
+def _binary(text: str) -> bytes:
+    return base64.b64decode(text, validate=True)
+
+
+def _number(text: str) -> Decimal:
+    if type(text) is not str:
+        raise TypeError
+    return Decimal(text)
+
+
+_MEMBERS: dict[str, Callable[[Any], Any]] = {"SS": str.__str__, "NS": _number, "BS": _binary}
+
+
+def _value(attribute: Any, depth: int) -> Any:
+    if depth > limits.VALUE_DEPTH:
+        raise over_limit("levels of nesting in a value", limits.VALUE_DEPTH)
+    try:
+        ((tag, content),) = attribute.items()
+        kind = type(content)
+        if (tag == "S" and kind is str) or (tag == "BOOL" and kind is bool):
+            return content
+        if tag == "N":
+            return _number(content)
+        if tag == "B":
+            return _binary(content)
+        if tag == "NULL":
+            return None
+        if tag == "M":
+            return {name: _value(item, depth + 1) for name, item in content.items()}
+        if kind is list:
+            if tag == "L":
+                return [_value(item, depth + 1) for item in content]
+            return values.to_set(map(_MEMBERS[tag], content))
+    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
+        pass
+    raise undecodable(f"{shown(attribute)} is not a DynamoDB attribute value")

@@ -1,0 +1,125 @@
+"""What every format has in common: a Kafka message goes in, and a change to one row comes out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+from polydex.model import wire
+from polydex.model.errors import InvalidRequest, shown
+from polydex.model.schema import Schema
+from polydex.model.source_specs import SourceSpec
+from polydex.model.values import ColumnType, Row
+
+DEFAULT_KEY = "key"
+_USE_JSON = "set the connector's key.converter and value.converter to org.apache.kafka.connect.json.JsonConverter"
+
+
+class Message(Protocol):
+    @property
+    def partition(self) -> int: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
+
+
+class Event(msgspec.Struct, gc=False):
+    key: Row
+    row: Row | None
+    """The whole row, with its key; None deletes it."""
+    columns: Mapping[str, ColumnType] | None = None
+    """The types that the message itself declares. Messages with one schema share one object."""
+    version: tuple[int, int] | None = None
+    """A counter and its value. Of two changes to a row with the same counter, the greater value wins."""
+    unchanged: Sequence[str] = ()
+    """Columns that the message leaves out because they keep their value."""
+    moved_to: Row | None = None
+    """On a delete that is half of a key change: the new key."""
+    moved: bool = False
+    """Whether this is the other half."""
+
+
+class Truncate:
+    """Every row was deleted."""
+
+
+class Format(ABC):
+    """`schema` is None while the table is still to be made. Whatever cannot be read raises `InvalidRequest`."""
+
+    def __init__(self, spec: SourceSpec, schema: Schema | None) -> None:
+        self.spec = spec
+        self.key_names: Sequence[str] = schema.key.names if schema else spec.key or ()
+        self.types: Mapping[str, str] = schema.types if schema else {}
+        self._key_set = frozenset(self.key_names)
+
+    @abstractmethod
+    def decode(self, message: Message) -> Event | Truncate | None:
+        """None for a message that says nothing about rows."""
+
+    @abstractmethod
+    def key(self, message: Message) -> Row:
+        """The row that a message is about, even if the rest of it cannot be read."""
+
+    def checked_key(self, key: Row) -> Row:
+        if self._key_set and key.keys() != self._key_set:
+            raise InvalidRequest(
+                "invalid_key", f"the record's key is {shown(list(key))}, but the table's is {list(self.key_names)}"
+            )
+        return key
+
+    def key_within(self, row: Row) -> Row:
+        if not self.key_names:
+            raise InvalidRequest("missing_key", "the record has no key; name the key columns in the source's 'key'")
+        return {name: row.get(name) for name in self.key_names}
+
+    def plain_key(self, data: bytes) -> Row:
+        """A JSON object of the key columns, or the one key column's value, with or without JSON's quotes."""
+        name = self.key_names[0] if self.key_names else DEFAULT_KEY
+        kind, single = self.types.get(name, "string"), len(self.key_names) <= 1
+        if data[:1] == b"{":
+            try:
+                return self.checked_key(read_object(data, "key"))
+            except InvalidRequest:
+                if not (single and kind == "binary"):
+                    raise
+        if not single:
+            raise InvalidRequest("invalid_key", f"the message key must be a JSON object of {list(self.key_names)}")
+        if kind == "binary":
+            return {name: data}
+        if kind in ("integer", "number") or data[:1] == data[-1:] == b'"' or data[:1] == b"\x00":
+            return {name: read_json(data, "key")}
+        try:
+            return {name: data.decode()}
+        except UnicodeDecodeError:
+            raise undecodable("the message key is not UTF-8 text") from None
+
+
+def undecodable(message: str) -> InvalidRequest:
+    return InvalidRequest("undecodable", message)
+
+
+def not_json(data: bytes, part: str, error: Exception) -> InvalidRequest:
+    # A schema registry's framing starts with a zero byte; Avro's own with C3 01 (one object) or "Obj" (a file).
+    if data.startswith((b"\x00", b"\xc3\x01", b"Obj\x01")):
+        return undecodable(f"the message {part} looks like Avro or another binary encoding; {_USE_JSON}")
+    return undecodable(f"the message {part} cannot be read: {str(error).replace('`', '')[:200]}")
+
+
+def read_json(data: bytes, part: str) -> Any:
+    try:
+        return wire.loads(data)
+    except InvalidRequest as error:
+        raise not_json(data, part, error) from None
+
+
+def read_object(data: bytes, part: str) -> Row:
+    found = read_json(data, part)
+    if type(found) is not dict:
+        raise undecodable(f"the message {part} must be a JSON object, not {shown(found)}")
+    return found

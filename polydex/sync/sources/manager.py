@@ -1,0 +1,243 @@
+"""The verbs of `db.sources`, and one consumer thread for each table that has a source."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from polydex.model.errors import Conflict, NotFound, PolydexError, Unavailable, invalid
+from polydex.model.requests import Json
+from polydex.model.schema import check_name
+from polydex.model.source_specs import RejectsRequest, ResetRequest, ResumeRequest, RetryRequest, SourceSpec
+from polydex.model.source_verbs import SourceVerbs
+from polydex.model.specs import parse
+from polydex.store.store import Store
+from polydex.store.view import View
+from polydex.sync.sources import continuity, notes, reports
+from polydex.sync.sources.consumer import Consumer
+from polydex.sync.sources.formats import infer_table
+from polydex.sync.sources.ledger import ROWS, Ledger, Overtaken, new_run
+from polydex.sync.sources.notes import ABOUT_ROWS, REJECT, Cursor
+from polydex.sync.sources.topic import Bounds, Topic, client_options, sample
+from polydex.write.catalog import CatalogWriter
+from polydex.write.writer import Writer
+
+
+class Sources(SourceVerbs):
+    def __init__(self, store: Store, writer: Writer, catalog: CatalogWriter) -> None:
+        self._store, self._writer, self._catalog = store, writer, catalog
+        self._lock = threading.Lock()  # Guards the consumers. Nothing waits for a thread or the catalog under it.
+        self._steering = threading.Lock()  # One verb at a time changes a source. Consumers never take it.
+        self._consumers: dict[int, Consumer] = {}
+        self._retired: list[Consumer] = []
+        self._closed = False
+
+    def reconcile(self) -> None:
+        """Starts and stops consumers to match the catalog. Any thread may call it, holding any lock."""
+        with self._lock:
+            if self._closed:
+                return
+            wanted = {state.table.id: state.table.name for state in self._store.states() if state.table.sourced}
+            self._retired = [consumer for consumer in self._retired if not consumer.finished]
+            for table_id in self._consumers.keys() - wanted.keys():
+                self._retire(table_id)
+            for table_id in wanted.keys() - self._consumers.keys():
+                self._consumers[table_id] = Consumer(self._writer, self._catalog, table_id, wanted[table_id])
+                self._consumers[table_id].start()
+
+    def _retire(self, table_id: int) -> None:
+        consumer = self._consumers.pop(table_id)
+        consumer.stopping.set()
+        consumer.wake()
+        self._retired.append(consumer)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for table_id in list(self._consumers):
+                self._retire(table_id)
+        for consumer in self._retired:
+            consumer.stop()
+
+    def add(self, table: str, /, **given: Any) -> Json:
+        check_name(table, "table")
+        spec = parse(given, SourceSpec)
+        if spec.format != "debezium" and (extra := spec.public().keys() & {"unavailable_value", "decimals_as_text"}):
+            raise invalid(f"{min(extra)} applies only to the format debezium")
+        client_options(spec)
+        self._check_fit(table, spec)
+        with closing(Topic(spec)) as topic:
+            bounds = topic.bounds()
+        inferred = None if self._exists(table) else infer_table(spec, sample(spec, bounds))
+        with self._steering:
+            if inferred and not self._exists(table):
+                _check_excluded(spec, [column.name for column in inferred.primary_key])
+                self._catalog.put_table(table, inferred, keep_ttl=True)
+            self._check_fit(table, spec)
+            settings = {notes.SETTINGS: notes.encode(spec)}
+            if ledger := self._existing(table):
+                ledger.update(lambda cursor: replace(cursor, run=new_run()), settings)
+            else:
+                cursor = continuity.begin(new_run(), bounds, spec.start)
+                self._forget(self._store.table_id(table))  # A crash during a removal can leave notes.
+                self._catalog.set_sourced(table, True, settings | {notes.CURSOR: notes.encode(cursor)})
+        return self._changed(table)
+
+    def _exists(self, table: str) -> bool:
+        with suppress(NotFound):
+            self._store.table_id(table)
+            return True
+        return False
+
+    def _ledger(self, table: str) -> Ledger:
+        return Ledger(self._writer, self._catalog, self._store.table_id(table))
+
+    def _existing(self, table: str) -> Ledger | None:
+        with suppress(NotFound):
+            return self._ledger(table)
+        return None
+
+    def _check_fit(self, table: str, spec: SourceSpec) -> None:
+        if not self._exists(table):
+            return
+        names = list(self._store.state(self._store.table_id(table)).table.schema.key.names)
+        if spec.key not in (None, names):
+            raise Conflict("table_exists", f"table {table!r} exists with the key {names}")
+        _check_excluded(spec, names)
+        if (ledger := self._existing(table)) and (ledger.spec.topic, ledger.spec.format) != (spec.topic, spec.format):
+            reads = f"reads topic {ledger.spec.topic!r} as {ledger.spec.format}"
+            raise Conflict("source_exists", f"table {table!r} {reads}; remove that source first")
+        if ledger and ledger.spec.start != spec.start:
+            raise Conflict("source_exists", f"the source of {table!r} has started at {ledger.spec.start}; reset it")
+
+    def status(self, table: str, /) -> Json:
+        table_id = self._store.table_id(table)
+        if self._store.state(table_id).table.sourced and not self._existing(table):
+            return reports.orphaned(table)
+        before, consumer = self._ledger(table), self._consumers.get(table_id)
+        bounds, failure = None, consumer.error if consumer else None
+        try:
+            bounds = self._bounds(before)
+        except (NotFound, Unavailable) as error:
+            failure = error.message
+        # The cursor from before the bounds cannot be past their end; the one from after is not before their start.
+        after = self._ledger(table)
+        lost = bounds and continuity.problem(before.cursor, bounds) and continuity.problem(after.cursor, bounds)
+        return reports.status(table, after.spec, after.cursor, bounds, lost or None, failure)
+
+    def _bounds(self, ledger: Ledger) -> Bounds:
+        consumer = self._consumers.get(ledger.table_id)
+        shared = consumer.topic if consumer and not consumer.error else None
+        if shared and shared.spec == ledger.spec:
+            return shared.bounds()
+        with closing(Topic(ledger.spec)) as topic:
+            return topic.bounds()
+
+    def _changed(self, table: str) -> Json:
+        self.reconcile()
+        self._wake(self._store.table_id(table))
+        return self.status(table)
+
+    def _steer(self, table: str, change: Callable[[Cursor], Cursor]) -> Json:
+        with self._steering:
+            self._ledger(table).update(lambda cursor: replace(change(cursor), run=new_run()))
+        return self._changed(table)
+
+    def pause(self, table: str, /) -> Json:
+        return self._steer(table, lambda cursor: replace(cursor, paused=True))
+
+    def resume(self, table: str, /, **request: Any) -> Json:
+        skip, ledger = parse(request, ResumeRequest).skip, self._ledger(table)
+        if not skip:
+            if ledger.cursor.stop:
+                raise Conflict("source_stopped", ledger.cursor.stop.message)
+            return self._steer(table, lambda cursor: replace(cursor, paused=False))
+        with self._steering:
+            # Held still while the brokers are asked, or its offsets could pass the end that they give.
+            ledger = self._ledger(table)
+            was_paused = ledger.cursor.paused
+            ledger.update(lambda cursor: replace(cursor, paused=True, run=new_run()))
+            try:
+                bounds = self._bounds(ledger)
+            except PolydexError:
+                ledger.update(lambda cursor: replace(cursor, paused=was_paused, run=new_run()))
+                self._wake(ledger.table_id)
+                raise
+            ledger.update(lambda cursor: replace(continuity.skip(cursor, bounds), paused=False, run=new_run()))
+        return self._changed(table)
+
+    def _wake(self, table_id: int) -> None:
+        if consumer := self._consumers.get(table_id):
+            consumer.wake()
+
+    def reset(self, table: str, /, **request: Any) -> Json:
+        parsed = parse(request, ResetRequest)
+        kinds = (REJECT, *ABOUT_ROWS) if parsed.keep_rows else (ROWS, REJECT, *ABOUT_ROWS)
+        with self._steering:
+            ledger = self._ledger(table)
+            # Asked first, so that no row is deleted unless the topic can be read.
+            fresh = continuity.begin(new_run(), self._bounds(ledger), parsed.start)
+            ledger.update(lambda old: replace(fresh, paused=old.paused, clearing=tuple({*old.clearing, *kinds})))
+        self._wake(ledger.table_id)
+        # The consumer clears too, so that a reset is finished after a crash. Whoever is done first ends the run.
+        with suppress(Overtaken):
+            ledger.finish_reset()
+        return self._changed(table)
+
+    def remove(self, table: str, /) -> None:
+        with self._steering:
+            table_id = self._store.table_id(table)
+            if not self._store.state(table_id).table.sourced:
+                raise NotFound("no_source", f"table {table!r} has no source")
+            self._catalog.set_sourced(table, False, {notes.SETTINGS: None, notes.CURSOR: None})
+            self._forget(table_id)
+        self.reconcile()
+
+    def _forget(self, table_id: int) -> None:
+        with self._store.view(table_id) as view:
+            for chunk in notes.scan(view, b""):
+                with self._writer.exclusive(table_id):
+                    self._writer.commit(self._store.state(table_id), [], "source", {name: None for name, _ in chunk})
+
+    def rejects(self, table: str, /, **request: Any) -> Json:
+        parsed = parse(request, RejectsRequest)
+        with self._store.view(self._ledger(table).table_id) as view:
+            return reports.rejects(view, parsed)
+
+    def retry(self, table: str, /, **request: Any) -> Json:
+        parsed, counts = parse(request, RetryRequest), Counter[str]()
+        with self._steering, _not_during_reset(table):
+            ledger = self._ledger(table)
+            with self._store.view(ledger.table_id) as view:
+                for ids in _chosen(view, parsed.ids):
+                    counts += ledger.retry(ids, parsed.discard)
+        return {outcome: counts[outcome] for outcome in ("applied", "superseded", "discarded", "rejected")}
+
+
+@contextmanager
+def _not_during_reset(table: str) -> Iterator[None]:
+    try:
+        yield
+    except Overtaken:
+        raise Conflict("source_resetting", f"the source of {table!r} was reset, which drops its rejects") from None
+
+
+def _chosen(view: View, ids: list[int] | None) -> Iterator[list[int]]:
+    """In order, and a few at a time, because writers wait while they are tried."""
+    if ids is None:
+        for chunk in notes.scan(view, REJECT):
+            yield [int.from_bytes(name[1:]) for name, _ in chunk]
+        return
+    for reject_id in ids:
+        if notes.get(view, notes.reject_name(reject_id)) is None:
+            raise NotFound("unknown_reject", f"there is no rejected record {reject_id}")
+    ordered = sorted(set(ids))
+    yield from (ordered[start : start + 1000] for start in range(0, len(ordered), 1000))
+
+
+def _check_excluded(spec: SourceSpec, key: list[str]) -> None:
+    if both := [name for name in spec.exclude if name in key]:
+        raise invalid(f"key column {both[0]!r} cannot be excluded")

@@ -1,0 +1,92 @@
+"""A source's status and its rejected records, as callers see them."""
+
+import msgspec
+
+from polydex.model import timestamps
+from polydex.model.requests import Json
+from polydex.model.source_specs import RejectsRequest, SourceSpec
+from polydex.store.view import View
+from polydex.sync.sources import notes
+from polydex.sync.sources.notes import Cursor, Reject, Stop
+from polydex.sync.sources.topic import Bounds
+
+_PAGE_BYTES = 2**24
+
+
+def status(
+    table: str, spec: SourceSpec, cursor: Cursor, bounds: Bounds | None, lost: Stop | None, failure: str | None
+) -> Json:
+    """`lost` is what the consumer will stop at, if it has not yet."""
+    ends = bounds.end if bounds else {}
+    partitions = []
+    for number in sorted(cursor.offsets.keys() | ends.keys()):
+        offset, end = cursor.offsets.get(number, 0), ends.get(number)
+        lag = None if end is None else max(0, end - offset)
+        partitions.append({"partition": number, "offset": offset, "end": end, "lag": lag})
+    stop = cursor.stop or lost
+    error = {"code": "source_unavailable", "message": failure} if failure else None
+    if stop:
+        state, error = "stopped", {"code": stop.code, "message": stop.message}
+    else:
+        state = "resetting" if cursor.clearing else "paused" if cursor.paused else "failing" if failure else "running"
+    known = bounds and not (stop and stop.code == "topic_replaced")
+    return {
+        "table": table,
+        "source": spec.public(),
+        "state": state,
+        "error": error,
+        "lag": sum(part["lag"] or 0 for part in partitions) if known else None,
+        "applied": cursor.applied,
+        "rejected": cursor.rejected,
+        "partitions": partitions,
+        "gaps": msgspec.to_builtins(cursor.gaps),
+    }
+
+
+def orphaned(table: str) -> Json:
+    message = "the source's settings stayed on the former writer; add the source again, or remove it"
+    return {
+        "table": table,
+        "source": None,
+        "state": "stopped",
+        "error": {"code": "settings_missing", "message": message},
+        "lag": None,
+        "applied": 0,
+        "rejected": 0,
+        "partitions": [],
+        "gaps": [],
+    }
+
+
+def rejects(view: View, request: RejectsRequest) -> Json:
+    page: list[Json] = []
+    size = 0
+    for chunk in notes.scan(view, notes.REJECT, notes.reject_name(request.after + 1), first=request.limit + 1):
+        for _, stored in chunk:
+            if len(page) == request.limit or size > _PAGE_BYTES:
+                return {"rejects": page, "next_after": page[-1]["id"]}
+            page.append(_describe(view, notes.decode_reject(stored)))
+            size += len(stored)
+    return {"rejects": page, "next_after": None}
+
+
+def _describe(view: View, reject: Reject) -> Json:
+    waiting = reject.row_key and notes.get(view, notes.WAITING + reject.row_key)
+    return {
+        "id": reject.id,
+        "partition": reject.partition,
+        "offset": reject.offset,
+        "time": timestamps.from_micros(reject.time),
+        "code": reject.code,
+        "reason": reject.reason,
+        "superseded": reject.row_key is not None and not (waiting and reject.id in notes.decode_ids(waiting)),
+        "key": _readable(reject.key),
+        "value": _readable(reject.value),
+    }
+
+
+def _readable(data: bytes | None) -> str | bytes | None:
+    try:
+        return None if data is None else data.decode()
+    except UnicodeDecodeError:
+        return data
