@@ -60,6 +60,17 @@ class Polydex(ABC):
         """Swaps an index with its standby (the one that `replaces` it) atomically. Switching again goes back."""
 
     @abstractmethod
+    def set_tenant_fields(self, table: str, index: str, /, tenant: Any, fields: Json) -> Json:
+        """Replaces a tenant's own fields in a search index, and describes them.
+
+        It waits for the tenant's rows to be indexed again, but no longer than a strong read would.
+        """
+
+    @abstractmethod
+    def describe_tenant(self, table: str, index: str, /, tenant: Any) -> Json:
+        """`{"fields": {name: {..., "slot": "keyword_1"}}, "free": {type: count}, "state"}`."""
+
+    @abstractmethod
     def write(self, table: str, ops: list[Json], /) -> Json:
         """Applies operations in order, all or none. On return they are on disk. Gives `{"position": ...}`."""
 

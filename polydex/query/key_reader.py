@@ -101,6 +101,7 @@ class KeyReader(Reader):
             whole_table = not (self._layout or query.aggs or query.slots or self.cutoff is not None)
             if whole_table and query.where == EVERYTHING:
                 return Summary(self.view.state.stats.rows, {})
+            self.examined = 0  # This pass covers what the first one read.
             for _ in self._everything(decode=bool(query.aggs)):
                 pass
         return self._summary or Summary(None, {})
