@@ -36,6 +36,9 @@ class Client(Polydex):
     def health(self) -> Json:
         return self._read("GET", "/health")
 
+    def promote(self) -> Json:
+        return self._change("POST", "/v1/promote")
+
     def create_table(self, table: str, /, **spec: Any) -> Json:
         return self._change("PUT", _path(table), spec)
 

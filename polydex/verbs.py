@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Self
 
-from polydex.model.errors import Unavailable, invalid
+from polydex.model.errors import Conflict, Unavailable, invalid
 from polydex.model.requests import Json
 from polydex.model.values import Row
 
@@ -22,6 +22,10 @@ class Polydex(ABC):
     @abstractmethod
     def health(self) -> Json:
         """`{"status": "ok" | "degraded", "version", "failing_indexes": count}`."""
+
+    def promote(self) -> Json:
+        """Makes a read node the writer, in a new epoch, and fences the old one."""
+        raise Conflict("not_a_read_node", "only a read node can be promoted")
 
     @abstractmethod
     def create_table(self, table: str, /, **spec: Any) -> Json:

@@ -2,7 +2,7 @@
 
 import typer
 
-from polydex.cli import demo, indexes, queries, rows, serve, tables, transfer
+from polydex.cli import demo, indexes, promote, queries, rows, serve, tables, transfer
 
 # Plain help keeps examples pasteable, and starts faster than rich's.
 app = typer.Typer(
@@ -55,6 +55,7 @@ def _help_if_alone(context: typer.Context) -> None:
 
 app.command("demo")(demo.demo)
 app.command("serve")(serve.serve)
+app.command("promote")(promote.promote)
 app.command("import")(transfer.import_command)
 app.command("export")(transfer.export_command)
 app.command("query")(queries.query)

@@ -19,6 +19,14 @@ def health(call: Call) -> Json:
     return call.db.health()
 
 
+def promote(call: Call) -> Json:
+    """Make this read node the writer.
+
+    It starts a new epoch and fences the old writer. Writes that the old one had not relayed to Kafka are lost.
+    """
+    return call.db.promote()
+
+
 def list_tables(call: Call) -> Json:
     """Describe every table, in name order."""
     return {"tables": call.db.list_tables()}
@@ -190,6 +198,7 @@ _ROW = _TABLE + "/rows/{key:path}"
 
 ROUTES = (
     Route("GET", "/health", health, "Server", None, shapes.Health),
+    Route("POST", "/v1/promote", promote, "Server", None, Json, conflicts=True),
     Route("GET", "/v1/tables", list_tables, "Tables", None, shapes.Tables),
     Route("PUT", _TABLE, create_table, "Tables", TableSpec, shapes.Table, conflicts=True),
     Route("GET", _TABLE, describe_table, "Tables", None, shapes.Table),
