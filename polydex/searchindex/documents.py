@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import tantivy
 
 from polydex.model import limits
 from polydex.model.fields import children
@@ -29,6 +30,7 @@ from polydex.searchindex.layout import (
 Document: TypeAlias = dict[str, Any]
 
 TOO_MANY_CHILDREN = "skipped:children"
+_PLACED_TOKENS = "placed tokens"
 _CHILD_BITS = limits.NESTED_CHILDREN.bit_length()
 
 
@@ -68,6 +70,15 @@ def build(layout: Layout, incoming: Sequence[Incoming], tree_of: Callable[[Colum
             if column.leaf:
                 _add_leaves(column, column.leaf, level_documents, tree_of(column))
     return [document for _, level_documents in found.values() for document in level_documents]
+
+
+def to_native(document: Document, schema: tantivy.Schema) -> tantivy.Document:
+    """Not through JSON: tantivy's parser changes the last bit of about one double in five."""
+    placed = document.pop(_PLACED_TOKENS, ())
+    native = tantivy.Document.from_dict(document, schema)
+    for name, tokens in placed:
+        native.add_pre_tokenized_text(name, tantivy.PreTokenizedString("", tokens))
+    return native
 
 
 def _add_order(layout: Layout, incoming: Sequence[Incoming], documents: list[Document]) -> None:
@@ -156,12 +167,9 @@ def _add_text(column: Column, values: list[Any], document: Document) -> None:
     tokens, base = [], 0
     for text in texts:
         found = analyzer.tokens(text)
-        tokens += [
-            {"text": word, "position": base + position, "position_length": 1, "offset_from": 0, "offset_to": 0}
-            for word, position, _, _ in found
-        ]
+        tokens += [tantivy.Token(word, base + position, 0, 0) for word, position, _, _ in found]
         base += found[-1].position + len(found[-1].text) + limits.TOKEN_CHARS if found else 0
-    document[column.name] = [{"text": "", "tokens": tokens}]
+    document.setdefault(_PLACED_TOKENS, []).append((column.name, tokens))
 
 
 def _add_leaves(column: Column, leaf_field: str, documents: list[Document], tree: Tree) -> None:

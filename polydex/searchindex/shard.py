@@ -10,7 +10,6 @@ import numpy as np
 import tantivy
 from tantivy import Query
 
-from polydex.model import wire
 from polydex.searchindex import documents
 from polydex.searchindex.bkd import Leaves, Tree
 from polydex.searchindex.columns import TOKENIZER, Column, to_hex
@@ -122,9 +121,9 @@ class Shard:
             self._deleted += found
 
     def add(self, layout: Layout, incoming: Sequence[documents.Incoming]) -> None:
-        add = self._writing().add_json
+        add, schema = self._writing().add_document, self.view.schema
         for document in documents.build(layout, incoming, self._tree):
-            add(wire.encode(document).decode())
+            add(documents.to_native(document, schema))
             self._added.add(document[KEY])
             if ORDER_SAMPLE in document:
                 self._sampled.append(document[ORDER_SAMPLE])
