@@ -16,9 +16,9 @@ Point: TypeAlias = tuple[float, float]
 
 
 def to_point(value: Any) -> Point:
-    """Reads `"lat,lon"` or `{"lat": ..., "lon": ...}`. Raises ValueError."""
+    """Reads `"lat,lon"` or `{"lat": ..., "lon": ...}`. Raises ValueError. Each place has one form."""
     lat, lon = _coordinates(value)
-    return lat, -180.0 if lon == 180 else lon
+    return lat, 0.0 if abs(lat) == 90 else -180.0 if lon == 180 else lon
 
 
 def _coordinates(value: Any) -> Point:
@@ -38,6 +38,8 @@ def distance(a: Point, b: Point) -> float:
     """Metres along the great circle."""
     lat_a, lat_b = math.radians(a[0]), math.radians(b[0])
     across = math.cos(lat_a) * math.cos(lat_b) * math.sin(math.radians(b[1] - a[1]) / 2) ** 2
+    if abs(a[0]) == 90 or abs(b[0]) == 90:
+        across = 0.0  # The cosine there is not quite 0, which would break ties along a parallel.
     return 2 * EARTH_METERS * math.asin(min(1.0, math.sqrt(math.sin((lat_b - lat_a) / 2) ** 2 + across)))
 
 

@@ -3,6 +3,7 @@
 import decimal
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from polydex.model import timestamps
@@ -15,6 +16,8 @@ _CLOCK_UNITS = {"second": 10**6, "minute": 60 * 10**6, "hour": 3600 * 10**6}
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 DATE_UNITS = (*_CLOCK_UNITS, "day", "week", *_MONTHS)
 _FIRST = timestamps.from_datetime(datetime.min)
+_DAY = 86_400 * 10**6
+_EARLY, _LATE = (timestamps.to_micros(f"{day}T00:00:00Z") for day in ("0001-01-03", "9999-12-29"))
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,9 @@ class NumberGrid:
         return start, EXACT.add(start, step)
 
     def key(self, start: Any) -> Any:
-        return int(start) if start == int(start) else float(start) if type(self.interval) is float else start
+        if start == int(start):
+            return int(start)
+        return float(start) if type(self.interval) is float and exact(float(start)) == start else start
 
 
 @dataclass(frozen=True)
@@ -43,13 +48,9 @@ class DateGrid:
     time_zone: str
 
     def bucket(self, value: str) -> tuple[str, str | None]:
-        zone = timestamps.zone(self.time_zone)
-        micros = timestamps.to_micros(value)
         if step := _CLOCK_UNITS.get(self.unit):
-            # One fixed offset, so that hours in a zone such as +05:30 start on its clock's hour and never overlap.
-            offset = zone.utcoffset(datetime(2020, 1, 1)) or timedelta()
-            start = micros - (micros + offset // timedelta(microseconds=1)) % step
-            return _instant(start) or _FIRST, _instant(start + step)
+            start, end = _ticks_around(timestamps.to_micros(value), step, self.time_zone)
+            return _instant(start) or _FIRST, _instant(end)
         # The local date is at most a day from the UTC one, so walk forward from the bucket of two days before.
         day = self._floor(date.fromordinal(max(1, date.fromisoformat(value[:10]).toordinal() - 2)))
         begins = self._midnight(day) or _FIRST
@@ -82,6 +83,28 @@ class DateGrid:
             return timestamps.from_datetime(datetime(day.year, day.month, day.day), timestamps.zone(self.time_zone))
         except ValueError:
             return None
+
+
+def _ticks_around(micros: int, step: int, zone: str) -> tuple[int, int]:
+    """The last time that the zone's clock showed a whole unit, and the next. Its offset may change by part of one."""
+    offsets = _offsets_near(micros // _DAY, zone)
+    ticks = [(micros - (micros + offset) % step, offset) for offset in offsets]
+    if len(ticks) == 1:
+        return ticks[0][0], ticks[0][0] + step
+    near = ((tick + turn * step, offset) for tick, offset in ticks for turn in range(-2, 4))
+    shown = [tick for tick, offset in near if _offset(tick, zone) == offset]
+    return max(tick for tick in shown if tick <= micros), min(tick for tick in shown if tick > micros)
+
+
+@lru_cache(maxsize=4096)
+def _offsets_near(day: int, zone: str) -> frozenset[int]:
+    return frozenset(_offset((day + later) * _DAY, zone) for later in range(-1, 3))
+
+
+def _offset(micros: int, zone: str) -> int:
+    # The first and last days are left out, as their local time may not be a date.
+    moment = datetime.fromisoformat(timestamps.from_micros(max(_EARLY, min(_LATE, micros))))
+    return (moment.astimezone(timestamps.zone(zone)).utcoffset() or timedelta()) // timedelta(microseconds=1)
 
 
 def _instant(micros: int) -> str | None:

@@ -55,9 +55,12 @@ def wrong_type(message: str) -> InvalidRequest:
 
 
 def exact(number: Number) -> int | Decimal:
-    """The value that a number compares by. A double counts as the decimal it prints as, so 0.1 equals 0.1."""
+    """The value that a number compares by. A double counts as the decimal it prints as, so 0.1 equals 0.1.
+
+    One that is a 64-bit integer counts as that integer, which has more digits than it prints.
+    """
     if isinstance(number, float):
-        return int(number) if number.is_integer() else Decimal(repr(number))
+        return int(number) if number.is_integer() and INT_MIN <= number <= INT_MAX else Decimal(repr(number))
     return number
 
 
@@ -90,7 +93,7 @@ def _written(value: Any, wanted: str) -> int | Decimal:
     value = clean(value)
     if KIND_OF.get(type(value)) != "number":
         raise wrong_type(f"expected {wanted}, got {shown(value)}")
-    return Decimal(repr(value)) if type(value) is float and abs(value) > INT_MAX else exact(value)
+    return exact(value)
 
 
 def to_number(value: Any) -> Decimal:
