@@ -74,3 +74,17 @@ def test_hours_start_on_the_hour_of_the_zone_at_that_time(embedded, using, zone,
     hours = {"date_histogram": "t", "interval": "hour", "time_zone": zone}
     buckets = embedded.query("t", using=using, aggs={"h": hours})["aggs"]["h"]
     assert [bucket["key"] for bucket in buckets] == [f"{start}:00.000000Z" for start in starts.values()]
+
+
+@both_paths
+@pytest.mark.parametrize(("values", "total"), [([2.0**63, 0.5, -(2.0**63)], 0.5), ([1e16, *[0.1] * 3000, -1e16], 300)])
+def test_a_sum_of_doubles_survives_terms_that_cancel(embedded, using, values, total):
+    load(
+        embedded,
+        [{"d": value, "g": 1} for value in values],
+        {"d": {"type": "double"}, "g": {"type": "long"}},
+        d="double",
+    )
+    aggs = {"sum": {"sum": "d"}, "groups": {"group_by": "g", "aggs": {"sum": {"sum": "d"}}}}
+    found = embedded.query("t", using=using, aggs=aggs)["aggs"]
+    assert found["sum"] == found["groups"][0]["aggs"]["sum"] == pytest.approx(total, rel=1e-12)

@@ -136,7 +136,9 @@ class _Metric:
         if operator in ("min", "max"):
             self._kept = [(min if operator == "min" else max)(self._kept + values, key=self._key)]
         elif operator in ("sum", "avg"):
-            self._kept = [add_up(self._kept + values)]
+            total = add_up(terms := self._kept + values)
+            # What rounding dropped is kept too, as it matters if later values cancel these.
+            self._kept = [total, add_up([-total, *terms])] if type(total) is float else [total]
         else:
             self._seen.update(map(order_key, values) if operator == "distinct" and self._key else values)
 

@@ -1,5 +1,6 @@
 """Aggregates from a search index's columns. What these cannot give exactly is worked out from the rows."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
@@ -147,7 +148,8 @@ def _metric(search: Search, metric: Metric) -> Any:
             return percentiles(counts, metric.percents)
     if column.storage == "float" and metric.field.type != "double":
         raise Inexact  # Only the rows tell whether these are integers or decimals, whose sums are exact.
-    products = [
-        EXACT.multiply(value, times) if type(value) is Decimal else value * times for value, times in counts.items()
-    ]
-    return from_sum(operator, add_up(products), sum(counts.values()))
+    if column.storage == "float":
+        terms = list(Counter(counts).elements())  # A product of doubles would be rounded.
+    else:
+        terms = [EXACT.multiply(value, n) if type(value) is Decimal else value * n for value, n in counts.items()]
+    return from_sum(operator, add_up(terms), sum(counts.values()))

@@ -13,6 +13,7 @@ from polydex.searchindex.columns import Column
 from polydex.searchindex.search import Search
 
 _EXACT_AS_FLOAT = 2**53
+_CANCELLED = 1e-5  # In a sum this much smaller than its terms, their rounding shows.
 _MOST_TERMS = 60_000  # tantivy refuses an aggregation with more than 65,000 buckets.
 
 
@@ -56,7 +57,10 @@ def _merge(column: Column, parts: Sequence[dict[str, Any]]) -> Stats | None:
     # A column that is not declared double may hold only integers, whose sum has to be exact.
     if largest * count < (1e300 if column.field.type == "double" else _EXACT_AS_FLOAT):
         total = math.fsum(part["sum"] for part in parts)
-        total = int(total) if column.storage == "integer" else total
+        if column.storage == "integer":
+            total = int(total)
+        elif least < 0 < greatest and abs(total) < largest * count * _CANCELLED:
+            total = None
     return Stats(count, column.decode(least), column.decode(greatest), total)
 
 
