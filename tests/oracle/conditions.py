@@ -1,0 +1,119 @@
+"""Conditions and sort orders. `meaning` turns a name into a `Field`, or refuses it before any row is read."""
+
+import operator
+
+from tests.oracle import geo, text
+from tests.oracle.values import Record, lookup
+
+_BOUNDS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+
+
+def predicate(condition, meaning):
+    """A function that tells whether the condition holds for a record."""
+    if condition is None:
+        return lambda record: True
+    [(kind, body)] = condition.items()
+    if kind in ("and", "or"):
+        parts, join = [predicate(part, meaning) for part in body], all if kind == "and" else any
+        return lambda record: join(part(record) for part in parts)
+    if kind == "not":
+        inner = predicate(body, meaning)
+        return lambda record: not inner(record)
+    if kind == "exists":
+        field = meaning(body, may_be_unknown=True)
+        return lambda record: bool(field.values(record.row))
+    if kind == "nested":
+        inner = predicate(body["where"], meaning)
+        return lambda record: any(inner(Record(child)) for child in _children(record.row, body["path"]))
+    if kind == "multi_match":
+        options = {name: value for name, value in body.items() if name != "fields"}
+        return predicate({"or": [{"match": {name: options}} for name in body["fields"]]}, meaning)
+    [(name, operand)] = body.items()
+    if kind in ("match", "phrase"):
+        return _on_text(kind, meaning(name, as_text=True), operand)
+    field = meaning(name)
+    if kind.startswith("geo_"):
+        inside = _shape(kind, operand)
+        return lambda record: any(map(inside, geo.points(field, record.row)))
+    if kind == "wildcard":
+        return lambda record: any(text.fits(operand, value) for value in _strings(field, record))
+    holds = value_test(kind, field, operand)
+    return lambda record: any(map(holds, record.ranks(field)))
+
+
+def _children(row, path):
+    """For each map at the path, a row that has only that one there."""
+    for child in lookup(row, path):
+        if type(child) is dict:
+            for name in reversed(path.split(".")):
+                child = {name: child}
+            yield child
+
+
+def _strings(field, record):
+    return [value for value in field.values(record.row) if type(value) is str]
+
+
+def _on_text(kind, field, operand):
+    if kind == "phrase":
+        return lambda record: any(text.has_phrase(field, value, operand) for value in _strings(field, record))
+    options = operand if type(operand) is dict else {"query": operand}
+    return lambda record: text.matches(field, _strings(field, record), options)
+
+
+def _shape(kind, body):
+    if kind == "geo_box":
+        corners = geo.point(body["top_left"]), geo.point(body["bottom_right"])
+        return lambda where: geo.in_box(where, *corners)
+    if kind == "geo_distance":
+        center = geo.point(body["center"])
+        return lambda where: geo.meters(center, where) <= body["meters"]
+    ring = [geo.point(corner) for corner in body["points"]]
+    return lambda where: geo.in_polygon(where, ring)
+
+
+def value_test(kind, field, operand):
+    """A test of one ranked value."""
+    if kind == "range":
+        bounds = [(_BOUNDS[name], field.operand(bound)) for name, bound in operand.items()]
+        return lambda value: all(value[0] == bound[0] and holds(value, bound) for holds, bound in bounds)
+    if kind == "prefix":
+        start = field.operand(operand)
+        return lambda value: value[0] == start[0] and value[1].startswith(start[1])
+    wanted = {field.operand(value) for value in {"term": [operand], "terms": operand}[kind]}
+    return wanted.__contains__
+
+
+def sorter(sort, meaning):
+    """A function that puts records in order: stable sorts, from the least significant key up."""
+    keys = [(meaning(key["field"]), key.get("order") == "desc", key.get("distance_from")) for key in sort]
+
+    def in_order(records):
+        records = sorted(records, key=lambda record: record.key, reverse=bool(keys) and keys[-1][1])
+        for field, descending, origin in reversed(keys):
+            present, missing = [], []
+            for record in records:
+                if origin:
+                    values = [geo.meters(geo.point(origin), where) for where in geo.points(field, record.row)]
+                else:
+                    values = record.ranks(field)
+                if values:
+                    present.append((max(values) if descending else min(values), record))
+                else:
+                    missing.append(record)
+            present.sort(key=operator.itemgetter(0), reverse=descending)
+            records = [record for _, record in present] + missing
+        return records
+
+    return in_order
+
+
+def collapsed(records, field):
+    """Only a row that is shown hides later ones."""
+    seen, kept = set(), []
+    for record in records:
+        values = set(record.ranks(field)) or {None}
+        if not values & seen:
+            kept.append(record)
+            seen |= values
+    return kept

@@ -1,0 +1,296 @@
+"""Random queries. Most are aimed at one index and take their operands from the rows, or few would match anything."""
+
+from tests.oracle import data, geo
+from tests.oracle.data import some
+from tests.oracle.values import BINARY, STRING, elements, rank
+
+_NUMBERS = [*data.INTEGERS, *data.DOUBLES, *data.DECIMALS, 2**63, -(2**63) - 1]
+_OPERANDS = {"keyword": data.STRINGS, "boolean": [False, True], "date": data.TIMES, "binary": data.BINARIES}
+_OPERANDS |= {"long": _NUMBERS, "double": _NUMBERS, "number": _NUMBERS, "mixed": data.MIXED}
+_NUMERIC = ("long", "double", "number", "mixed")
+_PLAIN = {"u": "mixed", "zip": "mixed", "tags": "keyword", "nums": "long", "late": "double", "later": "number"}
+_PLAIN |= {"m.x": "long", "title": "text", "at": "geo_point", "items": "nested"}
+_PLAIN |= {"items.sku": "keyword", "items.qty": "long"}
+# No two places of the data are nearly as far from one of these, unless they are exactly as far.
+_ORIGINS = ["30.2511,120.1537", "1.2345,179.8765", "-3.21,-178.123", "89.1234,17.77", "90,0", "0.777,2.131"]
+
+
+class Queries:
+    def __init__(self, model):
+        self.model = model
+        self._values, self._version = {}, None
+
+    def aim(self, rng, index):
+        """Chooses the index whose fields the next requests use; None for the table's plain columns."""
+        self.rng, self.using = rng, index
+        self.index = self.model.indexes.get(index)
+        self.spec = self.index.spec if self.index else {}
+        self.types = {name: data.field_of(of) or "binary" for name, of in self.model.types.items()}
+        plain = {name: of for name, of in _PLAIN.items() if name.split(".")[0] in self.model.written_columns}
+        self.types |= plain
+        self.columns = [name for name in self.types if "." not in name]
+        self.tenant = None
+        if self.spec.get("kind") == "search":
+            fields = self.index.fields
+            if self.index.tenants:
+                self.tenant = rng.choice(list(self.index.tenants))
+                fields |= self.index.tenants[self.tenant]
+            own = {name: field["type"] for name, field in fields.items()}
+            self.types = own if rng.random() < 0.93 else self.types | own
+        elif self.index and self.spec["include"] != "all" and rng.random() < 0.5:
+            self.columns = [*self.model.full_key(index), *self.spec["include"]]
+            self.types = {name: of for name, of in self.types.items() if name.split(".")[0] in self.columns}
+            self.columns = [name for name in self.columns if name in self.types]
+        return self
+
+    def _names(self, *types):
+        return [name for name, of in self.types.items() if of in types]
+
+    def version(self):
+        return self.model.seq
+
+    def _stored(self, name):
+        """The distinct values of a field, in order."""
+        if self._version != self.version():
+            self._values, self._version = {}, self.version()
+        field = self.model.meaning(name, self.using, may_be_unknown=True)
+        if field not in self._values:
+            found = {rank(value): value for record in self.model.records.values() for value in field.values(record.row)}
+            kinds = {rank(value)[0] for value in _OPERANDS[self.types[name]]}
+            self._values[field] = [found[key] for key in sorted(key for key in found if key and key[0] in kinds)]
+        return self._values[field]
+
+    def _operand(self, name):
+        stored = self._stored(name)
+        return self.rng.choice(stored if stored and self.rng.random() < 0.8 else _OPERANDS[self.types[name]])
+
+    def _span(self, name):
+        """Two operands of one kind, with anything from no values to all of them in between."""
+        rng, stored = self.rng, self._stored(name)
+        low, high = self._operand(name), self._operand(name)
+        if stored and rng.random() < 0.6:
+            at = rng.randrange(len(stored))
+            low, high = stored[at], stored[min(len(stored) - 1, at + int(len(stored) ** rng.random()))]
+        if rank(low)[0] != rank(high)[0]:
+            return low, low
+        return sorted([low, high], key=rank, reverse=rng.random() < 0.03)
+
+    def _range(self, name):
+        low, high = self._span(name)
+        bounds = [(self.rng.choice(["gt", "gte"]), low), (self.rng.choice(["lt", "lte"]), high)]
+        return {"range": {name: dict(bounds if self.rng.random() < 0.6 else some(self.rng, bounds, 1, 1))}}
+
+    def _equals(self, name):
+        if self.rng.random() < 0.6:
+            return {"term": {name: self._operand(name)}}
+        return {"terms": {name: [self._operand(name) for _ in range(self.rng.choice([0, 1, 2, 2, 3, 3, 5, 5]))]}}
+
+    def leaf(self, name):
+        rng, of = self.rng, self.types[name]
+        if rng.random() < 0.1:
+            return {"exists": name}
+        if of == "nested":
+            inside = [child for child in self.types if child.startswith(name + ".")]
+            return {"nested": {"path": name, "where": self.condition(2, inside)}} if inside else {"exists": name}
+        if of == "text":
+            return self._text(name)
+        if of == "geo_point":
+            return self._shape(name)
+        value = self._operand(name)
+        if of != "date" and rank(value)[0] in (STRING, BINARY) and rng.random() < 0.4:
+            if type(value) is bytes or rng.random() < 0.5:
+                return {"prefix": {name: value[: rng.randint(0, len(value))]}}
+            escaped = ["\\" + letter if letter in "*?\\" else letter for letter in value[:20]]
+            parts = [rng.choice(["*", "?", "*" + part]) if rng.random() < 0.2 else part for part in escaped]
+            return {"wildcard": {name: "".join(parts) + rng.choice(["", "*"])}}
+        return self._equals(name) if rng.random() < 0.45 else self._range(name)
+
+    def _sample(self, name):
+        """A value that some row has in this field."""
+        records = list(self.model.records.values())
+        field = self.model.meaning(name, self.using, may_be_unknown=True)
+        values = field.values(self.rng.choice(records).row) if records else []
+        return self.rng.choice(values) if values else None
+
+    def _text(self, name):
+        rng = self.rng
+        query = " ".join(some(rng, [*data.WORDS, "ngzh", "gren", "Hangzuoh", "杭州", "!"], 1, 3))
+        if rng.random() < 0.35:
+            text = self._sample(name)
+            if type(text) is str and rng.random() < 0.8:
+                query = text[rng.choice([0, rng.randrange(len(text) + 1)]) :][: rng.choice([1, 2, 5, 12, 50])]
+            return {"phrase": {name: query}}
+        options = rng.choice([{}, {}, {"operator": "and"}, {"minimum_should_match": 2}])
+        names = [name, *some(rng, [other for other in self._names("text") if "." not in other + name], 0, 2)]
+        if rng.random() < 0.2:
+            fields = {other: rng.choice([1, 3]) for other in names}
+            return {"multi_match": {"query": query, "fields": fields} | options}
+        substrings = any(index.fields.get(name, {}).get("analyzer") == "fuzzy" for index in self.model.indexes.values())
+        if not substrings and rng.random() < 0.3:
+            options = options | {"fuzziness": rng.choice([1, 2, "auto"])}
+        return {"match": {name: {"query": query} | options if options else query}}
+
+    def _shape(self, name):
+        rng = self.rng
+        lat, lon = geo.point(self._sample(name)) or (0, 0)
+        kind, size = rng.choice(["box", "distance", "polygon"]), rng.choice([0.5, 1, 4.5, 9, 60])
+        if kind == "distance":
+            meters = rng.choice([1, 1234.5, 60_000, 1_100_000, 9_000_000, 19_000_000, 30_000_000])
+            return {"geo_distance": {name: {"center": rng.choice([f"{lat},{lon}", *_ORIGINS]), "meters": meters}}}
+
+        def near(north, east):
+            # Halves are exact in binary, so a point is either on an edge or clearly off it.
+            y, x = round(lat * 2) / 2 + north * size, round(lon * 2) / 2 + east * size
+            return f"{max(-90, min(90, y))},{x if abs(x) <= 180 else (x + 180) % 360 - 180}"
+
+        if kind == "box":
+            top, left, bottom, right = (rng.choice([0, 1, 1, 2]) for _ in range(4))
+            return {"geo_box": {name: {"top_left": near(top, -left), "bottom_right": near(-bottom, right)}}}
+        around = [(1, -1), (1, 0), (1, 1), (0, 1), (-1, 1), (-1, 0), (-1, -1), (0, 0)]
+        return {"geo_polygon": {name: {"points": [near(*around[at]) for at in sorted(some(rng, range(8), 3, 6))]}}}
+
+    def condition(self, depth, names=None):
+        rng, names = self.rng, names or list(self.types)
+        choice = rng.random()
+        if depth == 0 or choice < 0.5:
+            special = [name for name in names if self.types[name] in ("geo_point", "nested")]
+            return self.leaf(rng.choice(special if special and rng.random() < 0.15 else names))
+        if choice < 0.65:
+            return {"not": self.condition(depth - 1, names)}
+        return {rng.choice(["and", "or"]): [self.condition(depth - 1, names) for _ in range(rng.choice([1, 2, 2, 3]))]}
+
+    def _where(self):
+        """Often with the parts that let the index seek, route, or stay inside its window."""
+        rng, spec, parts = self.rng, self.spec, []
+        if spec.get("kind") != "search" and rng.random() < 0.8:
+            key = self.model.full_key(self.using)
+            fixed = rng.randrange(len(key))
+            parts += [self._equals(name) for name in key[:fixed]] + [self.leaf(key[fixed])]
+            parts += [{"exists": name} for name in spec.get("key", [])[fixed + 1 :] if rng.random() < 0.7]
+        if rng.random() < 0.5:
+            parts += [self._equals(name) for name in spec.get("routing", [])]
+        if self.tenant is not None:
+            parts.append({"term": {"p": self.tenant}})
+            if rng.random() < 0.7:
+                parts.append(self.condition(1, list(self.index.tenants[self.tenant])))
+        if spec.get("ttl", {}).get("field") == "ts" and rng.random() < 0.7:
+            edge = self.model.now // 1000 - spec["ttl"]["seconds"] * 1000
+            parts.append({"range": {"ts": {rng.choice(["gt", "gte"]): edge + rng.choice([-1, 0, 1, 5000])}}})
+        elif "field" in spec.get("ttl", {}) and rng.random() < 0.7:
+            parts.append(self._range(spec["ttl"]["field"]))
+        if rng.random() < (0.35 if parts else 0.85):
+            parts.append(self.condition(3))
+        rng.shuffle(parts)
+        return {"and": parts} if len(parts) > 1 else parts[0] if parts else None
+
+    def _sort(self):
+        rng = self.rng
+        if rng.random() < 0.35:
+            natural = self.spec.get("presort") or [
+                {"field": name, "order": "asc"} for name in self.model.full_key("key" in self.spec and self.using)
+            ]
+            flip = rng.choice([{"asc": "asc", "desc": "desc"}, {"asc": "desc", "desc": "asc"}])
+            start = rng.choice([0, 0, 0, rng.randrange(len(natural))])
+            keys = natural[start : rng.choice([None, None, start + 1])]
+            return [{"field": key["field"], "order": flip[key["order"]]} for key in keys]
+        names = some(rng, self._names("geo_point", *_OPERANDS), 1, rng.choice([1, 3]))
+        if rng.random() < 0.15:
+            names = list(dict.fromkeys([*some(rng, self._names("geo_point"), 1, 1), *names]))
+        return [
+            {"field": name, "order": rng.choice(["asc", "desc"])}
+            | ({"distance_from": rng.choice(_ORIGINS)} if self.types[name] == "geo_point" else {})
+            for name in names
+        ]
+
+    def _some_columns(self):
+        return some(self.rng, self.columns, 0, 3)
+
+    def _aggregates(self, depth):
+        return {f"a{at}": self._aggregate(depth) for at in range(self.rng.randint(1, 2))}
+
+    def _aggregate(self, depth):
+        rng = self.rng
+        kinds = dict.fromkeys(["min", "max", "count", "distinct", "top_rows"], tuple(_OPERANDS))
+        kinds |= dict.fromkeys(["sum", "avg", "percentiles"], _NUMERIC)
+        if depth:
+            kinds |= dict.fromkeys(["group_by", "group_by_filter"], tuple(_OPERANDS))
+            kinds |= {"group_by_range": (*_NUMERIC, "date", "keyword"), "histogram": _NUMERIC}
+            kinds |= {"date_histogram": ("date",), "group_by_distance": ("geo_point",)}
+        kind = rng.choice([kind for kind, types in kinds.items() if self._names(*types)] or ["top_rows"])
+        if kind == "top_rows":
+            options = {"sort": self._sort(), "size": rng.randint(1, 3), "columns": self._some_columns()}
+            return {kind: dict(some(rng, options.items(), 0, 3))}
+        name = rng.choice(self._names(*kinds[kind]))
+        body = {kind: name} | self._options(kind, name)
+        if (kind.startswith("group_by") or kind.endswith("histogram")) and rng.random() < 0.5:
+            body["aggs"] = self._aggregates(depth - 1)
+        return body
+
+    def _options(self, kind, name):
+        rng = self.rng
+        if kind == "percentiles":
+            return {"percents": some(rng, [0, 25, 50, 99.9, 100], 1, 3)}
+        if kind == "group_by":
+            return {"size": rng.choice([1, 2, 3, 50])}
+        if kind == "group_by_filter":
+            return {kind: {"one": self.condition(1), "another": self.condition(1)}}
+        if kind == "group_by_range":
+            low, high = self._span(name)
+            spans = [
+                {"to": high, "key": "below"},
+                {"from": low, "key": "above"},
+                {"from": low, "to": high, "key": "in"},
+            ]
+            return {"ranges": some(rng, spans, 1, 3)}
+        if kind == "group_by_distance":
+            spans = [{"from": 0, "to": 100_000}, {"from": 100_000, "to": 5_000_000}, {"from": 2_000_000, "key": "far"}]
+            return {"center": rng.choice(_ORIGINS), "ranges": spans}
+        if kind == "histogram":
+            return {"interval": rng.choice(self.intervals(name))}
+        if kind == "date_histogram":
+            zone = rng.choice(["UTC", "Asia/Shanghai", "America/New_York", "Asia/Kathmandu"])
+            return {"interval": rng.choice(self.date_intervals), "time_zone": zone}
+        return {}
+
+    date_intervals = ("second", "minute", "hour", "day", "week", "month", "quarter", "year")
+
+    def intervals(self, name):
+        return [1, 2, 10, 0.1, 2.5, 1000]
+
+    def query(self):
+        rng = self.rng
+        request = {"where": self._where(), "limit": rng.choice([1, 2, 3, 5, 8, 50]), "count": rng.random() < 0.3}
+        if rng.random() < 0.75 and (sort := self._sort()):
+            request["sort"] = sort
+            if rng.random() < 0.12 and (names := self._names(*_OPERANDS)):
+                request["collapse"] = rng.choice(names)
+        extras = {
+            "offset": (0.12, lambda: rng.choice([1, 2, 7])),
+            "columns": (0.4, self._some_columns),
+            "aggs": (0.3, lambda: self._aggregates(3)),
+            "post_filter": (0.12, lambda: self.condition(1)),
+            "slice": (0.07, lambda: {"id": rng.randrange(3), "of": 3}),
+            "limit": (0.03, lambda: 0),
+        }
+        return request | {name: make() for name, (share, make) in extras.items() if rng.random() < share}
+
+    def scored_query(self):
+        texts = [self._text(name) for name in some(self.rng, self._names("text"), 1, 2)]
+        parts = [{"or": texts}] if texts else []
+        where = {"and": elements([*parts, self._where() if self.tenant is not None or not parts else None])}
+        return {"where": where, "sort": [{"field": "_score"}], "limit": self.rng.choice([1, 2, 5]), "count": True}
+
+    def range_request(self):
+        rng, names = self.rng, self.model.full_key(self.using)
+        rows = [record.row for record in self.model.records.values()]
+        rows = [row for row in rows if all(row.get(name) is not None for name in names)]
+        request = {"index": self.using, "reverse": rng.random() < 0.5, "limit": rng.choice([1, 2, 5, 100])}
+        for bound in ("prefix", "start", "end"):
+            if rows and rng.random() < 0.4:
+                row = rng.choice(rows)
+                request[bound] = {name: row[name] for name in names[: rng.randint(1, len(names))]}
+        if rng.random() < 0.3:
+            request["where"] = self.condition(1, self._names(*_OPERANDS))
+        if rng.random() < 0.3:
+            request["columns"] = self._some_columns()
+        return request

@@ -1,0 +1,87 @@
+"""Analyzers and text conditions, as the docs describe them. A NUL always separates words."""
+
+from functools import cache
+from itertools import groupby
+
+import rjieba
+import Stemmer
+
+_english = Stemmer.Stemmer("english")
+
+
+def _script(character):
+    return "han" if "\u4e00" <= character <= "\u9fff" else "word" if character.isalnum() else None
+
+
+@cache
+def tokens(text, analyzer, delimiter=None):
+    if analyzer == "split":
+        return [piece.strip().lower() for part in text.split("\0") for piece in part.split(delimiter) if piece.strip()]
+    found = []
+    for script, characters in groupby(text, _script):
+        run = "".join(characters).lower()
+        if script == "word":
+            found.append(_english.stemWord(run) if analyzer == "english" else run)
+        elif script == "han":
+            found += rjieba.cut(run, False) if analyzer in ("min_word", "max_word") else list(run)
+    return found
+
+
+@cache
+def positions(text, analyzer, delimiter):
+    """The tokens of a stored text, as a set for each position."""
+    found = []
+    for token in tokens(text, analyzer, delimiter):
+        inside = rjieba.cut_all(token) if analyzer == "max_word" and _script(token[0]) == "han" else []
+        found.append({token, *(word for word in inside if len(word) > 1)})
+    return found
+
+
+@cache
+def edits(a, b):
+    if not a or not b:
+        return len(a) + len(b)
+    ways = [edits(a[1:], b) + 1, edits(a, b[1:]) + 1, edits(a[1:], b[1:]) + (a[0] != b[0])]
+    if len(a) > 1 and a[:2] == b[:2][::-1]:
+        ways.append(edits(a[2:], b[2:]) + 1)
+    return min(ways)
+
+
+def _near(token, held, fuzziness):
+    allowed = (len(token) >= 3) + (len(token) >= 6) if fuzziness == "auto" else fuzziness
+    return token in held or (allowed > 0 and any(edits(token, other) <= allowed for other in held))
+
+
+def _folded(text):
+    return text.casefold().replace("\0", " ")
+
+
+def matches(field, texts, options):
+    if field.analyzer == "fuzzy":
+        wanted = set(_folded(options["query"]).split())
+        found = sum(any(word in _folded(text) for text in texts) for word in wanted)
+    else:
+        wanted = set(tokens(options["query"], field.analyzer, field.delimiter))
+        held = set().union(*(here for text in texts for here in positions(text, field.analyzer, field.delimiter)))
+        found = sum(_near(token, held, options.get("fuzziness", 0)) for token in wanted)
+    needed = len(wanted) if options.get("operator") == "and" else options.get("minimum_should_match", 1)
+    return found >= max(needed, 1)
+
+
+def has_phrase(field, text, phrase):
+    if field.analyzer == "fuzzy":
+        return bool(phrase) and _folded(phrase) in _folded(text)
+    wanted, held = tokens(phrase, field.analyzer, field.delimiter), positions(text, field.analyzer, field.delimiter)
+    starts = range(len(held) - len(wanted) + 1)
+    return bool(wanted) and any(all(token in held[start + at] for at, token in enumerate(wanted)) for start in starts)
+
+
+@cache
+def fits(pattern, text):
+    if not pattern:
+        return not text
+    if pattern[0] == "*":
+        return any(fits(pattern[1:], text[at:]) for at in range(len(text) + 1))
+    if pattern[0] == "\\":
+        return text[:1] == pattern[1] and fits(pattern[2:], text[1:])
+    return bool(text) and pattern[0] in ("?", text[0]) and fits(pattern[1:], text[1:])
