@@ -1,0 +1,57 @@
+"""`polydex sql`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from polydex.cli.common import DataOption, JsonOption, UrlOption, open_database, print_json
+from polydex.cli.display import counted, print_rows, say
+from polydex.model.errors import invalid
+from polydex.model.requests import Json
+
+
+def sql(
+    statement: Annotated[
+        str, typer.Argument(metavar="SQL", help="One SELECT or EXPLAIN: its text, @FILE, or - for standard input.")
+    ],
+    data: DataOption = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a SELECT, or show its plan with EXPLAIN.
+
+    \b
+    Examples:
+      polydex sql "SELECT seller, count(*), avg(price) FROM orders GROUP BY seller ORDER BY 2 DESC LIMIT 10"
+      polydex sql "EXPLAIN SELECT * FROM orders WHERE seller = 's7' ORDER BY ts DESC LIMIT 20"
+    """
+    text = _read(statement)
+    with open_database(data, url) as db:
+        result = db.sql(text)  # type: ignore[attr-defined, unused-ignore]
+    (print_json if as_json else _print_table)(result)
+
+
+def _read(argument: str) -> str:
+    if argument != "-" and not argument.startswith("@"):
+        return argument
+    content = sys.stdin.buffer.read() if argument == "-" else Path(os.path.expanduser(argument[1:])).read_bytes()
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise invalid(f"the SQL is not UTF-8 text, at byte {error.start + 1}") from None
+
+
+def _print_table(result: Json) -> None:
+    headers: list[str] = []
+    for name in result["columns"]:
+        header, number = name, 1
+        while header in headers:  # A join can give two columns one name.
+            header = f"{name} ({(number := number + 1)})"
+        headers.append(header)
+    if result["rows"]:
+        print_rows([dict(zip(headers, row, strict=True)) for row in result["rows"]])
+        say()
+    say(f"{counted(len(result['rows']), 'row')}.", "dim")

@@ -1,0 +1,86 @@
+"""Runs statements, and remembers the plans of those that the planner takes whole."""
+
+import copy
+from contextlib import suppress
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from polydex.model.errors import InvalidRequest, NotFound, over_limit
+from polydex.model.requests import Json
+from polydex.query.sql import direct, limits, parsing, planning
+from polydex.query.sql.explaining import explain
+from polydex.query.sql.groups import TooManyGroups
+from polydex.query.sql.planning import DirectGroups, DirectRows, Plan, Remainder
+from polydex.query.sql.reads import Asker
+from polydex.query.sql.remainder import finish
+from polydex.query.sql.tables import Tables, describe
+from polydex.verbs import Polydex
+
+_REMEMBERED_PLANS = 1024
+
+
+@dataclass
+class _Remembered:
+    plan: DirectRows | DirectGroups
+    position: str | None = None
+    """Where in the change log the table was last seen to have the columns that the plan was made for."""
+
+
+_plans: WeakKeyDictionary[Polydex, dict[str, _Remembered]] = WeakKeyDictionary()
+
+
+def run(db: Polydex, sql: str) -> Json:
+    parsing.check_text(sql)
+    remembered = _plans.setdefault(db, {})
+    if known := remembered.get(sql):
+        if result := _run_again(db, known):
+            return result
+        remembered.pop(sql, None)
+    statement, tables = parsing.parse(sql), Tables(db)
+    plan = _plan(statement, tables)
+    if statement.mode != "select":
+        return explain(db, plan, statement.mode == "analyze")
+    budget = limits.for_duckdb()
+    with suppress(TooManyGroups):
+        if isinstance(plan, Remainder):
+            return finish(db, statement, plan, budget)
+        result = direct.answer(plan, Asker(db, limits.for_result()))
+        # A name that a table lacked, or that an empty one could not deny, may mean something else after a write.
+        if len(sql) <= parsing.CACHED_CHARS and not tables.refusals and plan.read.table.rows:
+            if len(remembered) >= _REMEMBERED_PLANS:
+                remembered.clear()
+            remembered[sql] = _Remembered(plan)
+        return result
+    plan = _plan(statement, tables, push_groups=False)
+    assert isinstance(plan, Remainder)
+    return finish(db, statement, plan, budget)
+
+
+def _run_again(db: Polydex, known: _Remembered) -> Json | None:
+    """Describing a table costs more than a quick query, so it is done afterwards, and only if the table has changed."""
+    asker, table = Asker(db, limits.for_result()), known.plan.read.table
+    try:
+        result = direct.answer(known.plan, asker)
+        if asker.position != known.position and describe(db, table.name) != table:
+            return None
+    except (TooManyGroups, NotFound):
+        return None
+    except InvalidRequest as error:
+        if error.code == "limit_exceeded":
+            raise
+        return None
+    known.position = asker.position
+    return result
+
+
+def _plan(statement: parsing.Statement, tables: Tables, push_groups: bool = True) -> Plan:
+    try:
+        return planning.plan(statement, tables, push_groups=push_groups)
+    except RecursionError:
+        raise over_limit("levels of nesting in SQL", limits.DEPTH) from None
+
+
+def requests(db: Polydex, sql: str) -> list[tuple[str, Json]]:
+    plan = _plan(parsing.parse(sql), Tables(db))
+    reads = [given.read for given in plan.inputs] if isinstance(plan, Remainder) else [plan.read]
+    return [(read.table.name, copy.deepcopy(read.request())) for read in reads]

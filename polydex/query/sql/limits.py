@@ -1,0 +1,62 @@
+"""What one SQL statement may use."""
+
+import time
+
+from polydex.model.errors import InvalidRequest, over_limit
+
+CHARS = 100_000
+BRACKET_DEPTH = 20
+DEPTH = 100
+NODES = 100_000
+READS = 32
+READ_ROWS = 1_000_000
+READ_BYTES = 256 * 2**20
+RESULT_ROWS = 100_000
+RESULT_BYTES = 64 * 2**20
+SECONDS: float = 30
+
+MEMORY_BYTES = 512 * 2**20
+PROCESS_BYTES = 3 * MEMORY_BYTES
+WORKERS = 4
+
+
+class Budget:
+    """The time that a statement has left, and what it has read so far."""
+
+    def __init__(self, rows: int, size: int, what: str) -> None:
+        self._deadline = time.monotonic() + SECONDS
+        self._rows, self._bytes, self._what = rows, size, what
+        self._rows_read = self._bytes_read = 0
+
+    def seconds_left(self) -> float:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise too_slow()
+        return left
+
+    @property
+    def rows_left(self) -> int:
+        return self._rows - self._rows_read
+
+    def spend(self, rows: int, size: int) -> None:
+        self._rows_read += rows
+        self._bytes_read += size
+        if self._rows_read > self._rows:
+            raise over_limit(f"rows {self._what}", self._rows)
+        if self._bytes_read > self._bytes:
+            raise over_limit(f"bytes {self._what}", self._bytes)
+
+
+def for_result() -> Budget:
+    return Budget(RESULT_ROWS, RESULT_BYTES, "in an SQL result; add a LIMIT or a condition")
+
+
+def for_duckdb() -> Budget:
+    return Budget(READ_ROWS, READ_BYTES, "read into DuckDB; add a condition that the planner can take (see EXPLAIN)")
+
+
+def too_slow() -> InvalidRequest:
+    return InvalidRequest("limit_exceeded", f"over the limit of {SECONDS:g} seconds for an SQL statement")
+
+
+def too_much_memory() -> InvalidRequest:
+    return over_limit("bytes of memory for an SQL statement", MEMORY_BYTES)

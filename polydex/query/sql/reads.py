@@ -1,0 +1,102 @@
+"""A read of a table's rows through the planner."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from polydex.model import limits, wire
+from polydex.model.requests import Json
+from polydex.model.values import Row
+from polydex.query.sql.limits import Budget
+from polydex.query.sql.tables import Column, Table
+from polydex.verbs import Polydex
+
+ALL: Json = {"and": []}
+NONE: Json = {"or": []}
+
+
+def _joined(operator: str, parts: Iterable[Json], absorbing: Json) -> Json:
+    flat = [item for part in parts for item in part.get(operator, [part])]
+    return absorbing if absorbing in flat else flat[0] if len(flat) == 1 else {operator: flat}
+
+
+def all_of(parts: Iterable[Json]) -> Json:
+    return _joined("and", parts, NONE)
+
+
+def any_of(parts: Iterable[Json]) -> Json:
+    return _joined("or", parts, ALL)
+
+
+class Asker:
+    """Sends a statement's native queries, within its budget."""
+
+    def __init__(self, db: Polydex, budget: Budget) -> None:
+        self._db, self.budget = db, budget
+        self.position: str | None = None
+
+    def query(self, table: str, request: Json) -> Json:
+        self.budget.seconds_left()
+        page = self._db.query(table, **request)
+        self.position = page["plan"]["position"]
+        return page
+
+
+@dataclass
+class RowRead:
+    table: Table
+    where: Json = field(default_factory=lambda: ALL)
+    columns: dict[str, Column] = field(default_factory=dict)
+    whole: bool = False
+    """Whether every column is read, beside those that the statement names."""
+    sort: list[Json] = field(default_factory=list)
+    offset: int = 0
+    limit: int | None = None
+
+    def request(self) -> Json:
+        """The first page's."""
+        request: Json = {} if self.where == ALL else {"where": self.where}
+        if not self.whole:
+            request["columns"] = list(self.columns) or [self.table.key[0].name]
+        if self.sort:
+            request["sort"] = self.sort
+        if self.offset:
+            request["offset"] = self.offset
+        request["limit"] = limits.PAGE_ROWS if self.limit is None else min(self.limit, limits.PAGE_ROWS)
+        return request
+
+    def keys_where(self, condition: Json) -> "RowRead":
+        return RowRead(self.table, all_of([self.where, condition]))
+
+    def pages(self, asker: Asker) -> Iterator[list[Row]]:
+        request, count = self.request(), 0
+        while True:
+            page = asker.query(self.table.name, request)
+            asker.budget.spend(len(page["rows"]), len(wire.encode(page["rows"])))
+            yield page["rows"]
+            count += len(page["rows"])
+            if page["next_token"] is None or count == self.limit:
+                return
+            if "token" not in request:
+                self._check_size(asker, count)
+            left = limits.PAGE_ROWS if self.limit is None else self.limit - count
+            request |= {"token": page["next_token"], "offset": 0, "limit": min(left, limits.PAGE_ROWS)}
+
+    def _check_size(self, asker: Asker, count: int) -> None:
+        """Counting is much quicker than reading up to the limit only to fail there."""
+        room = asker.budget.rows_left + count
+        if min(self.table.rows, self.limit or self.table.rows) > room:
+            total = asker.query(self.table.name, {"where": self.where, "limit": 0, "count": True})["total"]
+            if total - self.offset > room:
+                asker.budget.spend(total, 0)
+
+    def star(self, rows: Iterable[Row]) -> list[Column]:
+        """What `*` stands for: the declared columns, then by name the others that the rows have."""
+        declared = self.table.stored
+        others = set(self.columns).union(*rows).difference(column.name for column in declared)
+        return [*declared, *map(Column, sorted(others))]
+
+
+def cell(value: Any) -> Any:
+    """SQL has no sets."""
+    return sorted(value) if type(value) is set else value

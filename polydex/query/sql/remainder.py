@@ -1,0 +1,125 @@
+"""Runs what the planner could not take: reads the inputs, hands them to DuckDB, and translates its reply."""
+
+import json
+import pickle
+import re
+from typing import Any
+
+from sqlglot import exp
+
+from polydex.model.errors import InvalidRequest
+from polydex.model.requests import Json
+from polydex.query.sql import frames, limits, results, workers
+from polydex.query.sql.filters import Flag
+from polydex.query.sql.frames import Vector
+from polydex.query.sql.groups import GroupRead
+from polydex.query.sql.parsing import Statement, error_at
+from polydex.query.sql.planning import Input, Remainder
+from polydex.query.sql.reads import Asker, RowRead
+from polydex.query.sql.summaries import slot_name
+from polydex.verbs import Polydex
+
+
+def sql_of(plan: Remainder) -> str:
+    return plan.tree.sql("duckdb", comments=False, normalize_functions="lower")
+
+
+def finish(db: Polydex, statement: Statement, plan: Remainder, budget: limits.Budget) -> Json:
+    _check_constants(statement, plan)
+    sql, asker = sql_of(plan), Asker(db, budget)
+
+    def job() -> Json:
+        return {
+            "written": statement.text,
+            "sql": sql,
+            "tables": [(given.name, [tuple(it) for it in _vectors(given, asker)]) for given in plan.inputs],
+            "decimal_casts": _decimal_casts(plan.tree),
+            "rows": limits.RESULT_ROWS,
+            "bytes": limits.RESULT_BYTES,
+        }
+
+    outcome, *details = workers.ask(job, budget)
+    if outcome == "rows":
+        return _result(*details)
+    if outcome == "size":
+        limits.for_result().spend(*details)
+    if outcome == "rounding":
+        source, target = details
+        message = f"DuckDB would round a DECIMAL{source} to DECIMAL{target}; cast the operands to one type"
+        raise InvalidRequest("overflow", message)
+    if outcome == "memory":
+        raise limits.too_much_memory()
+    stage, message = details
+    raise _error(statement.text, statement.text if stage == "written" else sql, message)
+
+
+def _check_constants(statement: Statement, plan: Remainder) -> None:
+    for literal in plan.tree.find_all(exp.Literal):
+        digits = literal.name.replace(".", "")
+        if not literal.is_string and digits.isdigit() and len(digits) > frames.DIGITS:
+            message = f"DuckDB would round a constant of over {frames.DIGITS} digits; for a double, add e0"
+            raise statement.error(literal, message, "overflow")
+
+
+def _decimal_casts(tree: exp.Expr) -> set[tuple[int, int]]:
+    """The precision and scale of each decimal type that the statement names, and so asks to be rounded to."""
+    named = (kind for kind in tree.find_all(exp.DataType) if kind.this is exp.DType.DECIMAL)
+    sizes = ([int(part.name) for part in kind.expressions if part.name.isdecimal()] or [18, 3] for kind in named)
+    return {(size[0], size[1] if size[1:] else 0) for size in sizes}
+
+
+def _vectors(given: Input, asker: Asker) -> list[Vector]:
+    read = given.read
+    if isinstance(read, GroupRead):
+        groups = read.rows(asker)
+        types = [*(key.type for key in read.keys), *(metric.type for metric in read.metrics)]
+        return [frames.vector(slot_name(at), kind, [row[at] for row in groups]) for at, kind in enumerate(types)]
+    rows = [row for page in read.pages(asker) for row in page]
+    columns = read.star(rows) if read.whole else list(read.columns.values())
+    # Rows that each have columns of their own make a table far larger than they are.
+    asker.budget.spend(0, len(rows) * len(columns))
+    vectors = [frames.vector(it.name, it.type, [row.get(it.name) for row in rows]) for it in columns]
+    frames.check_names(vectors)
+    for flag in given.flags:
+        outcomes = _outcomes(flag, asker)
+        vectors.append(Vector(flag.name, "BOOLEAN", [outcomes.get(key) for key in _keys(read, rows)]))
+    return vectors or [Vector("$row", "BOOLEAN", [None] * len(rows))]
+
+
+def _keys(read: RowRead, rows: list[Json]) -> list[tuple[Any, ...]]:
+    names = [column.name for column in read.table.key]
+    return [tuple(row[name] for name in names) for row in rows]
+
+
+def _outcomes(flag: Flag, asker: Asker) -> dict[tuple[Any, ...], bool]:
+    reads = zip(flag.reads(), (True, False), strict=True)
+    return {key: outcome for read, outcome in reads for page in read.pages(asker) for key in _keys(read, page)}
+
+
+def _result(described: list[tuple[str, str]], chunks: list[bytes]) -> Json:
+    rows = [list(row) for chunk in chunks for row in pickle.loads(chunk)]
+    for at, (_, kind) in enumerate(described):
+        if convert := results.converter(kind):
+            for row in rows:
+                row[at] = convert(row[at])
+    return {"columns": [name for name, _ in described], "rows": rows}
+
+
+def _error(written: str, run: str, reported: str) -> InvalidRequest:
+    try:
+        details = json.JSONDecoder().raw_decode(reported, reported.index("{"))[0]
+        message = str(details["exception_message"])
+    except (ValueError, KeyError):
+        details, message = {}, reported
+    message = " ".join(message.split("\n\n")[0].split())[:500]
+    before = run.encode()[: int(details.get("position", 0))].decode(errors="ignore")
+    return error_at(written, len(before) if run == written else _find(written, run, len(before)), message)
+
+
+def _find(written: str, run: str, offset: int) -> int:
+    """Where the caller wrote the word that stands at an offset in the SQL that was run, as near as can be told."""
+    for word in re.findall(r"\w+|[^\w\s\"']", run[offset : offset + 200]):
+        pattern = re.compile(rf"(?<!\w){word}(?!\w)" if word.isidentifier() else re.escape(word), re.IGNORECASE)
+        if places := [found.start() for found in pattern.finditer(written)]:
+            return places[min(len(pattern.findall(run, 0, offset)), len(places) - 1)]
+    return 0

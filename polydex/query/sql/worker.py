@@ -1,0 +1,133 @@
+"""The process in which DuckDB runs. It is started as a script, and imports nothing of Polydex.
+
+DuckDB's memory limit leaves out what scalar functions allocate, and it cannot always be interrupted. A process can be
+capped and killed, and a crash in it spares the server. Each statement gets a new database, opened ahead of time.
+"""
+
+import json
+import math
+import pickle
+import resource
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import duckdb
+
+_CHUNK_VALUES = 100_000
+_FETCH_ROWS = 1000
+_BACKSTOP_SECONDS = 5
+
+
+class Refused(Exception):
+    """Its arguments are the reply."""
+
+
+def locked_database(memory_bytes: int) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(
+        config={
+            "enable_external_access": False,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "allow_community_extensions": False,
+            "allow_persistent_secrets": False,
+            "python_enable_replacements": False,
+            "temp_directory": "",
+            "memory_limit": f"{memory_bytes}B",
+            "threads": 1,
+        }
+    )
+    connection.execute(
+        "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET errors_as_json = true; SET enable_progress_bar = false;"
+        "SET disabled_filesystems = 'LocalFileSystem'; SET lock_configuration = true"
+    )
+    return connection
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _load(connection: duckdb.DuckDBPyConnection, name: str, vectors: list[tuple[str, str, list[Any]]]) -> None:
+    columns = ", ".join(f"{_quoted(column)} {kind}" for column, kind, _ in vectors)
+    connection.execute(f"CREATE TABLE {_quoted(name)} ({columns})")
+    unnested = ", ".join(f"unnest(?::{kind}[])" for _, kind, _ in vectors)
+    step = max(1, _CHUNK_VALUES // len(vectors))
+    for start in range(0, len(vectors[0][2]), step):
+        chunk = [values[start : start + step] for _, _, values in vectors]
+        connection.execute(f"INSERT INTO {_quoted(name)} SELECT {unnested}", chunk)
+
+
+def _casts(node: Any) -> Iterator[tuple[Any, Any]]:
+    pending = [node]
+    while pending:
+        if isinstance(part := pending.pop(), list):
+            pending += part
+        elif isinstance(part, dict):
+            if part.get("type") == "OPERATOR_CAST" and part.get("children"):
+                yield part["children"][0].get("return_type"), part.get("return_type")
+            pending += part.values()
+
+
+def _decimal(kind: Any) -> tuple[int, int] | None:
+    while kind and kind["id"] == "LIST":
+        kind = kind["type_info"]["child_type"]
+    return (kind["type_info"]["width"], kind["type_info"]["scale"]) if kind and kind["id"] == "DECIMAL" else None
+
+
+def _check_rounding(connection: duckdb.DuckDBPyConnection, sql: str, asked: set[tuple[int, int]]) -> None:
+    """Where two decimals share no type of 38 digits, as in COALESCE or UNION, DuckDB silently drops places."""
+    ((plan,),) = connection.execute("SELECT json_serialize_plan(?, optimize := false)", [sql]).fetchall()
+    for cast in _casts(json.loads(plan)):
+        source, target = map(_decimal, cast)
+        if source and target and target[1] < source[1] and target not in asked:
+            raise Refused("rounding", source, target)
+
+
+def _answer(connection: duckdb.DuckDBPyConnection, job: dict[str, Any]) -> tuple[Any, ...]:
+    stage = "written"
+    try:
+        # DuckDB's own parser has the last word on what the caller wrote, and on what is run.
+        for text in (job["written"], job["sql"]):
+            if [statement.type for statement in connection.extract_statements(text)] != [duckdb.StatementType.SELECT]:
+                raise Refused("error", stage, "only SELECT and EXPLAIN are supported")
+            stage = "sql"
+        while job["tables"]:
+            _load(connection, *job["tables"].pop())
+        _check_rounding(connection, job["sql"], job["decimal_casts"])
+        connection.execute(job["sql"])
+        described = [(column[0], str(column[1])) for column in connection.description]
+        chunks, rows, size = [], 0, 0
+        while chunk := connection.fetchmany(_FETCH_ROWS):
+            chunks.append(pickle.dumps(chunk))
+            rows, size = rows + len(chunk), size + len(chunks[-1])
+            if rows > job["rows"] or size > job["bytes"]:
+                raise Refused("size", rows, size)
+        return "rows", described, chunks
+    except Refused as refused:
+        return refused.args
+    except (duckdb.OutOfMemoryException, MemoryError):
+        return ("memory",)
+    except (duckdb.Error, ArithmeticError, RecursionError, TypeError, ValueError) as error:
+        return "error", stage, str(error)
+
+
+def main(descriptor: int, memory_bytes: int, process_bytes: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, whose end closes the channel.
+    for kind, most in ((resource.RLIMIT_DATA, process_bytes), (resource.RLIMIT_CORE, 0)):
+        with suppress(ValueError, OSError):  # It is lower already, or the system has no such limit.
+            resource.setrlimit(kind, (most, most))
+    with Connection(descriptor) as channel, suppress(EOFError, OSError):
+        while True:
+            with locked_database(memory_bytes) as connection:
+                job = channel.recv()
+                signal.alarm(math.ceil(job["seconds"]) + _BACKSTOP_SECONDS)  # In case the parent has died.
+                channel.send(_answer(connection, job))
+                signal.alarm(0)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
