@@ -14,8 +14,13 @@ import polydex
 from benchmarks import orders
 
 
-def arguments(description: str | None) -> argparse.Namespace:
+def arguments(description: str | None, **more: Any) -> argparse.Namespace:
+    """`more` adds options by their defaults."""
     parser = argparse.ArgumentParser(description=description)
+    for name, default in more.items():
+        parser.add_argument(
+            f"--{name}", **({"action": "store_true"} if default is False else {"type": int, "default": default})
+        )
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument(
         "--data", type=Path, help="keep the loaded data in this folder, and use it again if it is there"

@@ -9,11 +9,20 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from polydex.model.requests import GetRequest, Json, QueryRequest, RangeRequest, WriteRequest
+from polydex.model.requests import (
+    CompareRequest,
+    ExplainRequest,
+    GetRequest,
+    Json,
+    QueryRequest,
+    RangeRequest,
+    WriteRequest,
+)
 from polydex.model.specs import TableSpec, TenantFields, parse, parse_index
 from polydex.model.values import Row
-from polydex.query import engine, lookups
-from polydex.query.compare import compare
+from polydex.query import lookups
+from polydex.query.compare import compare, explain
+from polydex.query.engine import Engine
 from polydex.query.moments import Moments
 from polydex.query.pins import Pins
 from polydex.settings import Settings
@@ -41,6 +50,7 @@ class Database(Polydex):
             self._writer = Writer(store, followers.throttle, followers.wake)
             self._catalog = CatalogWriter(self._writer, self._catalog_changed)
             self._pins = Pins(self.settings.pin_seconds)
+            self._engine = Engine(store, self._pins)
             self._backfill = LocalBackfill(self._writer)
             self._status = Status(store, followers, self._backfill)
             followers.reconcile()
@@ -128,17 +138,17 @@ class Database(Polydex):
 
     def range(self, table: str, /, **request: Any) -> Json:
         parsed = parse(request, RangeRequest)
-        return lookups.read_range(self._moments(table, parsed), parsed, self._store)
+        return lookups.read_range(self._moments(table, parsed), parsed, self._engine)
 
     def query(self, table: str, /, **request: Any) -> Json:
         parsed = parse(request, QueryRequest)
-        return engine.query(self._moments(table, parsed), parsed, self._store, self._pins)
+        return self._engine.query(self._moments(table, parsed), parsed)
 
     def explain(self, table: str, /, **request: Any) -> Json:
-        parsed = parse(request, QueryRequest)
-        return engine.explain(self._moments(table, parsed), parsed, self._store)
+        parsed = parse(request, ExplainRequest)
+        return explain(self._engine, self._moments(table, parsed), parsed)
 
     def compare(self, table: str, /, **request: Any) -> Json:
-        parsed = parse(request, QueryRequest)
+        parsed = parse(request, CompareRequest)
         moments = self._moments(table, parsed)
-        return compare(moments, parsed, self._store, self._writer.exclusive(moments.table_id))
+        return compare(self._engine, moments, parsed, self._writer.exclusive(moments.table_id))

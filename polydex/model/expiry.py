@@ -1,6 +1,7 @@
 """Time to live. A row has a stamp, in microseconds; it is alive while its stamp is above the cutoff."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 from polydex.model import timestamps
@@ -27,6 +28,13 @@ class Expiry:
 
     def cutoff(self, now: int) -> int:
         return now - self.seconds * 1_000_000
+
+    def first_alive(self, now: int) -> Any:
+        """A value of the field from which on every row is alive; None if the window reaches back past all time."""
+        if self._scale is not None:
+            return self.cutoff(now) // self._scale + 1
+        with suppress(ValueError):
+            return timestamps.from_micros(self.cutoff(now) + 1)
 
     def stamp(self, row: Row, written: int) -> int:
         if self.field is None:

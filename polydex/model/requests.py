@@ -95,7 +95,7 @@ class Slice(Spec, frozen=True):
 
 
 class QueryRequest(Spec, frozen=True):
-    """A query. The same body serves `query`, `explain` and `compare`."""
+    """A query."""
 
     where: Where = None
     post_filter: Annotated[Json | None, Meta(description="Narrows the rows and `total`, but not `aggs`.")] = None
@@ -112,3 +112,25 @@ class QueryRequest(Spec, frozen=True):
     using: Annotated[str | None, Meta(description="`table` or an index name; by default the planner chooses.")] = None
     consistency: Consistency = "strong"
     min_position: MinPosition = None
+
+
+Budget: TypeAlias = Annotated[
+    Annotated[int, Meta(ge=1, le=3_600_000)] | None, Meta(description="Stop a path that takes more milliseconds.")
+]
+
+
+class ExplainRequest(QueryRequest, frozen=True):
+    """A query to estimate on every path."""
+
+    analyze: Annotated[bool, Meta(description="Also run every eligible path, and give its actual figures.")] = False
+    budget_ms: Budget = None
+
+
+class CompareRequest(QueryRequest, frozen=True):
+    """A query to run on every path."""
+
+    repeats: Annotated[
+        Annotated[int, Meta(ge=1, le=1000)] | None,
+        Meta(description="After one run to warm up, time each path this often, as far as its budget allows."),
+    ] = None
+    budget_ms: Budget = None

@@ -13,6 +13,7 @@ from polydex.model.ordering import Ordering
 from polydex.model.parsing import ConditionParser, comparable
 from polydex.model.requests import QueryRequest
 from polydex.query import highlight
+from polydex.query.planning.simplify import simplify
 from polydex.searchindex import tenants
 from polydex.store.catalog import Table
 from polydex.store.view import View
@@ -91,6 +92,7 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> Query:
         query.highlighted = highlight.text_conditions(
             request.highlight, all_of([query.where, query.post_filter]), scope
         )
+    query.where, query.post_filter = simplify(query.where), simplify(query.post_filter) if query.aggs else EVERYTHING
     if part := request.slice:
         if part.id >= part.of:
             raise invalid(f"the id of a slice runs from 0 to {part.of - 1}")

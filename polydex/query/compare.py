@@ -1,76 +1,154 @@
-"""`compare`: one query on every eligible path, at one position and one clock reading."""
+"""`explain` and `compare`: a query's every path, by its estimate or by running it."""
 
 import math
 import time
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from decimal import Decimal
+from statistics import median
 from typing import Any
 
-from polydex.model.errors import invalid
+from polydex.model.errors import Unavailable, invalid
 from polydex.model.ordering import Ordering
-from polydex.model.requests import Json, QueryRequest
-from polydex.query import engine, planner
+from polydex.model.requests import CompareRequest, ExplainRequest, Json
+from polydex.query.engine import Engine, Prepared, prepare, refuse
 from polydex.query.moments import Moments
 from polydex.query.pages import read_page
-from polydex.query.plans import Plan, Situation
-from polydex.store.store import Store
+from polydex.query.planning import planner
+from polydex.query.plans import OverBudget, Plan, Situation
 from polydex.store.view import View
 
+_EXPLAIN_WAIT_SECONDS = 2.0
 _RUNS = 3
 _REPEAT_UNDER_SECONDS = 0.1
 
 
-def compare(moments: Moments, request: QueryRequest, store: Store, no_writes: AbstractContextManager[None]) -> Json:
-    _catch_up(moments, store)
+def explain(engine: Engine, moments: Moments, request: ExplainRequest) -> Json:
+    if request.budget_ms and not request.analyze:
+        raise invalid("budget_ms limits the runs of 'analyze', which is not set")
+    state = engine.store.state(moments.table_id)
+    for index in state.table.followed:
+        if state.progress[index.id].active:
+            with suppress(Unavailable):  # Its estimate then includes the wait, or its reason says what failed.
+                moments.wait_for(index, _EXPLAIN_WAIT_SECONDS)
+    view, situation = moments.open()
+    with view:
+        prepared = prepare(request, view)
+        plans = engine.chooser.plans(prepared.query, view, situation, prepared.named_index)
+        chosen = _chosen(engine, prepared, plans, view, situation)
+        paths = []
+        for plan in plans:
+            paths.append(described := plan.describe())
+            if plan.reason:
+                continue
+            if chosen and plan.path != chosen.path:
+                described["rejected"] = _rejection(plan, chosen, situation, prepared.named)
+            if request.analyze:
+                result, times = _measure(prepared, plan, view, situation, request)
+                described["actual"] = result and {
+                    "ms": _milliseconds(min(times)),
+                    "examined": result["plan"]["examined"],
+                    "rows": len(result["rows"]) if result["total"] is None else result["total"],
+                }
+        return {"chosen": chosen and chosen.path, "paths": paths}
+
+
+def _chosen(engine: Engine, prepared: Prepared, plans: list[Plan], view: View, situation: Situation) -> Plan | None:
+    """What `query` would start with."""
+    if not prepared.named and not planner.cheapest(plans, situation):
+        return None
+    chosen = engine.choose(prepared, view, situation)
+    return None if chosen.reason else next((plan for plan in plans if plan.path == chosen.path), chosen)
+
+
+def _rejection(plan: Plan, chosen: Plan, situation: Situation, named: bool) -> str:
+    if named:
+        return f"the query names {chosen.path!r}"
+    cost, least = (planner.total_cost(it, situation) for it in (plan, chosen))
+    waits = any(map(situation.is_behind, plan.indexes)) and cost > 2 * plan.estimate.micros
+    cause = "waiting for it to catch up" if waits else planner.main_cost(plan)
+    return f"it should take {cost / max(least, 1e-9):,.1f} times as long, mostly for {cause}"
+
+
+def compare(engine: Engine, moments: Moments, request: CompareRequest, no_writes: AbstractContextManager[None]) -> Json:
+    _catch_up(engine, moments)
     with no_writes:  # Only for the few changes that came meanwhile.
-        _catch_up(moments, store)
+        _catch_up(engine, moments)
         view, situation = moments.open()
     with view:
-        prepared = engine.prepare(request, view)
-        if prepared.token and prepared.token.pin:
+        asked = prepare(request, view)
+        if asked.token and asked.token.pin:
             raise invalid("a token of a query sorted by _score belongs to one index, so it cannot be compared")
-        chosen = engine.choose(prepared, situation)
-        query = replace(prepared.query, ordering=prepared.query.ordering or Ordering())
-        standby = prepared.path if prepared.path and prepared.path.spec.replaces else None
+        chosen = engine.choose(asked, view, situation)
+        prepared = asked._replace(query=replace(asked.query, ordering=asked.query.ordering or Ordering()))
+        named = asked.named_index
+        plans = engine.chooser.plans(prepared.query, view, situation, named if named and named.spec.replaces else None)
         paths, results = [], []
-        for plan in planner.plan_all(query, situation, standby):
-            if plan.partial and not plan.reason:
-                plan.reason = "it is partial by design"
-            paths.append({"path": plan.path, "kind": plan.kind, "eligible": not plan.reason, "reason": plan.reason})
-            if not plan.reason:
-                result, seconds = _timed(prepared._replace(query=query), plan, view, situation)
-                results.append(result)
-                paths[-1] |= {"ms": round(seconds * 1000, 3), "examined": result["plan"]["examined"]}
-                paths[-1]["agrees"] = _agree(results[0], result, plan.ordering.by_score)
-        if not results:
-            raise engine.refuse(chosen, situation)
+        for plan in plans:
+            reason = plan.reason or ("it is partial by design" if plan.partial else None)
+            paths.append(path := {"path": plan.path, "kind": plan.kind, "eligible": not reason, "reason": reason})
+            if reason:
+                continue
+            result, times = _measure(prepared, plan, view, situation, request)
+            if result is None:
+                path |= {"ms": _milliseconds(times[0]), "timed_out": True}
+                continue
+            results.append(result)
+            path |= {"ms": _milliseconds(median(times) if request.repeats else min(times))}
+            path |= {
+                "examined": result["plan"]["examined"],
+                "agrees": _agree(results[0], result, plan.ordering.by_score),
+            }
+            if request.repeats:
+                path["runs_ms"] = list(map(_milliseconds, times))
+        if not any(path["eligible"] for path in paths):
+            raise refuse(chosen, situation)
+        first = results[0] if results else {"rows": [], "total": None, "aggs": {}}
         return {
             "agree": all(path.get("agrees", True) for path in paths),
             "chosen": None if chosen.reason else chosen.path,
-            "position": store.position(situation.state.stats.seq),
+            "position": engine.store.position(situation.state.stats.seq),
             "paths": paths,
-            "result": {name: value for name, value in results[0].items() if name not in ("plan", "next_token")},
+            "result": {name: value for name, value in first.items() if name not in ("plan", "next_token")},
         }
 
 
-def _catch_up(moments: Moments, store: Store) -> None:
-    state = store.state(moments.table_id)
-    store.sync(state.stats.seq)
+def _catch_up(engine: Engine, moments: Moments) -> None:
+    state = engine.store.state(moments.table_id)
+    engine.store.sync(state.stats.seq)
     moments.needed = state.stats.seq
     for index in state.table.followed:
         if state.progress[index.id].active:
             moments.try_waiting_for(index)
 
 
-def _timed(prepared: engine.Prepared, plan: Plan, view: View, situation: Situation) -> tuple[Json, float]:
-    """A quick path is run again, so that its time is not that of filling caches."""
+def _measure(
+    prepared: Prepared, plan: Plan, view: View, situation: Situation, request: ExplainRequest | CompareRequest
+) -> tuple[Json | None, list[float]]:
+    """The result, unless the time budget ran out before the first, and the seconds that each run took.
+
+    The first run fills caches. So a quick path is run again; and with `repeats`, the first is left out if others fit.
+    """
+    repeats = request.repeats if isinstance(request, CompareRequest) else None
+    if request.budget_ms:
+        situation = situation._replace(deadline=time.monotonic() + request.budget_ms / 1000)
+    result: Json | None = None
     times: list[float] = []
-    while not times or (len(times) < _RUNS and sum(times) < _REPEAT_UNDER_SECONDS):
+    while len(times) <= repeats if repeats else len(times) < _RUNS and sum(times) < _REPEAT_UNDER_SECONDS:
         started = time.perf_counter()
-        result = read_page(prepared.query, plan, view, situation, prepared.token).result
+        try:
+            result = read_page(prepared.query, plan, view, situation, prepared.token).result
+        except OverBudget:
+            times = times or [time.perf_counter() - started]
+            break
         times.append(time.perf_counter() - started)
-    return result, min(times)
+        if time.monotonic() + times[-1] > situation.deadline:
+            break
+    return result, times[1:] if repeats and len(times) > 1 else times
+
+
+def _milliseconds(seconds: float) -> float:
+    return round(seconds * 1000, 3)
 
 
 def _agree(reference: Json, other: Json, by_score: bool) -> bool:

@@ -1,5 +1,6 @@
 """What every path's reader has in common: rows in order, and checking those that changed after an index saw them."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
@@ -12,7 +13,7 @@ from polydex.model.ordering import Cursor, Ordering, Place
 from polydex.model.requests import Json
 from polydex.model.values import Row
 from polydex.query.binding import Query
-from polydex.query.plans import Plan, Situation
+from polydex.query.plans import OverBudget, Plan, Situation
 from polydex.store import records
 from polydex.store.view import View
 
@@ -76,7 +77,8 @@ class Reader(ABC):
         self.plan = plan
         self.view = view
         self.schema = view.state.table.schema
-        self.position = situation.position(plan.index)
+        self.position = plan.position(situation)
+        self._deadline = situation.deadline
         self.cutoff = cutoff_of(self.schema.expiry, situation.now)
         self.examined = 0
         self.fetched = 0
@@ -92,11 +94,20 @@ class Reader(ABC):
     def details(self) -> Json:
         return {"access": self.plan.access(), "examined": self.examined}
 
+    def spend(self, examined: int) -> None:
+        self.examined += examined
+        if self.examined > self.plan.budget or time.monotonic() > self._deadline:
+            raise OverBudget
+
+    def is_alive(self, row: Row, record: bytes) -> bool:
+        return self.cutoff is None or self.schema.stamp(row, records.header(record)[2]) > self.cutoff
+
     def place_of(self, cursor: Cursor | None, ordering: Ordering) -> Place | None:
         return cursor and ordering.place_of(cursor.values, self.schema.key.encode(cursor.key))
 
     def fetch(self, keys: Sequence[bytes | None], still_matches: Predicate) -> Fetched:
         """Reads rows from the table, and checks again those that are newer than the index."""
+        self.spend(0)
         present = [key for key in keys if key is not None]
         found = self.view.records(present)
         self.fetched += len(present)
@@ -105,10 +116,10 @@ class Reader(ABC):
         unchanged, changed = [], []
         for key, record in zip(present, found, strict=True):
             if record is not None:
-                row, (_, seq, written) = records.decode(record), records.header(record)
-                if seq <= self.position:
+                row = records.decode(record)
+                if records.header(record)[1] <= self.position:
                     unchanged.append((key, row))
-                elif (self.cutoff is None or self.schema.stamp(row, written) > self.cutoff) and still_matches(row):
+                elif self.is_alive(row, record) and still_matches(row):
                     changed.append((key, row))
         return Fetched(unchanged, changed, len(keys) - len(unchanged))
 

@@ -9,11 +9,11 @@ from polydex.model.conditions import EVERYTHING, Condition, all_of, conjuncts, s
 from polydex.model.evaluation import Predicate, predicate
 from polydex.model.ordering import Cursor
 from polydex.model.values import Row
-from polydex.query.accumulators import Accumulators
 from polydex.query.binding import Query
-from polydex.query.hits import Best, Hit, Reader, Summary
-from polydex.query.keyscan import Span
+from polydex.query.hits import Best, Hit, Summary
+from polydex.query.planning.keyscan import Span
 from polydex.query.plans import Plan, Situation
+from polydex.query.stream_reader import StreamReader, filter_of
 from polydex.searchindex.layout import slot
 from polydex.secondaryindex import entries
 from polydex.store import records
@@ -22,18 +22,12 @@ from polydex.store.view import View
 _NOT_DECODED: Row = {}
 
 
-def _test(*conditions: Condition) -> Predicate | None:
-    condition = all_of(conditions)
-    return predicate(condition) if conjuncts(condition) else None
-
-
-class KeyReader(Reader):
+class KeyReader(StreamReader):
     def __init__(self, query: Query, plan: Plan, view: View, situation: Situation) -> None:
         super().__init__(query, plan, view, situation)
         assert plan.keys
         self._namespace, self._ranges, self._order, self._from_entries = plan.keys
         self._layout = plan.index and entries.layouts(view.state.table)[plan.index.name]
-        self._summary: Summary | None = None
 
     def top(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
         if not self._from_entries or self.plan.covering:
@@ -54,14 +48,11 @@ class KeyReader(Reader):
 
     def _select(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
         order, ordering, spans = self._order, self.plan.ordering, self._ranges.spans
-        wanted = _test(self.query.post_filter, extra)
         if not order.helps:
-            best = Best(ordering, count, self.place_of(after, ordering))
-            for hits in self._everything():
-                best.add(hits if wanted is None else [hit for hit in hits if wanted(hit[1])])
-            return best.hits()
+            return self.sort_all(extra, after, count)
+        wanted = filter_of(self.query.post_filter, extra)
         if after:
-            spans = order.resume(self._namespace, spans, ordering, after)
+            spans = order.resume(self._namespace, spans, self.query.where, ordering, after)
         moved: list[Hit] = []
         decode = wanted is not None or not order.complete or self.plan.covering
         chunks = self._matches(spans, order.reverse, count, decode, moved)
@@ -81,30 +72,15 @@ class KeyReader(Reader):
                 break
         return best.hits()
 
-    def _everything(self, decode: bool = True) -> Iterator[list[Hit]]:
-        """All matches. The first such pass also makes the summary."""
-        chunks = self._matches(self._ranges.spans, False, 256, decode, None)
-        if self._summary or not self.query.summarizes:
-            yield from chunks
-            return
-        counted, total = _test(self.query.post_filter), 0
-        aggregates = Accumulators(self.query.aggs, self.schema)
-        for hits in chunks:
-            aggregates.add(hits)
-            total += len(hits) if counted is None else sum([counted(row) for _, row in hits])
-            yield hits
-        self._summary = Summary(total if self.query.request.count else None, aggregates.results())
+    def matches(self, decode: bool = True) -> Iterator[list[Hit]]:
+        return self._matches(self._ranges.spans, False, 32, decode, None)
 
     def summary(self) -> Summary:
         query = self.query
-        if self._summary is None and query.summarizes:
-            whole_table = not (self._layout or query.aggs or query.slots or self.cutoff is not None)
-            if whole_table and query.where == EVERYTHING:
-                return Summary(self.view.state.stats.rows, {})
-            self.examined = 0  # This pass covers what the first one read.
-            for _ in self._everything(decode=bool(query.aggs)):
-                pass
-        return self._summary or Summary(None, {})
+        whole_table = not (self._layout or query.aggs or query.slots or self.cutoff is not None)
+        if query.request.count and whole_table and query.where == EVERYTHING:
+            return Summary(self.view.state.stats.rows, {})
+        return super().summary()
 
     def _matches(
         self, spans: list[Span], reverse: bool, first: int, decode: bool, moved: list[Hit] | None
@@ -115,7 +91,7 @@ class KeyReader(Reader):
         values: list[bytes] = []
         for start, end in reversed(spans) if reverse else spans:
             for more_keys, more_values in self.view.scan(start, end, reverse, first):
-                self.examined += len(more_keys)
+                self.spend(len(more_keys))
                 keys += more_keys
                 values += more_values
                 if len(keys) >= first or len(spans) == 1:
@@ -126,7 +102,7 @@ class KeyReader(Reader):
 
     @cached_property
     def _residual(self) -> Predicate | None:
-        return _test(self._ranges.residual)
+        return filter_of(self._ranges.residual)
 
     def _from_table(self, keys: list[bytes], values: list[bytes], decode: bool, moved: object) -> list[Hit]:
         skip, slots, test = len(self._namespace), self.query.slots, self._residual
@@ -136,8 +112,7 @@ class KeyReader(Reader):
             keys, values = [keys[at] for at in kept], [values[at] for at in kept]
         hits = list(zip(keys, records.decode_all(values), strict=True))
         if self.cutoff is not None:
-            stamp, pairs = self.schema.stamp, zip(hits, values, strict=True)
-            hits = [hit for hit, record in pairs if stamp(hit[1], records.header(record)[2]) > self.cutoff]
+            hits = [hit for hit, record in zip(hits, values, strict=True) if self.is_alive(hit[1], record)]
         return hits if test is None else [hit for hit in hits if test(hit[1])]
 
     @cached_property
@@ -145,7 +120,9 @@ class KeyReader(Reader):
         """What entries can decide, and what needs the row."""
         assert self._layout
         parts = [(self._layout.covers(sources(part)), part) for part in conjuncts(self._ranges.residual)]
-        return _test(*(part for held, part in parts if held)), _test(*(part for held, part in parts if not held))
+        return filter_of(*(part for held, part in parts if held)), filter_of(
+            *(part for held, part in parts if not held)
+        )
 
     def _from_index(self, _: object, values: list[bytes], decode: bool, moved: list[Hit] | None) -> list[Hit]:
         if self.cutoff is not None:

@@ -9,16 +9,16 @@ from polydex.model.keys import successor
 from polydex.model.requests import GetRequest, Json, QueryRequest, RangeRequest
 from polydex.model.schema import KeyLayout
 from polydex.model.values import Row
-from polydex.query import engine, planner, tokens
+from polydex.query import engine, tokens
 from polydex.query.binding import bind, scope_of
 from polydex.query.hits import project
-from polydex.query.keyscan import KeyRanges, Span
 from polydex.query.moments import Moments
 from polydex.query.pages import read_page
+from polydex.query.planning import paths
+from polydex.query.planning.keyscan import KeyRanges, Span
 from polydex.query.plans import Plan, Situation
 from polydex.secondaryindex import entries
 from polydex.store import keyspace
-from polydex.store.store import Store
 from polydex.store.view import View
 from polydex.write.writer import live_row
 
@@ -32,26 +32,25 @@ def get(view: View, request: GetRequest) -> Row | None:
     return row and project(row, request.columns, table.schema.key.names)
 
 
-def read_range(moments: Moments, request: RangeRequest, store: Store) -> Json:
+def read_range(moments: Moments, request: RangeRequest, runner: engine.Engine) -> Json:
     while True:
         view, situation = moments.open()
         with view:
             index = None if request.index is None else view.state.table.index(request.index)
             if index and index.kind == "search":
                 raise invalid(f"{index.name!r} is a search index, which has no key ranges; query it")
-            plan = Plan(
-                index,
-                planner.unusable(index, situation, True) if index else None,
-                partial=bool(index and index.partial),
-            )
+            plan = Plan(index, paths.natural_order(view.state.table, index, request.reverse))
+            if index:
+                plan.reason, plan.partial = paths.unusable(index, situation, True), index.partial
+                runner.chooser.record(moments.table_id).uses[index.id] += 1
             if plan.reason:
                 raise engine.refuse(plan, situation)
             if index is None or situation.position(index) >= situation.needed:
-                return _page(request, plan, view, situation, store)
+                return _page(request, plan, view, situation, runner)
         moments.try_waiting_for(index)
 
 
-def _page(request: RangeRequest, plan: Plan, view: View, situation: Situation, store: Store) -> Json:
+def _page(request: RangeRequest, plan: Plan, view: View, situation: Situation, runner: engine.Engine) -> Json:
     table = view.state.table
     layout = plan.index and entries.layouts(table)[plan.index.name]
     query = bind(QueryRequest(where=request.where, limit=request.limit, columns=request.columns), view)
@@ -62,9 +61,8 @@ def _page(request: RangeRequest, plan: Plan, view: View, situation: Situation, s
     key = layout.key if layout else table.schema.key
     start, end = _span(request, layout.prefix if layout else keyspace.rows(table.id), key)
     bounded = key.names[: max(len(bound or ()) for bound in (request.prefix, request.start, request.end))]
-    plan.ordering = planner.natural_order(table, plan.index, request.reverse)
-    planner.plan_keys(
-        plan, query, situation, KeyRanges([(start, end)] if start < end else [], EVERYTHING, query.where, bounded)
+    paths.plan_keys(
+        plan, query, table, KeyRanges([(start, end)] if start < end else [], EVERYTHING, query.where, bounded)
     )
     fingerprint = tokens.fingerprint(table.id, plan.path_id, start, end, request.reverse, request.where)
     token = None if request.token is None else tokens.decode(request.token, fingerprint)
@@ -72,7 +70,7 @@ def _page(request: RangeRequest, plan: Plan, view: View, situation: Situation, s
     return {
         "rows": result["rows"],
         "next_token": following and replace(following, fingerprint=fingerprint).encode(),
-        "plan": result["plan"] | {"position": store.position(situation.position(plan.index))},
+        "plan": result["plan"] | {"position": runner.store.position(situation.position(plan.index))},
     }
 
 

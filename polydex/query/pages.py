@@ -13,8 +13,8 @@ from polydex.model.values import Row, order_key
 from polydex.query import highlight
 from polydex.query.accumulators import check_buckets
 from polydex.query.binding import Query
+from polydex.query.combined_readers import open_reader
 from polydex.query.hits import Hit, Reader, project
-from polydex.query.key_reader import KeyReader
 from polydex.query.pins import Ranking
 from polydex.query.plans import Plan, Situation
 from polydex.query.search_reader import SearchReader
@@ -54,7 +54,7 @@ def read_page(
     query: Query, plan: Plan, view: View, situation: Situation, token: Token | None, ranking: Ranking | None = None
 ) -> Page:
     request = query.request
-    reader = (KeyReader if plan.keys else SearchReader)(query, plan, view, situation)
+    reader = open_reader(query, plan, view, situation)
     skip = token.skip if token else request.offset
     scores = None
     if not request.limit:

@@ -1,16 +1,19 @@
 """What the planner is given, and what it gives back."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from polydex.model.conditions import Condition
 from polydex.model.ordering import Ordering
 from polydex.model.requests import Json
-from polydex.query.keyscan import KeyOrder, KeyRanges
+from polydex.query.planning.keyscan import KeyOrder, KeyRanges
 from polydex.searchindex.index import Snapshot
 from polydex.store.catalog import IndexDef, TableState
 
 TABLE = "table"
+INTERSECT, UNITE, SPLIT = "&", "|", "+"
 
 
 class Situation(NamedTuple):
@@ -23,6 +26,8 @@ class Situation(NamedTuple):
     """An index has to reach this sequence before it is read."""
     failures: Mapping[int, str]
     """Indexes that cannot be expected to catch up, and why."""
+    deadline: float = math.inf
+    """By `time.monotonic`."""
 
     def position(self, index: IndexDef | None) -> int:
         if index is None or index.kind == "local":
@@ -31,11 +36,17 @@ class Situation(NamedTuple):
             return self.snapshots[index.id].progress.position if index.id in self.snapshots else -1
         return self.state.progress[index.id].position
 
+    def is_behind(self, index: IndexDef) -> bool:
+        return self.position(index) < self.needed
+
 
 class Estimate(NamedTuple):
-    rows: float
-    examined: float
-    micros: float
+    rows: float = 0
+    examined: float = 0
+    micros: float = 0
+    worst: float = 0
+    """The cost if the matches that an early stop counts on turn out to come last."""
+    work: Mapping[str, float] = {}
 
 
 class KeyAccess(NamedTuple):
@@ -46,21 +57,37 @@ class KeyAccess(NamedTuple):
     """For an index: whether rows are chosen and ordered before any is fetched from the table."""
 
 
+class Part(NamedTuple):
+    """One of the reads that a combined plan is made of, and the condition that it answers."""
+
+    plan: "Plan"
+    where: Condition
+
+
 @dataclass(slots=True)
 class Plan:
     """One way to answer a query; or, with a `reason`, why a path cannot."""
 
     index: IndexDef | None
+    ordering: Ordering
     reason: str | None = None
-    ordering: Ordering = Ordering()  # noqa: RUF009 - it is immutable
     keys: KeyAccess | None = None
     covering: bool = False
     partial: bool = False
-    estimate: Estimate = Estimate(0, 0, 0)  # noqa: RUF009
+    estimate: Estimate = Estimate()  # noqa: RUF009 - it is immutable
     shards: list[int] | None = None
+    operator: str | None = None
+    """How `parts` combine: INTERSECT, UNITE or SPLIT."""
+    parts: Sequence[Part] = ()
+    follows_split: bool = False
+    """Whether the order is by the time that a split divides, so that one part comes before the other."""
+    budget: float = math.inf
+    """The rows that it may examine before it is given up for a safer plan."""
 
     @property
     def path(self) -> str:
+        if self.operator:
+            return f" {self.operator} ".join(dict.fromkeys(part.plan.path for part in self.parts))
         return self.index.name if self.index else TABLE
 
     @property
@@ -69,22 +96,41 @@ class Plan:
 
     @property
     def kind(self) -> str:
+        if self.operator:
+            return "split" if self.operator == SPLIT else "bitmap"
         return self.index.kind if self.index else TABLE
 
+    @property
+    def indexes(self) -> list[IndexDef]:
+        return [self.index] if self.index else [index for part in self.parts for index in part.plan.indexes]
+
+    def position(self, situation: Situation) -> int:
+        return min(map(situation.position, self.indexes), default=situation.state.stats.seq)
+
     def access(self) -> str:
+        if self.operator == SPLIT:
+            return f"recent rows by search, older ones by {self.parts[1].plan.access()}"
+        if self.operator:
+            columns = ("(" + ", ".join(part.plan.keys.ranges.columns) + ")" for part in self.parts if part.plan.keys)
+            return "row ids by " + (" and " if self.operator == INTERSECT else " or ").join(dict.fromkeys(columns))
         if self.keys is None:
             return "search"
         _, ranges, order, _ = self.keys
-        count, columns = len(ranges.spans), ", ".join(ranges.columns)
-        what = "key" if ranges.unique else "key range"
-        text = f"{count} {what}{'' if count == 1 else 's'} on {columns}" if columns else "full scan"
+        count, what = len(ranges.spans), "key" if ranges.unique else "key range"
+        if not count:
+            return "no key can match"
+        text = f"{count} {what}{'s' * (count > 1)} on {', '.join(ranges.columns)}" if ranges.columns else "full scan"
         return text + ("" if order.complete or ranges.unique else ", partly sorted" if order.helps else ", then sort")
 
     def describe(self) -> Json:
         described: Json = {"path": self.path, "kind": self.kind, "eligible": not self.reason, "reason": self.reason}
         if self.reason:
             return described
-        rows, examined, micros = self.estimate
+        rows, examined, micros, _, _ = self.estimate
         estimate = {"rows": round(rows), "examined": round(examined), "ms": round(micros / 1000, 3)}
         described |= {"access": self.access(), "covering": self.covering, "partial": self.partial, "estimate": estimate}
         return described if self.shards is None else described | {"shards": self.shards}
+
+
+class OverBudget(Exception):
+    """A read has examined more rows than its plan's budget, or has run past the situation's deadline."""

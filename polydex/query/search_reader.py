@@ -63,6 +63,9 @@ class SearchReader(Reader):
             self._matching.count()
         return Summary(self._listed.count() if self.query.request.count else None, aggs or {})
 
+    def matches(self) -> Iterator[list[Hit]]:
+        return self._rows(self._matching)
+
     def _rows(self, search: Search) -> Iterator[list[Hit]]:
         for row_ids in search.row_ids():
             found = self._fetch(row_ids, search)

@@ -17,6 +17,7 @@ from polydex.model.values import KIND_OF_COLUMN
 
 Storage: TypeAlias = Literal["integer", "float", "hex", "tokens", "point"]
 
+SKIPPED = "skipped:"
 TOKENIZER = "nul_separated"
 _STORAGE: dict[str, Storage] = {
     "keyword": "hex",
@@ -75,7 +76,7 @@ class Column:
 
     def skipped_flag(self, kind: str) -> str:
         """Marks the rows with a value of this kind (or `other`) that the column could not take."""
-        return f"skipped:{self._flag_name}:{kind}"
+        return f"{SKIPPED}{self._flag_name}:{kind}"
 
     def sort_field(self, descending: bool) -> str:
         return self.name if self.single else f"{self.name}_max" if descending else f"{self.name}_min"

@@ -11,7 +11,7 @@ from polydex.model.fields import children
 from polydex.model.values import KIND_OF, Row
 from polydex.searchindex import presort
 from polydex.searchindex.bkd import Tree
-from polydex.searchindex.columns import Column, to_hex
+from polydex.searchindex.columns import SKIPPED, Column, to_hex
 from polydex.searchindex.layout import (
     FLAGS,
     INDEX_STAMP,
@@ -29,7 +29,7 @@ from polydex.searchindex.layout import (
 
 Document: TypeAlias = dict[str, Any]
 
-TOO_MANY_CHILDREN = "skipped:children"
+TOO_MANY_CHILDREN = SKIPPED + "children"
 _PLACED_TOKENS = "placed tokens"
 _CHILD_BITS = limits.NESTED_CHILDREN.bit_length()
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tantivy
 from msgspec.structs import replace
@@ -38,6 +38,15 @@ class Snapshot(NamedTuple):
     def skipped(self, column: Column, kinds: Sequence[str] = (*KINDS, "other")) -> int:
         """Rows with a value of one of these kinds that the column could not take."""
         return sum([self.flagged(column.skipped_flag(kind)) for kind in kinds])
+
+    def has_skipped(self) -> bool:
+        """False if it surely took every value."""
+        return any(shard.has_skipped for shard in self.shards)
+
+    def frequency(self, column: Column, value: Any) -> int:
+        """About how many rows have a value; deleted ones count until their segment is merged."""
+        stored = column.store(value)
+        return 0 if stored is None else sum([shard.searcher.doc_freq(column.name, stored) for shard in self.shards])
 
     def rows(self, layout: Layout) -> int:
         return self.flagged(layout.rows.flag) if len(layout.levels) > 1 else sum(shard.size for shard in self.shards)

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from tantivy import Query
 
 from polydex.searchindex import documents
 from polydex.searchindex.bkd import Leaves, Tree
-from polydex.searchindex.columns import TOKENIZER, Column, to_hex
+from polydex.searchindex.columns import SKIPPED, TOKENIZER, Column, to_hex
 from polydex.searchindex.layout import FLAGS, KEY, ORDER_SAMPLE, Layout
 from polydex.store.rocks import sync_folder
 
@@ -44,6 +45,10 @@ class ShardView:
         if flag not in self._flagged:
             self._flagged[flag] = self.searcher.doc_freq(FLAGS, flag) and self.count(self.flag(flag))
         return self._flagged[flag]
+
+    @cached_property
+    def has_skipped(self) -> bool:
+        return bool(self.searcher.terms_with_prefix(FLAGS, SKIPPED, None, 1))
 
     def leaves(self, column: Column) -> Leaves:
         if column.name not in self.known_leaves:

@@ -74,7 +74,7 @@ class View:
             keys, values, more = rocks.read(self._iterator, start, end, count, reverse)
             if keys:
                 start, end = (start, keys[-1]) if reverse else (keys[-1] + b"\x00", end)
-                count = min(count * 4, _LARGEST_CHUNK)
+                count = min(count * 2, _LARGEST_CHUNK)
                 yield keys, values
 
     def scan_rows(

@@ -56,7 +56,7 @@ def test_a_shape_uses_the_tree(large):
         "t", where=(where := {"geo_distance": {"at": {"center": "40,80", "meters": 1.5e6}}}), count=True
     )
     assert compared["agree"] and compared["result"]["total"] > 1000
-    assert "bkd" in large.query("t", where=where)["plan"]["access"]
+    assert "bkd" in large.query("t", where=where, using="newest")["plan"]["access"]
 
 
 def test_a_condition_that_fixes_the_routing_value_visits_only_its_shards(large):

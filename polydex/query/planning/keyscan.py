@@ -5,14 +5,14 @@ from typing import NamedTuple, TypeAlias
 
 from polydex.model import keys, limits
 from polydex.model.bounds import fit_bound, fit_value
-from polydex.model.conditions import Condition, Prefix, Range, Terms, all_of, conjuncts, fixed_values
+from polydex.model.conditions import Condition, Or, Prefix, Range, Terms, all_of, conjuncts, fixed_values
 from polydex.model.fields import Field
 from polydex.model.ordering import Cursor, Ordering, SortField
 from polydex.model.schema import Schema
-from polydex.query import tokens
 
 Span: TypeAlias = tuple[bytes, bytes]
 """From the first key, inclusive, to the second, exclusive."""
+_MOST_BRANCHES = 64
 
 
 class KeyRanges(NamedTuple):
@@ -39,6 +39,35 @@ def _fixed(field: Field, where: Condition) -> list[bytes] | None:
 
 
 def key_ranges(namespace: bytes, fields: Sequence[Field], where: Condition) -> KeyRanges:
+    """An `or` becomes several ranges, if each of its branches narrows the key further than the rest does alone."""
+    plain = _conjunction(namespace, fields, where)
+    for choice in conjuncts(plain.residual):
+        if type(choice) is Or and 0 < len(choice.parts) <= _MOST_BRANCHES and not plain.unique:
+            rest = [part for part in conjuncts(where) if part is not choice]
+            branches = [_conjunction(namespace, fields, all_of([*rest, part])) for part in choice.parts]
+            if all(branch.spans != plain.spans for branch in branches) and _few(branches):
+                return _united(
+                    branches, where, all_of(part for part in conjuncts(plain.residual) if part is not choice)
+                )
+    return plain
+
+
+def _few(branches: list[KeyRanges]) -> bool:
+    return sum(len(branch.spans) for branch in branches) <= limits.TERMS
+
+
+def _united(branches: list[KeyRanges], where: Condition, shared: Condition) -> KeyRanges:
+    spans: list[Span] = []
+    for start, end in sorted(span for branch in branches for span in branch.spans):
+        if spans and start <= spans[-1][1]:
+            start, end = spans[-1][0], max(end, spans.pop()[1])
+        spans.append((start, end))
+    exact = all(branch.residual == shared for branch in branches)
+    columns = max((branch.columns for branch in branches), key=len)
+    return KeyRanges(spans, Or(tuple(branch.used for branch in branches)), shared if exact else where, columns)
+
+
+def _conjunction(namespace: bytes, fields: Sequence[Field], where: Condition) -> KeyRanges:
     """Equalities on leading columns multiply into prefixes; the next column may then have ranges."""
     prefixes, rest = [namespace], list(conjuncts(where))
     used: list[Condition] = []
@@ -86,39 +115,46 @@ class KeyOrder(NamedTuple):
     complete: bool
     fields: int
     """The leading sort fields that it gives. Rows that tie on them still have to be sorted."""
-    steps: tuple[bytes | Field, ...]
-    """The key's leading columns, to seek by: a constant's bytes, or a field whose value a cursor has."""
+    steps: tuple[Field, ...]
+    """The key's leading columns, to seek by. The condition or a cursor has the value of each."""
 
     @property
     def helps(self) -> bool:
         return self.complete or self.fields > 0
 
-    def resume(self, namespace: bytes, spans: list[Span], ordering: Ordering, cursor: Cursor) -> list[Span]:
+    def resume(
+        self, keys_from: bytes, spans: list[Span], where: Condition, ordering: Ordering, cursor: Cursor
+    ) -> list[Span]:
         """The spans without the keys that surely come before the cursor."""
         known = {sort.field: value for sort, value in zip(ordering.fields, cursor.values, strict=True)}
-        key = namespace
+        known |= {field: fit_value(field.type or "", value) for field, value in _constants(where).items()}
+        key = keys_from
         for step in self.steps:
-            if isinstance(step, Field):
-                if (value := cursor.key.get(step.sources[0], known.get(step))) is None:
-                    raise tokens.expired("its last row has no place in this index")
-                step = _encode(step, value)
-            key += step
+            if (value := cursor.key.get(step.sources[0], known.get(step))) is None:
+                return []  # Every row here has the column, and rows without it come last.
+            key += _encode(step, value)
         edge = keys.successor(key) if self.complete != self.reverse else key
         if self.reverse:
             return [(start, min(end, edge)) for start, end in spans if start < edge]
         return [(max(start, edge), end) for start, end in spans if edge < end]
 
 
+def _constants(where: Condition) -> dict[Field, object]:
+    parts = (part for part in conjuncts(where) if type(part) is Terms and len(part.values) == 1)
+    return {part.field: part.values[0] for part in parts if part.field.column is not None}
+
+
 def key_order(fields: Sequence[Field], where: Condition, ordering: Ordering, schema: Schema) -> KeyOrder:
-    constants = {field: found[0] for field in fields if (found := _fixed(field, where)) and len(found) == 1}
+    """It depends on the condition's shape, never on its values."""
+    constants = _constants(where)
     wanted = (*ordering.fields, *(SortField(field, ordering.descending) for field in schema.key_fields))
-    steps: list[bytes | Field] = []
+    steps: list[Field] = []
     settled = set(constants)
     reverse: bool | None = None
     remaining = list(fields)
     for served, sort in enumerate(wanted):
         while remaining and remaining[0] in constants:
-            steps.append(constants[remaining.pop(0)])
+            steps.append(remaining.pop(0))
         if sort.field in settled and sort.origin is None:
             continue
         if not remaining or remaining[0] != sort.field or reverse == (not sort.descending):

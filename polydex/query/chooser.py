@@ -1,0 +1,133 @@
+"""Chooses plans for one database's queries, and keeps what makes that quick: samples, and the plans of known shapes.
+
+A shape's best plan depends on its values only through how many rows each test matches. So plans are kept by the
+shape together with those shares, rounded; a common value and a rare one each get their own.
+"""
+
+import math
+from collections.abc import Collection, Hashable
+from typing import Any
+
+from polydex.model.conditions import leaves
+from polydex.model.errors import InvalidRequest
+from polydex.model.fields import Field
+from polydex.query.binding import Query
+from polydex.query.planning import paths, planner
+from polydex.query.planning.planner import Planner
+from polydex.query.planning.selectivity import Estimator
+from polydex.query.planning.shapes import Record, Shape, shape_of
+from polydex.query.plans import Plan, Situation
+from polydex.searchindex import layout as search_layout
+from polydex.store.catalog import IndexDef, Table
+from polydex.store.view import View
+from polydex.sync.statistics import Sample, Statistics
+
+_MOST_PLANS = 4096
+_MOST_RECORDS = 256
+_MOST_SHARDS_ASKED = 2
+
+
+class Chooser:
+    """Threads may share it. They can race to fill a cache, which costs time and changes no plan."""
+
+    def __init__(self) -> None:
+        self.statistics = Statistics()
+        self._records: dict[int, Record] = {}
+        self._known: dict[Hashable, list[tuple[Plan, float]]] = {}
+
+    def record(self, table_id: int) -> Record:
+        if (found := self._records.get(table_id)) is None:
+            if len(self._records) >= _MOST_RECORDS:
+                self._records.pop(min(list(self._records), default=0), None)
+            found = self._records.setdefault(table_id, Record())
+        return found
+
+    def estimator(self, view: View, situation: Situation) -> Estimator:
+        def counted(field: Field, value: Any) -> int | None:
+            for index_id, layout in search_layout.layouts(situation.state.table).items():
+                snapshot, column = situation.snapshots.get(index_id), layout.rows.values(field)
+                whole = snapshot and snapshot.progress.active and layout.spec.existing_rows and not layout.expiry
+                if snapshot and whole and column and len(snapshot.shards) <= _MOST_SHARDS_ASKED:
+                    return snapshot.frequency(column, value)
+            return None
+
+        return Estimator(self.statistics.sample(view), situation.state.stats.rows, counted)
+
+    def plans(self, query: Query, view: View, situation: Situation, named: IndexDef | None = None) -> list[Plan]:
+        """Every plan, costed afresh and checked."""
+        plans = Planner(query, situation, self.estimator(view, situation)).plans()
+        return [planner.check(plan, query, situation, named is not None and plan.index is named) for plan in plans]
+
+    def named(self, query: Query, view: View, situation: Situation, path: IndexDef | str | None, meaning: int) -> Plan:
+        """The plan of one path, or of a combination by its name. It may have a `reason`."""
+        if isinstance(path, str):
+            return planner.check(
+                Planner(query, situation, self.estimator(view, situation)).named(path), query, situation
+            )
+        table, shape = situation.state.table, shape_of(query)
+        self.record(table.id).add(shape, None)
+        key = table, shape, query.tenant, meaning, path and path.id
+        known = self._known.get(key) or self._keep(key, [(paths.plan_path(query, table, path), math.inf)])
+        return planner.check(paths.with_values(known[0][0], query, table), query, situation, True)
+
+    def best(
+        self, query: Query, view: View, situation: Situation, meaning: int, given_up: Collection[str] = ()
+    ) -> Plan:
+        """`meaning` is the id of the index that the query's names were bound by, if any."""
+        table, shape, estimator = situation.state.table, shape_of(query), self.estimator(view, situation)
+        profile = tuple([2 ** (round(2 * math.log2(estimator.share(leaf))) / 2) for leaf in leaves(query.where)])
+        if not given_up:
+            self.record(table.id).add(shape, profile)
+        key = _key(table, estimator.sample, shape, query, meaning, profile, situation)
+        if given_up or (known := self._known.get(key)) is None:
+            return self._afresh(query, situation, estimator, key, given_up)
+        if any(map(situation.is_behind, table.followed)):
+            known = sorted(known, key=lambda pair: planner.total_cost(pair[0], situation))
+        for template, budget in known:
+            if template.parts:
+                break  # Which indexes it combines, and how, can depend on the values.
+            plan = planner.check(paths.with_values(template, query, table), query, situation)
+            if not plan.reason:
+                plan.budget = budget
+                return plan
+        return self._afresh(query, situation, estimator, key, given_up)
+
+    def _afresh(
+        self, query: Query, situation: Situation, estimator: Estimator, key: Hashable, given_up: Collection[str]
+    ) -> Plan:
+        plans = Planner(query, situation, estimator).plans()
+        possible = sorted((plan for plan in plans if not plan.reason), key=lambda plan: plan.estimate.micros)
+        templates = [plan if plan.parts else paths.with_values(plan, query, situation.state.table) for plan in possible]
+        for plan in plans:
+            planner.check(plan, query, situation)
+        self._keep(key, [(plan, planner.budget(plan, plans, ())) for plan in templates])
+        left = [plan for plan in plans if not plan.reason and plan.path not in given_up]
+        if given_up and left:  # The estimates were wrong once, so this takes the plan that rests least on them.
+            chosen: Plan | None = min(left, key=lambda plan: plan.estimate.worst)
+        else:
+            chosen = planner.cheapest(plans, situation)
+        if chosen is None:
+            reasons = "; ".join(f"{plan.path!r} cannot, as {plan.reason}" for plan in plans if plan.kind == "search")
+            raise InvalidRequest("not_eligible", f"sorting by _score needs a search index: {reasons or 'make one'}")
+        chosen.budget = planner.budget(chosen, plans, given_up) if left else math.inf
+        return chosen
+
+    def _keep(self, key: Hashable, plans: list[tuple[Plan, float]]) -> list[tuple[Plan, float]]:
+        if len(self._known) >= _MOST_PLANS:
+            self._known = {}
+        self._known[key] = plans
+        return plans
+
+
+def _key(
+    table: Table,
+    sample: Sample,
+    shape: Shape,
+    query: Query,
+    meaning: int,
+    profile: tuple[float, ...],
+    situation: Situation,
+) -> Hashable:
+    # Combined plans are made only of active indexes, so there are more once a backfill ends.
+    active = sum([progress.active for progress in situation.state.progress.values()])
+    return table, sample.changes, active, shape, query.tenant, meaning, profile

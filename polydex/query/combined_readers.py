@@ -1,0 +1,106 @@
+"""Readers of plans that use more than one index: bitmaps of row ids, and a split into recent and older rows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+import msgspec
+from pyroaring import BitMap64
+
+from polydex.model.conditions import Condition
+from polydex.model.evaluation import predicate
+from polydex.model.ordering import Cursor
+from polydex.model.requests import Json
+from polydex.query.binding import Query
+from polydex.query.hits import Hit, Reader, Summary
+from polydex.query.key_reader import KeyReader
+from polydex.query.plans import INTERSECT, SPLIT, Plan, Situation
+from polydex.query.search_reader import SearchReader
+from polydex.query.stream_reader import StreamReader
+from polydex.searchindex.layout import slot
+from polydex.store import records
+from polydex.store.view import View
+
+
+def open_reader(query: Query, plan: Plan, view: View, situation: Situation) -> Reader:
+    kind = (
+        KeyReader
+        if plan.keys
+        else SearchReader
+        if plan.index
+        else SplitReader
+        if plan.operator == SPLIT
+        else BitmapReader
+    )
+    return kind(query, plan, view, situation)
+
+
+class BitmapReader(StreamReader):
+    """Entries only name candidates. Every row that is fetched is tested against the whole condition."""
+
+    def top(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
+        return self.sort_all(extra, after, count)
+
+    @cached_property
+    def _candidates(self) -> BitMap64:
+        combined: BitMap64 | None = None
+        for part, _ in self.plan.parts:
+            assert part.keys
+            ids = BitMap64()
+            for start, end in part.keys.ranges.spans:
+                for _, values in self.view.scan(start, end):
+                    self.spend(len(values))
+                    ids.update([int.from_bytes(records.id_bytes(value)) for value in values])
+            combined = (
+                ids if combined is None else combined & ids if self.plan.operator == INTERSECT else combined | ids
+            )
+        assert combined is not None
+        return combined
+
+    def matches(self, decode: bool = True) -> Iterator[list[Hit]]:
+        holds, slots, remaining = predicate(self.query.where), self.query.slots, iter(self._candidates)
+        while chunk := list(islice(remaining, 256)):
+            keys = [
+                key for key in self.view.keys_of(chunk) if key is not None and (slots is None or slot(key) in slots)
+            ]
+            self.spend(len(keys))
+            self.fetched += len(keys)
+            found = ((key, record) for key, record in zip(keys, self.view.records(keys), strict=True) if record)
+            rows = ((key, records.decode(record), record) for key, record in found)
+            yield [(key, row) for key, row, record in rows if holds(row) and self.is_alive(row, record)]
+
+
+class SplitReader(StreamReader):
+    """Recent rows come from a search index with a TTL, and the rest from the table or a secondary index."""
+
+    def __init__(self, query: Query, plan: Plan, view: View, situation: Situation) -> None:
+        super().__init__(query, plan, view, situation)
+        rows_only = msgspec.structs.replace(query.request, count=query.request.count and not query.aggs)
+        (hot, recent), (cold, older) = plan.parts
+        self._hot = SearchReader(replace(query, request=rows_only, where=recent, aggs={}), hot, view, situation)
+        self._cold = KeyReader(replace(query, request=rows_only, where=older, aggs={}), cold, view, situation)
+
+    def top(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
+        ordering = self.plan.ordering
+        by_time = ordering.fields[0] if self.plan.follows_split else None
+        first, second = (self._cold, self._hot) if by_time and not by_time.descending else (self._hot, self._cold)
+        hits = first.top(extra, after, count)
+        # Rows without a time are in the hot part too, but they sort last.
+        if by_time and len(hits) == count and by_time.value(hits[-1][1]) is not None:
+            return hits
+        return self.merge(list(dict(hits + second.top(extra, after, count)).items()), ordering, after, count)
+
+    def matches(self, decode: bool = True) -> Iterator[list[Hit]]:
+        yield from self._hot.matches()
+        yield from self._cold.matches(decode)
+
+    def summary(self) -> Summary:
+        if self.query.aggs or not self.query.request.count:
+            return super().summary()
+        return Summary(sum(part.summary().total or 0 for part in (self._hot, self._cold)), {})
+
+    def details(self) -> Json:
+        hot, cold = self._hot.details(), self._cold.details()
+        self.fetched = self._hot.fetched + self._cold.fetched
+        return hot | {"access": self.plan.access(), "examined": hot["examined"] + cold["examined"]}

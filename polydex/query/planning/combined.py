@@ -1,0 +1,141 @@
+"""Plans that use more than one index: an intersection or a union of row ids, and a split over time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from polydex.model.bounds import Bound
+from polydex.model.conditions import Condition, Not, Or, Range, all_of, conjuncts, implies_present
+from polydex.model.ordering import Ordering, SortField
+from polydex.query.binding import Query
+from polydex.query.planning import costs
+from polydex.query.planning.paths import plan_path
+from polydex.query.planning.selectivity import Estimator
+from polydex.query.planning.simplify import simplify
+from polydex.query.plans import INTERSECT, SPLIT, UNITE, Estimate, Part, Plan, Situation
+from polydex.searchindex import layout as search_layout
+from polydex.searchindex.eligibility import within_window
+from polydex.store.catalog import IndexDef, Table
+
+_MOST_INTERSECTED = 3
+_MOST_UNITED = 16
+
+
+def newest_first(table: Table, hot: IndexDef) -> Ordering:
+    """The order of a split with no sort: its recent rows are the cheap ones."""
+    expiry = search_layout.layouts(table)[hot.id].expiry
+    return Ordering.of([SortField(expiry.field, True)] if expiry and expiry.field else [], table.schema)
+
+
+class Combiner:
+    """Builds each kind of combined plan from the given paths, if the query lends itself to it."""
+
+    def __init__(
+        self,
+        query: Query,
+        situation: Situation,
+        paths: Sequence[IndexDef | None],
+        estimator: Estimator,
+        costed: Callable[[Query, IndexDef | None], Plan],
+    ) -> None:
+        self._query = query
+        self._situation = situation
+        self._table = situation.state.table
+        whole = [path for path in paths if not (path and (path.partial or path.spec.replaces))]
+        self._keyed = [path for path in whole if not path or path.kind != "search"]
+        self._searches = [path for path in whole if path and path.kind == "search"]
+        self._estimator = estimator
+        self._costed = costed
+
+    def plans(self) -> list[Plan]:
+        if self._query.ordering and self._query.ordering.by_score:
+            return []
+        return [plan for plan in (self._intersection(), self._union(), *map(self._split, self._searches)) if plan]
+
+    def _narrowing(self, where: Condition, paths: Sequence[IndexDef | None]) -> list[tuple[float, Part]]:
+        """The paths whose key the condition narrows, fewest entries first."""
+        found = []
+        for path in paths:
+            plan = plan_path(replace(self._query, where=where), self._table, path)
+            if plan.keys and (ranges := plan.keys.ranges).columns and ranges.spans:
+                rows = len(ranges.spans) if ranges.unique else self._estimator.rows * self._estimator.share(ranges.used)
+                found.append((rows, Part(plan, where)))
+        return sorted(found, key=lambda pair: pair[0])
+
+    def _intersection(self) -> Plan | None:
+        chosen: list[tuple[float, Part]] = []
+        used: list[Condition] = []
+        for rows, part in self._narrowing(self._query.where, [path for path in self._keyed if path]):
+            assert part.plan.keys
+            new = [test for test in conjuncts(part.plan.keys.ranges.used) if test not in used]
+            if new and len(chosen) < _MOST_INTERSECTED:
+                candidates = self._estimator.rows * self._estimator.share(all_of(used))
+                if len(chosen) < 2 or rows * costs.PRICES["id collected"] < candidates * costs.PRICES["id fetched"] / 2:
+                    chosen.append((rows, part))
+                    used += new
+        if len(chosen) < 2:
+            return None
+        return self._bitmap(INTERSECT, chosen, self._estimator.rows * self._estimator.share(all_of(used)))
+
+    def _union(self) -> Plan | None:
+        options = []
+        for choice in conjuncts(self._query.where):
+            if isinstance(choice, Or) and len(choice.parts) <= _MOST_UNITED:
+                rest = [part for part in conjuncts(self._query.where) if part is not choice]
+                branches = [self._narrowing(all_of([*rest, part]), self._keyed) for part in choice.parts]
+                best = [found[0] for found in branches if found]
+                if len(best) == len(branches) and len({part.plan.path for _, part in best}) > 1:
+                    options.append(self._bitmap(UNITE, best, sum(rows for rows, _ in best)))
+        return min(options, key=lambda plan: plan.estimate.micros, default=None)
+
+    def _bitmap(self, operator: str, chosen: list[tuple[float, Part]], candidates: float) -> Plan:
+        query, estimator, work = self._query, self._estimator, costs.new_work()
+        collected, matches = sum(rows for rows, _ in chosen), estimator.rows * estimator.share(query.where)
+        work["key start"] = len(chosen)
+        work["seek"] = sum(len(part.plan.keys.ranges.spans) for _, part in chosen if part.plan.keys)
+        work["id collected"], work["id fetched"], work["row sorted"] = collected, candidates, matches
+        work["kilobyte decoded"] = candidates * costs.row_kilobytes(self._situation.state)
+        work["test"] = 2 * candidates * len(conjuncts(query.where))
+        costs.add_aggregates(work, query.aggs, matches, estimator)
+        estimate = Estimate(matches, collected + candidates, costs.price(work), costs.price(work), work)
+        parts = sorted((part for _, part in chosen), key=lambda part: part.plan.path)
+        return Plan(None, query.ordering or Ordering(), estimate=estimate, operator=operator, parts=parts)
+
+    def _split(self, hot: IndexDef) -> Plan | None:
+        query, now = self._query, self._situation.now
+        expiry = search_layout.layouts(self._table)[hot.id].expiry
+        if not (expiry and expiry.field and self._keyed) or within_window(query.where, expiry, now):
+            return None
+        if (boundary := expiry.first_alive(now)) is None:
+            return None
+        older, ordering = (
+            Range(expiry.field, None, Bound(boundary, False)),
+            query.ordering or newest_first(self._table, hot),
+        )
+        # Rows without a time never expire, so they belong to the recent part.
+        timed = expiry.field.column is not None and implies_present(query.where, expiry.field.column)
+        recent = Range(expiry.field, Bound(boundary, True), None) if timed else Not(older)
+        hot_query, cold_query = (
+            replace(query, where=simplify(all_of([query.where, side])), ordering=ordering) for side in (recent, older)
+        )
+        search = self._costed(replace(hot_query, aggs={}), hot)
+        if search.reason:
+            return None
+        cold = min((self._costed(cold_query, path) for path in self._keyed), key=lambda plan: plan.estimate.micros)
+        plan = Plan(None, ordering, operator=SPLIT, parts=[Part(search, hot_query.where), Part(cold, cold_query.where)])
+        plan.follows_split = bool(ordering.fields) and ordering.fields[0].field == expiry.field and expiry.field.single
+        plan.estimate = self._split_cost(plan, search.estimate, cold.estimate)
+        return plan
+
+    def _split_cost(self, plan: Plan, hot: Estimate, cold: Estimate) -> Estimate:
+        query, work = self._query, costs.new_work()
+        first, second = (cold, hot) if plan.follows_split and not plan.ordering.fields[0].descending else (hot, cold)
+        enough = plan.follows_split and not query.summarizes and first.rows >= 2 * costs.wanted(query)
+        for estimate in (first,) if enough else (first, second):
+            for kind, amount in estimate.work.items():
+                work[kind] += amount
+        if query.aggs:
+            work["id fetched"] += hot.rows
+            work["kilobyte decoded"] += hot.rows * costs.row_kilobytes(self._situation.state)
+            costs.add_aggregates(work, query.aggs, hot.rows, self._estimator)
+        examined = first.examined + (0 if enough else second.examined)
+        return Estimate(hot.rows + cold.rows, examined, costs.price(work), hot.worst + cold.worst, work)

@@ -1,0 +1,141 @@
+"""A plan for one path: the table, a secondary index or a search index.
+
+Two things can rule a path out. What it lacks by its definition is the same for every query of a shape, and goes into
+the plan's `reason`. What depends on the data or the moment is an `obstacle`, looked at whenever the plan is used.
+"""
+
+from polydex.model.conditions import Condition, all_of, implies_present, sources
+from polydex.model.ordering import Ordering, SortField
+from polydex.query.binding import Query
+from polydex.query.planning.keyscan import KeyRanges, key_order, key_ranges
+from polydex.query.plans import KeyAccess, Plan, Situation
+from polydex.searchindex import layout as search_layout
+from polydex.searchindex.eligibility import Eligibility, within_window
+from polydex.searchindex.index import Snapshot
+from polydex.searchindex.search import route
+from polydex.secondaryindex import entries
+from polydex.store import keyspace
+from polydex.store.catalog import IndexDef, Progress, Table, TableState
+
+_EMPTY = Snapshot((), Progress())
+
+
+def natural_order(table: Table, index: IndexDef | None, descending: bool = False) -> Ordering:
+    """The order that costs a path nothing, which a query with no sort gets."""
+    if index is None:
+        return Ordering((), descending)
+    if index.kind == "search":
+        return search_layout.layouts(table)[index.id].presort
+    fields = entries.layouts(table)[index.name].fields
+    return Ordering.of([SortField(field, descending) for field in fields], table.schema)
+
+
+def plan_path(query: Query, table: Table, index: IndexDef | None) -> Plan:
+    plan = Plan(index, query.ordering or natural_order(table, index), partial=bool(index and index.partial))
+    if index and index.kind == "search":
+        layout = search_layout.layout_for(table, index, query.tenant)
+        if layout.pool and query.tenant is None:
+            plan.reason = (
+                f"its fields are per tenant, so the condition has to fix {table.schema.key.names[0]!r} to one value"
+            )
+        else:
+            plan.reason = _lacking(query, plan, Eligibility(layout, _EMPTY))
+        plan.shards = route(layout, query.where)
+    elif plan.ordering.by_score:
+        plan.reason = "only a search index can sort by _score"
+    else:
+        plan_keys(plan, query, table)
+    return plan
+
+
+def plan_keys(plan: Plan, query: Query, table: Table, ranges: KeyRanges | None = None) -> None:
+    """Fills in how the table or a secondary index is read."""
+    layout = entries.layouts(table)[plan.index.name] if plan.index else None
+    namespace = layout.prefix if layout else keyspace.rows(table.id)
+    fields = layout.fields if layout else table.schema.key_fields
+    ranges = ranges or key_ranges(namespace, fields, query.where)
+    from_entries = False
+    if layout:
+        from_entries = layout.covers(sources(query.where)) and layout.covers(query.working_columns(plan.ordering))
+        plan.covering = from_entries and layout.covers(query.returned_columns())
+    plan.keys = KeyAccess(namespace, ranges, key_order(fields, query.where, plan.ordering, table.schema), from_entries)
+
+
+def with_values(known: Plan, query: Query, table: Table) -> Plan:
+    """The plan of an earlier query of the same shape, for this query's values."""
+    index, keys, shards = known.index, known.keys, known.shards
+    if keys:
+        fields = entries.layouts(table)[index.name].fields if index else table.schema.key_fields
+        keys = KeyAccess(keys.namespace, key_ranges(keys.namespace, fields, query.where), keys.order, keys.from_entries)
+    elif index and shards is not None:
+        shards = route(search_layout.layouts(table)[index.id], query.where)
+    ordering = query.ordering or known.ordering
+    return Plan(index, ordering, known.reason, keys, known.covering, known.partial, known.estimate, shards)
+
+
+def _lacking(query: Query, plan: Plan, check: Eligibility) -> str | None:
+    collapsed = Ordering((SortField(query.collapse, False),) if query.collapse else ())
+    return (
+        check.of_condition(all_of([query.where, query.post_filter]))
+        or check.of_ordering(plan.ordering)
+        or check.of_ordering(collapsed)
+        or check.of_aggregates(query.aggs)
+    )
+
+
+def obstacle(plan: Plan, query: Query, where: Condition, situation: Situation, named: bool) -> str | None:
+    """Why the plan cannot answer `where` now. A path that the caller `named` may be partial by design."""
+    index = plan.index
+    if index is None:
+        return plan.reason
+    if reason := unusable(index, situation, named) or plan.reason:
+        return reason
+    if plan.keys:
+        return _left_out(where, situation.state, index)
+    layout, snapshot = (
+        search_layout.layout_for(situation.state.table, index, query.tenant),
+        situation.snapshots[index.id],
+    )
+    if layout.mapped > snapshot.progress.mapped:
+        return "it is still backfilling this tenant's fields"
+    if snapshot.has_skipped():
+        check = Eligibility(layout, snapshot)
+        if query.ordering is None and check.of_ordering(plan.ordering):
+            plan.ordering = Ordering()
+        if reason := _lacking(query, plan, check) or check.of_condition(where):
+            return reason
+    if layout.expiry and where is query.where and not within_window(where, layout.expiry, situation.now):
+        plan.partial = True
+        if not named:
+            return f"it holds only the last {layout.expiry.seconds:,} seconds, and older rows could match"
+    return None
+
+
+def unusable(index: IndexDef, situation: Situation, named: bool) -> str | None:
+    """What rules an index out whatever the query."""
+    snapshot = situation.snapshots.get(index.id)
+    if index.id in situation.failures and situation.is_behind(index):
+        return f"it cannot catch up with the table: {situation.failures[index.id]}"
+    if snapshot is None and index.kind == "search":
+        return "it is still being opened"
+    if not (snapshot.progress if snapshot else situation.state.progress[index.id]).active:
+        return "it is still backfilling"
+    if index.spec.replaces and not named:
+        return f"it is the standby of {index.spec.replaces!r}"
+    if index.partial and not named:
+        return "it was made without the existing rows"
+    return None
+
+
+def _left_out(where: Condition, state: TableState, index: IndexDef) -> str | None:
+    """A sparse index will do if every row that it leaves out lacks a column that the condition asks for."""
+    left_out = state.progress[index.id].left_out
+    if not left_out:
+        return None
+    required = entries.layouts(state.table)[index.name].required
+    asked = sum(1 << at for at, name in enumerate(required) if implies_present(where, name))
+    for mask, rows in left_out.items():
+        if not mask & asked:
+            names = " and ".join(repr(name) for at, name in enumerate(required) if mask >> at & 1)
+            return f"it is sparse: it leaves out {rows:,} row{'s' * (rows > 1)} without {names}, which could match"
+    return None

@@ -1,0 +1,106 @@
+"""Every plan for a query with its cost, and the choice among them."""
+
+import math
+from collections.abc import Container, Sequence
+
+from polydex.model.errors import NotFound, shown
+from polydex.query.binding import Query
+from polydex.query.planning import costs, paths
+from polydex.query.planning.combined import Combiner
+from polydex.query.planning.selectivity import Estimator
+from polydex.query.plans import TABLE, Plan, Situation
+from polydex.searchindex import layout as search_layout
+from polydex.secondaryindex import entries
+from polydex.store.catalog import IndexDef
+
+_LEAST_BUDGET = 64
+
+
+class Planner:
+    """For one query. The indexes in the situation need not exist, which is how the advisor tries imaginary ones."""
+
+    def __init__(self, query: Query, situation: Situation, estimator: Estimator) -> None:
+        self._query = query
+        self._situation = situation
+        self._table = situation.state.table
+        self._estimator = estimator
+
+    def plans(self) -> list[Plan]:
+        """Whatever their obstacles. The table's comes first."""
+        every = [None, *self._table.indexes.values()]
+        single = [self._costed(self._query, path) for path in every]
+        usable = [path for path in every if not (path and paths.unusable(path, self._situation, False))]
+        return single + self._combined(usable)
+
+    def named(self, name: str) -> Plan:
+        """A combined plan, by the name that `explain` gives it."""
+        wanted = [None if part == TABLE else self._table.index(part) for part in name.split(" ")[::2]]
+        for plan in self._combined(wanted):
+            if plan.path == name:
+                return plan
+        raise NotFound("unknown_index", f"{shown(name)} is not a plan for this query; explain lists those that are")
+
+    def _combined(self, usable: Sequence[IndexDef | None]) -> list[Plan]:
+        return (
+            Combiner(self._query, self._situation, usable, self._estimator, self._costed).plans()
+            if len(usable) > 1
+            else []
+        )
+
+    def _costed(self, query: Query, index: IndexDef | None) -> Plan:
+        plan, row_kb = paths.plan_path(query, self._table, index), costs.row_kilobytes(self._situation.state)
+        if plan.keys:
+            layout = entries.layouts(self._table)[index.name] if index else None
+            plan.estimate = costs.of_keys(query, plan, layout, self._estimator, row_kb)
+        elif index and not plan.reason:
+            search = search_layout.layout_for(self._table, index, query.tenant)
+            plan.estimate = costs.of_search(query, plan, search, self._estimator, row_kb)
+        return plan
+
+
+def check(plan: Plan, query: Query, situation: Situation, named: bool = False) -> Plan:
+    """Sets the reason if something stands in the plan's way now."""
+    if not plan.parts:
+        plan.reason = paths.obstacle(plan, query, query.where, situation, named)
+    for part, where in plan.parts:
+        if reason := paths.obstacle(part, query, where, situation, False):
+            plan.reason = f"{part.path!r} cannot take part, as {reason}"
+    return plan
+
+
+def total_cost(plan: Plan, situation: Situation) -> float:
+    """With the wait for indexes that are behind."""
+    cost = plan.estimate.micros
+    for index in plan.indexes:
+        if situation.is_behind(index):
+            cost += costs.of_waiting(index.kind, situation.state.lag(index))
+    return cost
+
+
+def main_cost(plan: Plan) -> str:
+    kind, amount = max(plan.estimate.work.items(), key=lambda item: costs.PRICES[item[0]] * item[1])
+    return f"{math.ceil(amount):,} × {kind}"
+
+
+def cheapest(plans: Sequence[Plan], situation: Situation) -> Plan | None:
+    eligible = (plan for plan in plans if not plan.reason)
+    return min(eligible, key=lambda plan: total_cost(plan, situation), default=None)
+
+
+def budget(plan: Plan, others: Sequence[Plan], given_up: Container[str]) -> float:
+    """The rows that a scan may examine: as many as would pay for the safest other plan.
+
+    Estimates go wrong where columns are correlated, or matches are bunched. Giving up then bounds the loss.
+    """
+    estimate = plan.estimate
+    safe = [
+        other.estimate.worst
+        for other in others
+        if not other.reason and other.path != plan.path and other.path not in given_up
+    ]
+    if not safe or not (plan.keys or plan.kind == "bitmap"):
+        return math.inf
+    work = estimate.work
+    fixed = costs.PRICES["key start"] + costs.PRICES["seek"] * work.get("seek", 0)
+    per_row = max(costs.PRICES["entry"], (estimate.micros - fixed) / max(1.0, estimate.examined))
+    return max(_LEAST_BUDGET, 2 * estimate.examined, min(safe) / per_row)

@@ -1,0 +1,110 @@
+"""An equivalent condition that is easier to plan: flat, with one test per declared column, and no contradiction."""
+
+from typing import Any
+
+from polydex.model.bounds import Bound, fit_bound, fit_value
+from polydex.model.conditions import (
+    EVERYTHING,
+    NOTHING,
+    And,
+    Condition,
+    Exists,
+    Match,
+    Nested,
+    Not,
+    Or,
+    Phrase,
+    Range,
+    Terms,
+    all_of,
+    any_of,
+    conjuncts,
+    implies_present,
+    leaves,
+)
+from polydex.model.evaluation import predicate
+from polydex.model.fields import Field
+
+
+def simplify(condition: Condition) -> Condition:
+    match condition:
+        case Terms(field, values):
+            return condition if len(values) == 1 else _terms(field, values)
+        case And(parts):
+            return _and(conjuncts(all_of(map(simplify, parts))))
+        case Range(field) if field.column is not None:
+            return _one_test(field, [condition])
+        case Or(parts):
+            return _or(any_of(map(simplify, parts)))
+        case Not(part):
+            inner = simplify(part)
+            if isinstance(inner, Not) and not _scores(inner):
+                return inner.part
+            return NOTHING if inner == EVERYTHING else EVERYTHING if inner == NOTHING else Not(inner)
+        case Nested(path, part):
+            return NOTHING if (inner := simplify(part)) == NOTHING else Nested(path, inner)
+    return condition
+
+
+def _scores(condition: Condition) -> bool:
+    """Dropping or uncovering such a part would keep the rows but change their ranking."""
+    return any(isinstance(leaf, Match | Phrase) for leaf in leaves(condition))
+
+
+def _terms(field: Field, values: tuple[Any, ...]) -> Condition:
+    if field.type:
+        values = tuple(dict.fromkeys(fit for value in values if (fit := fit_value(field.type, value)) is not None))
+    return Terms(field, values) if values else NOTHING
+
+
+def _and(parts: tuple[Condition, ...]) -> Condition:
+    tests: dict[str, list[Terms | Range]] = {}
+    kept: list[Condition] = []
+    for part in parts:
+        # Only where a row has one value: two tests of a list can each hold for a different element.
+        if isinstance(part, Terms | Range) and (column := part.field.column) is not None:
+            tests.setdefault(column, []).append(part)
+        else:
+            kept.append(part)
+    merged = [found[0] if len(found) == 1 else _one_test(found[0].field, found) for found in tests.values()]
+    whole = And((*merged, *kept))
+    for part in whole.parts:
+        if type(part) is Or and not part.parts:
+            return NOTHING
+        if type(part) is Not and (part.part in whole.parts or _needs_missing(part, whole)):
+            return NOTHING
+    return all_of(whole.parts)
+
+
+def _needs_missing(part: Not, whole: And) -> bool:
+    column = part.part.field.column if isinstance(part.part, Exists) else None
+    return column is not None and implies_present(whole, column)
+
+
+def _one_test(field: Field, parts: list[Terms | Range]) -> Condition:
+    assert field.type and field.column
+    if listed := next((part for part in parts if isinstance(part, Terms)), None):
+        holds = predicate(And(tuple(parts)))
+        fitted = (fit_value(field.type, value) for value in listed.values)
+        return _terms(field, tuple(value for value in fitted if holds({field.column: value})))
+    ranges = [part for part in parts if isinstance(part, Range)]
+    lowers = [bound for part in ranges if (bound := fit_bound(field.type, part.lower, lower=True))]
+    uppers = [bound for part in ranges if (bound := fit_bound(field.type, part.upper, lower=False))]
+    lower: Bound | None = max(lowers, key=lambda bound: (bound.value, not bound.inclusive), default=None)
+    upper: Bound | None = min(uppers, default=None)
+    if lower and upper and lower.value >= upper.value:
+        return Terms(field, (lower.value,)) if lower == upper and lower.inclusive else NOTHING
+    return Range(field, lower, upper)
+
+
+def _or(condition: Condition) -> Condition:
+    if not isinstance(condition, Or):
+        return condition
+    if EVERYTHING in condition.parts and not _scores(condition):
+        return EVERYTHING
+    listed: dict[Field, list[Any]] = {}
+    for part in condition.parts:
+        if isinstance(part, Terms):
+            listed.setdefault(part.field, []).extend(part.values)
+    others = [part for part in condition.parts if not isinstance(part, Terms)]
+    return any_of([*(_terms(field, tuple(values)) for field, values in listed.items()), *others])

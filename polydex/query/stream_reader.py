@@ -1,0 +1,50 @@
+"""A reader that sees its matches one by one, and so sorts, counts and aggregates them itself, in one pass."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+from polydex.model.conditions import Condition, all_of, conjuncts
+from polydex.model.evaluation import Predicate, predicate
+from polydex.model.ordering import Cursor
+from polydex.query.accumulators import Accumulators
+from polydex.query.hits import Best, Hit, Reader, Summary
+
+
+def filter_of(*conditions: Condition) -> Predicate | None:
+    """None if every row passes."""
+    condition = all_of(conditions)
+    return predicate(condition) if conjuncts(condition) else None
+
+
+class StreamReader(Reader):
+    _summary: Summary | None = None
+
+    @abstractmethod
+    def matches(self, decode: bool = True) -> Iterator[list[Hit]]:
+        """Every row that meets `where`. Without `decode`, the rows may be empty."""
+
+    def sort_all(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
+        wanted = filter_of(self.query.post_filter, extra)
+        best = Best(self.plan.ordering, count, self.place_of(after, self.plan.ordering))
+        for hits in self._summarizing(True):
+            best.add(hits if wanted is None else [hit for hit in hits if wanted(hit[1])])
+        return best.hits()
+
+    def summary(self) -> Summary:
+        if self._summary is None and self.query.summarizes:
+            self.examined = 0  # This pass covers what the first one read.
+            for _ in self._summarizing(decode=bool(self.query.aggs)):
+                pass
+        return self._summary or Summary(None, {})
+
+    def _summarizing(self, decode: bool) -> Iterator[list[Hit]]:
+        if self._summary or not self.query.summarizes:
+            yield from self.matches(decode)
+            return
+        counted, total = filter_of(self.query.post_filter), 0
+        aggregates = Accumulators(self.query.aggs, self.schema)
+        for hits in self.matches(decode):
+            aggregates.add(hits)
+            total += len(hits) if counted is None else sum([counted(row) for _, row in hits])
+            yield hits
+        self._summary = Summary(total if self.query.request.count else None, aggregates.results())

@@ -1,0 +1,141 @@
+"""Statistics for the planner: a random sample of each table's rows, drawn again once a fifth of them may have changed.
+
+Reading the sample costs a few microseconds for each change since the last one, and writes do no work for it.
+"""
+
+import random
+import threading
+from collections import Counter, OrderedDict
+from typing import Any
+
+import numpy as np
+
+from polydex.model.analyzers import Analyzer
+from polydex.model.fields import Field
+from polydex.model.keys import successor
+from polydex.model.values import Row, order_key
+from polydex.store import keyspace, records
+from polydex.store.view import View
+
+_ROWS = 4096
+_BYTES = 2 * 2**20
+_TABLES = 32
+FEW = 5
+"""Counts below this say little about one value, so they are smoothed."""
+
+
+class Distribution:
+    """One field's values in a sample. Shares are of the table's rows."""
+
+    def __init__(self, field: Field, sample: "Sample") -> None:
+        found = [field.scalars(row) for row in sample.rows]
+        self.size = size = max(1, len(found))
+        self.key = (lambda value: value) if field.type else order_key
+        self.sorted: list[Any] = sorted(self.key(value) for values in found for value in values)
+        self.counts = Counter(self.sorted)
+        self.present = sum(map(bool, found)) / size
+        self.characters = sum(len(value) for values in found for value in values if type(value) is str) / size
+        seen, times = len(self.counts), Counter(self.counts.values())
+        # Haas and Stokes' estimate of the distinct values, from how many were seen just once.
+        unique = times[1] / max(1, len(self.sorted)) * (1 - sample.share)
+        self.distinct = max(1.0, seen / max(1 - unique, sample.share, 1e-9))
+        # Good-Turing: a value seen c times is worth what those seen c + 1 times hold, spread over those seen c times.
+        times[0] = round(self.distinct - seen)
+        self.smoothed = [
+            (count + 1) * times[count + 1] / times[count] if times[count] >= 20 and not sample.complete else count
+            for count in range(FEW)
+        ]
+
+
+class Words:
+    """In how many of a sample's rows each token is."""
+
+    def __init__(self, field: Field, analyzer: Analyzer, sample: "Sample") -> None:
+        texts = ([value for value in field.values(row) if type(value) is str] for row in sample.rows[:1024])
+        found = [{word for text in row for word in analyzer.words(text[:2000])} for row in texts]
+        self.size = max(1, len(found))
+        self.counts = Counter(word for words in found for word in words)
+
+
+class Sample:
+    """Its rows are in random order. What is derived from them is kept; threads may share it."""
+
+    def __init__(self, rows: list[Row], table_rows: int, changes: int) -> None:
+        self.rows = rows
+        self.table_rows = table_rows
+        self.changes = changes
+        self.share = len(rows) / max(1, table_rows)
+        self.complete = len(rows) >= table_rows
+        self._distributions: dict[Field, Distribution] = {}
+        self._words: dict[tuple[Field, Analyzer], Words] = {}
+        self._points: dict[Field, np.ndarray] = {}
+
+    def distribution(self, field: Field) -> Distribution:
+        if (found := self._distributions.get(field)) is None:
+            found = _keep(self._distributions, field, Distribution(field, self))
+        return found
+
+    def words(self, field: Field, analyzer: Analyzer) -> Words:
+        if (found := self._words.get((field, analyzer))) is None:
+            found = _keep(self._words, (field, analyzer), Words(field, analyzer, self))
+        return found
+
+    def points(self, field: Field) -> np.ndarray:
+        """A row of latitudes and a row of longitudes."""
+        if (found := self._points.get(field)) is None:
+            points = np.array([point for row in self.rows for point in field.values(row)], np.float64)
+            found = _keep(self._points, field, points.reshape(-1, 2).T.copy())
+        return found
+
+
+def _keep(cache: dict[Any, Any], key: Any, value: Any) -> Any:
+    if len(cache) >= 256:  # A wide table can be asked about any number of columns.
+        cache.clear()
+    cache[key] = value
+    return value
+
+
+def draw(view: View, size: int = _ROWS, most_bytes: int = _BYTES) -> Sample:
+    """Rows at random row ids. The same table gives the same sample."""
+    stats, chance = view.state.stats, random.Random(0)
+    size = max(16, min(size, most_bytes * stats.rows // max(1, stats.bytes)))
+    if stats.rows <= 2 * size:
+        found = [record for chunk in view.scan_rows() for _, record in chunk]
+        found = chance.sample(found, min(size, len(found)))
+    else:
+        prefix = keyspace.row_ids(view.state.table.id)
+        first = int.from_bytes(next(view.scan(prefix, successor(prefix), first=1))[0][0][len(prefix) :])
+        ids = range(first, stats.last_row_id + 1)
+        keys: dict[bytes, None] = {}
+        for row_id in chance.sample(ids, min(len(ids), 4 * size)):
+            # The ids of deleted rows are gaps, so this takes the next one that is in use.
+            _, following = next(view.scan(prefix + row_id.to_bytes(8), successor(prefix), first=1), ([], []))
+            keys |= dict.fromkeys(following)
+            if len(keys) == size:
+                break
+        found = [record for record in view.records(keys) if record]
+    return Sample(records.decode_all(found), stats.rows, stats.changes)
+
+
+class Statistics:
+    def __init__(self) -> None:
+        self._samples: OrderedDict[int, Sample] = OrderedDict()
+        self._drawing = threading.Lock()
+
+    def sample(self, view: View) -> Sample:
+        table_id = view.state.table.id
+        kept = self._samples.get(table_id)
+        if kept and view.state.stats.changes - kept.changes <= kept.table_rows // 5:
+            return kept
+        if not self._drawing.acquire(blocking=kept is None):
+            assert kept
+            return kept  # Another query is drawing one, and this one need not wait for it.
+        try:
+            if (newest := self._samples.get(table_id)) is None or newest is kept:
+                self._samples[table_id] = newest = draw(view)
+                self._samples.move_to_end(table_id)
+                if len(self._samples) > _TABLES:
+                    self._samples.popitem(last=False)
+            return newest
+        finally:
+            self._drawing.release()

@@ -1,0 +1,178 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+import polydex
+from benchmarks import orders
+from polydex.query.planning import shapes
+from polydex.query.planning.planner import Planner
+from tests.support import ID, Clock, add_index, by, fill, ids, on_every_path, refused, search, secondary
+
+GOLDEN = sorted((Path(__file__).parent / "plans").glob("*.txt"))
+ROWS = 20_000
+NOW = (orders.START_MS + ROWS * orders.STEP_MS) // 1000
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """Orders with indexes of every kind, and a copy whose only search index keeps the last hour."""
+    with pytest.MonkeyPatch.context() as patch, polydex.open(tmp_path_factory.mktemp("shop")) as db:
+        Clock(patch, NOW)
+        fields = {name: orders.FIELDS[name] for name in ("user", "status", "category", "city", "ts", "price", "title")}
+        indexes = {
+            "orders": {
+                "by_time": orders.INDEXES["by_time"],
+                "by_seller": orders.INDEXES["by_seller"],
+                "by_status": secondary("status", "price"),
+                "by_points": secondary("points"),
+                "find": search({"presort": orders.NEWEST, "shards": 2, "routing": ["user"]}, **fields),
+            },
+            "history": {
+                "by_city": secondary("city", "ts"),
+                "hot": search(
+                    {"presort": orders.NEWEST, "ttl": {"seconds": 3600, "field": "ts", "unit": "ms"}}, **fields
+                ),
+            },
+        }
+        for table, specs in indexes.items():
+            orders.load(db, ROWS, table)
+            for name, spec in specs.items():
+                add_index(db, name, spec, table)
+        yield db
+
+
+def plan_text(db, table, request):
+    explained = db.explain(table, **request)
+    lines = []
+    for path in explained["paths"]:
+        mark = "*" if path["path"] == explained["chosen"] else "-" if path["eligible"] else "x"
+        facts = [path["access"]] if path["eligible"] else [path["reason"]]
+        facts += ["covering"] * path.get("covering", False) + [
+            f"shards {path['shards']}" for _ in range("shards" in path)
+        ]
+        lines.append(f"{mark} {path['path']}: {'; '.join(facts)}")
+    return lines
+
+
+@pytest.mark.parametrize("file", GOLDEN, ids=lambda file: file.stem)
+def test_golden_plans(shop, file):
+    """Each case is a title, a table with a query, and its paths: * chosen, - rejected, x not eligible.
+
+    After a deliberate change, run with UPDATE_PLANS=1 and read the diff.
+    """
+    cases = []
+    for case in file.read_text().strip().split("\n\n"):
+        title, line, *_ = case.splitlines()
+        table, request = line.split(" ", 1)
+        cases.append("\n".join([title, line, *plan_text(shop, table, json.loads(request))]))
+        compared = shop.compare(table, **json.loads(request), budget_ms=100)
+        assert compared["agree"], title
+    if os.environ.get("UPDATE_PLANS"):
+        file.write_text("\n\n".join(cases) + "\n")
+    assert "\n\n".join(cases) == file.read_text().strip()
+
+
+def test_estimates_follow_skew(shop):
+    for where in (
+        {"term": {"status": "delivered"}},
+        {"term": {"status": "disputed"}},
+        {"term": {"city": "city250"}},
+        {"range": {"price": {"gt": 300}}},
+        {"range": {"points": {"gte": 5 * 10**8, "lt": 501 * 10**6}}},
+        {"match": {"title": orders.WORDS[30]}},
+        {"prefix": {"number": "1a"}},
+    ):
+        actual = shop.query("orders", where=where, count=True)["total"]
+        assert actual / 2.5 <= shop.explain("orders", where=where)["paths"][0]["estimate"]["rows"] <= actual * 2.5, (
+            where
+        )
+
+
+def test_statistics_follow_the_data(embedded):
+    def estimate():
+        return embedded.explain("t", where={"term": {"k": "a"}})["paths"][0]["estimate"]["rows"]
+
+    fill(embedded, [{"id": n, "k": "ab"[n > 9]} for n in range(1000)])
+    assert estimate() == 10
+    fill(embedded, [{"id": n, "k": "a"} for n in range(700)])
+    assert estimate() == 700
+
+
+def test_a_known_shape_is_not_planned_again_but_a_rare_value_gets_its_own_plan(shop, monkeypatch):
+    def by_seller(seller):
+        return ids(shop.query("orders", where={"term": {"seller": seller}}, sort=by("-ts"), limit=3)["rows"])
+
+    expected = [by_seller(f"s{n}") for n in range(20)]
+    monkeypatch.setattr(Planner, "plans", None)
+    assert [by_seller(f"s{n}") for n in range(20)] == expected and len({tuple(rows) for rows in expected}) == 20
+    monkeypatch.undo()
+    unsorted = [
+        shop.query("orders", where={"term": {"status": it}}, sort=by("user"))["plan"]
+        for it in ("delivered", "disputed")
+    ]
+    assert [plan["path"] for plan in unsorted] == ["table", "by_status"]
+
+
+def test_a_plan_whose_estimate_was_wrong_is_given_up(embedded):
+    rows = [{"id": n, "late": n >= 4000, "v": n} for n in range(6000)]
+    fill(embedded, rows, columns={"late": "boolean"}, s=search(late="boolean"))
+    page = embedded.query("t", where={"term": {"late": True}}, sort=by("id"), limit=3)
+    assert (ids(page["rows"]), page["plan"]["path"], page["plan"]["given_up"]) == ([4000, 4001, 4002], "s", ["table"])
+
+
+def test_explain_says_why_a_path_lost_and_measures_on_request(shop):
+    explained = shop.explain("orders", where={"term": {"seller": "s7"}}, count=True, analyze=True)
+    paths = {path["path"]: path for path in explained["paths"]}
+    assert "rejected" not in paths[explained["chosen"]] and "times as long" in paths["table"]["rejected"]
+    assert paths["table"]["actual"]["examined"] == ROWS
+    assert paths["table"]["actual"]["rows"] == paths["by_seller"]["actual"]["examined"] > 0
+    assert "actual" not in shop.explain("orders")["paths"][0]
+
+
+def test_compare_repeats_and_keeps_to_a_budget(shop):
+    compared = shop.compare("orders", where={"term": {"seller": "s7"}}, count=True, repeats=2, budget_ms=1)
+    assert compared["paths"][0]["timed_out"] and "agrees" not in compared["paths"][0]
+    compared = shop.compare("orders", where={"term": {"user": "u7"}}, repeats=2, using="table")
+    assert {len(path["runs_ms"]) for path in compared["paths"] if path["eligible"]} == {2}
+
+
+def test_bitmaps_page_like_any_other_path(db):
+    rows = [{"id": n, "a": n % 5, "b": n % 7} if n % 11 else {"id": n, "a": 1} for n in range(300)]
+    fill(db, rows, columns={"a": "integer", "b": "integer"}, by_a=secondary("a"), by_b=secondary("b"))
+    tests = [{"term": {"a": 1}}, {"range": {"b": {"gte": 5}}}]
+    both = on_every_path(db, {"and": tests}, paths=["table", "by_a & by_b"], limit=7)
+    either = on_every_path(db, {"or": tests}, paths=["table", "by_a | by_b"], sort=by("-b"), limit=40)
+    assert both == [row["id"] for row in rows if row["a"] == 1 and row.get("b", 0) >= 5]
+    assert sorted(either) == [row["id"] for row in rows if row["a"] == 1 or row.get("b", 0) >= 5]
+    assert db.query("t", where={"and": tests}, using="by_a & by_b", limit=99)["plan"]["fetched"] == len(both)
+    with refused("unknown_index", "not a plan"):
+        db.query("t", where=tests[0], using="by_a & by_b")
+
+
+def test_a_split_reads_older_rows_only_when_it_needs_them(embedded, monkeypatch):
+    clock = Clock(monkeypatch)
+    rows = [{"id": n, "k": n % 2, "ts": clock.seconds - n} for n in range(40)] + [{"id": 40, "k": 0}]
+    hot = search({"ttl": {"seconds": 10, "field": "ts", "unit": "s"}}, k="long", ts="long")
+    fill(embedded, rows, ID, {"ts": "integer"}, hot=hot)
+    paths, even = ["table", "hot + table"], {"term": {"k": 0}}
+    assert on_every_path(embedded, even, paths=paths, sort=by("-ts"), limit=3) == list(range(0, 41, 2))
+    assert on_every_path(embedded, even, paths=paths, sort=by("ts"), limit=3) == [*range(38, -1, -2), 40]
+    assert embedded.query("t", where=even, sort=by("-ts"), limit=3, using=paths[1])["plan"]["examined"] < 10
+    first = embedded.query("t", where=even, using=paths[1], limit=4, count=True, aggs={"n": {"sum": "id"}})
+    clock.seconds += 5
+    assert (first["total"], first["aggs"]) == (21, {"n": 420})
+    assert ids(first["rows"]) + ids(embedded.rows("t", where=even, token=first["next_token"])) == list(range(0, 41, 2))
+
+
+def test_the_record_of_shapes_is_bounded_and_holds_no_values(embedded, monkeypatch):
+    monkeypatch.setattr(shapes, "_MOST_SHAPES", 3)
+    fill(embedded, [{"id": 1, "name": "a"}])
+    for limit in (1, 2, 4, 8, 16):
+        for secret in ("hush", "mum"):
+            filters = {"f": {"group_by_filter": {secret: {"prefix": {"name": secret}}}}}
+            embedded.query("t", where={"term": {"name": secret}}, limit=limit, aggs=filters)
+    recorded = embedded._engine.chooser.record(embedded._store.table_id("t")).shapes()
+    assert [(shape.rows, count) for shape, count, _ in recorded] == [(4, 2), (8, 2), (16, 2)]
+    assert "hush" not in repr(recorded) and "mum" not in repr(recorded)
