@@ -7,8 +7,9 @@ import time
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from polydex.model.errors import Conflict
 from polydex.model.requests import GetRequest, Json, QueryRequest, RangeRequest, WriteRequest
 from polydex.model.specs import TableSpec, TenantFields, parse, parse_index
 from polydex.model.values import Row
@@ -20,11 +21,16 @@ from polydex.settings import Settings
 from polydex.store.store import Store
 from polydex.sync.chores import LocalBackfill, LogTrimmer, Purger, Repeating
 from polydex.sync.followers import Followers
-from polydex.sync.log import EmbeddedLog
+from polydex.sync.kafka.ledger import detach
+from polydex.sync.log import ChangeLog, EmbeddedLog
+from polydex.sync.sources.manager import Sources
 from polydex.sync.status import Status
 from polydex.verbs import Polydex
 from polydex.write.catalog import CatalogWriter
 from polydex.write.writer import Writer
+
+if TYPE_CHECKING:
+    from polydex.sync.kafka.node import KafkaNode
 
 
 class Database(Polydex):
@@ -34,16 +40,22 @@ class Database(Polydex):
         with ExitStack() as parts:
             self._store = store = Store(Path(folder).absolute(), self.settings.cache_mb)
             parts.callback(store.close)
-            self._log = EmbeddedLog(store)
+            self._kafka = kafka = _join_kafka(store, self.settings)
+            self._log: ChangeLog = kafka.log if kafka else EmbeddedLog(store)
             parts.callback(self._log.close)
             self._followers = followers = Followers(store, self._log, self.settings)
             parts.callback(followers.close)
-            self._writer = Writer(store, followers.throttle, followers.wake)
+            self._writer = Writer(store, followers.throttle, kafka.committed if kafka else followers.wake)
             self._catalog = CatalogWriter(self._writer, self._catalog_changed)
+            self.sources = self._sources = Sources(store, self._writer, self._catalog)
             self._pins = Pins(self.settings.pin_seconds)
             self._backfill = LocalBackfill(self._writer)
-            self._status = Status(store, followers, self._backfill)
+            self._status = Status(store, followers, self._backfill, kafka.relay_lag if kafka else lambda _: 0)
             followers.reconcile()
+            if kafka:
+                kafka.attach(self._writer, followers, self._catalog_changed)
+                parts.callback(kafka.close)
+                kafka.start()
             self._chores = [
                 self._backfill,
                 LogTrimmer(store, self._log),
@@ -53,12 +65,19 @@ class Database(Polydex):
             for chore in self._chores:
                 chore.start()
                 parts.callback(chore.stop)
+            parts.callback(self._sources.close)
+            self._reconcile_sources()
             self._parts = parts.pop_all()
         atexit.register(self.close)  # Native threads must not run into the interpreter's shutdown.
 
     def _catalog_changed(self) -> None:
         self._followers.reconcile()
         self._backfill.wake()
+        self._reconcile_sources()
+
+    def _reconcile_sources(self) -> None:
+        if not self._writer.refusal:
+            self._sources.reconcile()
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -69,7 +88,22 @@ class Database(Polydex):
         workers = [*self._followers.all(), self._backfill]
         failing = sum(worker.error is not None for worker in workers)
         degraded = failing or self._store.failure or any(chore.error for chore in self._chores)
-        return {"status": "degraded" if degraded else "ok", "version": version("polydex"), "failing_indexes": failing}
+        embedded = {"kind": "embedded", "role": "writer", "epoch": self._store.epoch, "lag": 0, "error": None}
+        log = self._kafka.health() if self._kafka else embedded
+        return {
+            "status": "degraded" if degraded or log["error"] else "ok",
+            "version": version("polydex"),
+            "failing_indexes": failing,
+            "log": log,
+        }
+
+    def promote(self) -> Json:
+        """Makes this read node the writer, in a new epoch, and fences the old one. Returns health's `log`."""
+        if not self._kafka:
+            raise Conflict("not_a_read_node", "only a read node can be promoted, and this node does not use Kafka")
+        self._kafka.promote()
+        self._catalog_changed()
+        return self._kafka.health()
 
     def create_table(self, table: str, /, **spec: Any) -> Json:
         self._catalog.put_table(table, parse(spec, TableSpec), keep_ttl="ttl" not in spec)
@@ -123,8 +157,10 @@ class Database(Polydex):
             return lookups.get(view, parse({"key": key, "columns": columns}, GetRequest))
 
     def _moments(self, table: str, request: QueryRequest | RangeRequest) -> Moments:
-        strong = request.consistency == "strong"
-        return Moments(self._store, self._followers, self.settings, table, strong, request.min_position)
+        strong, position, patient = request.consistency == "strong", request.min_position, False
+        if self._kafka:
+            position, patient = position and self._kafka.reach(table, position), _needs_an_index(request)
+        return Moments(self._store, self._followers, self.settings, table, strong, position, patient)
 
     def range(self, table: str, /, **request: Any) -> Json:
         parsed = parse(request, RangeRequest)
@@ -142,3 +178,18 @@ class Database(Polydex):
         parsed = parse(request, QueryRequest)
         moments = self._moments(table, parsed)
         return compare(moments, parsed, self._store, self._writer.exclusive(moments.table_id))
+
+
+def _join_kafka(store: Store, settings: Settings) -> "KafkaNode | None":
+    if not settings.kafka:
+        detach(store)
+        return None
+    from polydex.sync.kafka.node import KafkaNode  # Importing kafka would slow every other start.
+
+    return KafkaNode(store, settings)
+
+
+def _needs_an_index(request: QueryRequest | RangeRequest) -> bool:
+    if isinstance(request, RangeRequest):
+        return request.index is not None
+    return request.using is not None or any(key.field == "_score" for key in request.sort or ())

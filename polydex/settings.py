@@ -1,12 +1,19 @@
 """The engine's settings. Each is a keyword of `polydex.open` and the environment variable `POLYDEX_<NAME>`."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
 from polydex.model.errors import InvalidRequest
+
+
+class Secret(str):
+    """Text that stays out of logs which print the object holding it."""
+
+    def __repr__(self) -> str:
+        return "'***'"
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -26,6 +33,33 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     purge_seconds: Annotated[
         float, Meta(gt=0, le=86400, description="How often the space of expired rows is reclaimed.")
     ] = 60.0
+    kafka: Annotated[
+        str | None, Meta(description="Brokers that carry the change log: host:port, separated by commas.")
+    ] = None
+    follow: Annotated[bool, Meta(description="Be a read node, which builds everything from Kafka.")] = False
+    kafka_prefix: Annotated[
+        str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z", description="Starts every topic's name. One for each database.")
+    ] = "polydex"
+    kafka_partitions: Annotated[int, Meta(ge=1, le=1024, description="Partitions of each new table's topic.")] = 4
+    kafka_replication: Annotated[
+        int, Meta(ge=0, le=32767, description="Copies of each new topic; 0 takes the broker's default.")
+    ] = 0
+    kafka_tls: Annotated[bool, Meta(description="Use TLS. Any of the three files implies it.")] = False
+    kafka_tls_ca_file: Annotated[str | None, Meta(description="Authorities to trust, in PEM.")] = None
+    kafka_tls_cert_file: Annotated[str | None, Meta(description="This node's certificate, in PEM.")] = None
+    kafka_tls_key_file: Annotated[str | None, Meta(description="Its private key, in PEM.")] = None
+    kafka_sasl_mechanism: Annotated[
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None, Meta(description="PLAIN if left out.")
+    ] = None
+    kafka_sasl_username: Annotated[str | None, Meta(description="The SASL user.")] = None
+    kafka_sasl_password: Annotated[str | None, Meta(description="The SASL password.")] = None
+
+    def __post_init__(self) -> None:
+        if self.kafka_sasl_password:
+            msgspec.structs.force_setattr(self, "kafka_sasl_password", Secret(self.kafka_sasl_password))
+        for name, default in zip(self.__struct_fields__, self.__struct_defaults__, strict=True):
+            if name.startswith(("kafka_", "follow")) and not self.kafka and getattr(self, name) != default:
+                raise ValueError(f"{name} needs kafka, the list of brokers")
 
     @classmethod
     def load(cls, **given: Any) -> "Settings":

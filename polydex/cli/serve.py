@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from polydex.cli import kafka_options as options
 from polydex.cli.common import DataOption, JsonOption, data_folder, print_json
 from polydex.cli.display import say
 
@@ -16,6 +17,17 @@ def serve(
     port: Annotated[
         int, typer.Option(metavar="N", envvar="POLYDEX_PORT", min=0, max=65535, help="0 takes a free port.")
     ] = 8000,
+    kafka: options.Brokers = None,
+    follow: options.Follow = False,
+    kafka_prefix: options.Prefix = None,
+    kafka_partitions: options.Partitions = None,
+    kafka_replication: options.Replication = None,
+    kafka_tls: options.Tls = False,
+    kafka_tls_ca_file: options.CaFile = None,
+    kafka_tls_cert_file: options.CertFile = None,
+    kafka_tls_key_file: options.KeyFile = None,
+    kafka_sasl_mechanism: options.Mechanism = None,
+    kafka_sasl_username: options.Username = None,
     as_json: JsonOption = False,
 ) -> None:
     """Serve a data folder over HTTP, and create it if needed.
@@ -26,6 +38,8 @@ def serve(
     \b
     Example:
       polydex serve --data polydex-data --port 8000
+      polydex serve --data writer --port 8000 --kafka 127.0.0.1:9092
+      polydex serve --data reader --port 8001 --kafka 127.0.0.1:9092 --follow
     """
     from polydex.api import server
 
@@ -38,4 +52,17 @@ def serve(
             say(f"Polydex is serving {folder} at {url}")
             say(f"The API is described at {url}/docs. Press Ctrl-C to stop.", "dim")
 
-    server.serve(folder, host, port, announce)
+    flags = {
+        "kafka": kafka,
+        "follow": follow or None,
+        "kafka_prefix": kafka_prefix,
+        "kafka_partitions": kafka_partitions,
+        "kafka_replication": kafka_replication,
+        "kafka_tls": kafka_tls or None,
+        "kafka_tls_ca_file": kafka_tls_ca_file,
+        "kafka_tls_cert_file": kafka_tls_cert_file,
+        "kafka_tls_key_file": kafka_tls_key_file,
+        "kafka_sasl_mechanism": kafka_sasl_mechanism,
+        "kafka_sasl_username": kafka_sasl_username,
+    }
+    server.serve(folder, host, port, announce, **{name: value for name, value in flags.items() if value is not None})

@@ -17,8 +17,17 @@ class Moments:
     """One request's way to a table. Each `open` gives a later moment; the position that it needs stays fixed."""
 
     def __init__(
-        self, store: Store, followers: Followers, settings: Settings, table: str, strong: bool, min_position: str | None
+        self,
+        store: Store,
+        followers: Followers,
+        settings: Settings,
+        table: str,
+        strong: bool,
+        min_position: str | None,
+        patient: bool = False,
     ) -> None:
+        """A `patient` request has no other path, so it waits for its index even while Kafka is not answering."""
+        self._patient = patient
         self.table_id = store.table_id(table)
         self._store = store
         self._followers = followers
@@ -43,7 +52,7 @@ class Moments:
 
     def wait_for(self, index: IndexDef, seconds: float | None = None) -> None:
         """Raises Unavailable if the index does not catch up."""
-        self._followers.wait_for(self.table_id, index, self.needed, seconds or self._seconds)
+        self._followers.wait_for(self.table_id, index, self.needed, seconds or self._seconds, self._patient)
 
     def try_waiting_for(self, index: IndexDef, seconds: float | None = None) -> None:
         """If the index does not catch up, it is ruled out for this request."""

@@ -55,6 +55,8 @@ class Table(msgspec.Struct, frozen=True, dict=True, eq=False, weakref=True):
     """Whether an outside topic fills it, so that callers cannot write to it."""
     tenants: dict[int, dict[bytes, Tenant]] = {}
     """By index id and encoded partition key, in the order of their last change. Each is stored under its own key."""
+    rebuilding: bool = False
+    """Whether a read node is still filling it, so that its rows are no state that the table ever had."""
 
     @cached_property
     def schema(self) -> Schema:

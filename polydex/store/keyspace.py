@@ -1,6 +1,7 @@
 """Where everything lives in RocksDB. Ids are 4 bytes and are never reused, so names never reach a key or a path.
 
     m                           the node: epoch, last commit sequence, last id
+    k                           its role in Kafka
     c <table>                   a table's definition, with its indexes
     g <prefix>                  a dropped table or index whose keys are still to be deleted
     t <table> s                 its statistics
@@ -8,6 +9,7 @@
     t <table> i <row id>        the row's key
     t <table> n <name>          a column name that some row has had
     t <table> o <name>          its source's settings, offsets and rejected records
+    t <table> k                 how far it is relayed to Kafka, or applied from there
     x <index> p                 an index's progress
     x <index> e <index key>     a secondary index entry
     x <index> b <key>           a global index's way back from a row to its entry
@@ -17,6 +19,7 @@ The change log is a column family of its own, keyed by <table> <sequence>, becau
 """
 
 NODE = b"m"
+KAFKA = b"k"
 CATALOG = b"c"
 GARBAGE = b"g"
 
@@ -47,6 +50,10 @@ def names(table_id: int) -> bytes:
 
 def notes(table_id: int) -> bytes:
     return table(table_id) + b"o"
+
+
+def mark(table_id: int) -> bytes:
+    return table(table_id) + b"k"
 
 
 def index(index_id: int) -> bytes:

@@ -46,6 +46,14 @@ def encode(row: Row, row_id: int, seq: int, time: int) -> bytes:
     return pack(_HEADER.pack(row_id, seq, time)[1:], row)
 
 
+def json_of(record: bytes) -> bytes:
+    return record[_BODY:]
+
+
+def from_json(body: bytes, row_id: int, seq: int, time: int) -> bytes:
+    return (b"\x01" if b'"$' in body else b"\x00") + _HEADER.pack(row_id, seq, time)[1:] + body
+
+
 def id_bytes(record: bytes | None) -> bytes:
     """The row id as the keyspace holds it; empty for no record."""
     return record[1:9] if record else b""

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from polydex.model.errors import NotFound, PolydexError, StorageError, hint
+from polydex.model.errors import NotFound, PolydexError, StorageError, Unavailable, hint
 from polydex.model.keys import successor
 from polydex.model.requests import Position
 from polydex.model.schema import check_name
@@ -98,6 +98,22 @@ class Store:
         """The last commit, which may not be on disk yet."""
         return self._node.seq
 
+    @property
+    def epoch(self) -> int:
+        return self._node.epoch
+
+    @property
+    def last_id(self) -> int:
+        return self._node.last_id
+
+    def adopt(self, epoch: int, seq: int, last_id: int) -> None:
+        """Goes on from another node's counters. The next sync makes it permanent."""
+        with self._lock:
+            node, batch = _Node(epoch, max(seq, self._node.seq), max(last_id, self._node.last_id)), Batch(0)
+            batch.put(keyspace.NODE, msgspec.msgpack.encode(node))
+            self._write(batch)
+            self._node = node
+
     def position(self, seq: int) -> str:
         return str(Position(self._node.epoch, seq))
 
@@ -138,7 +154,10 @@ class Store:
 
     def view(self, table_id: int) -> View:
         with self._lock:
-            view = View(self.state(table_id), self._db, self._release, lambda: self._closed)
+            state = self.state(table_id)
+            if state.table.rebuilding:
+                raise Unavailable("rebuilding", f"this node is still building table {state.table.name!r} from Kafka")
+            view = View(state, self._db, self._release, lambda: self._closed)
             self._views += 1
         if view.state.stats.seq > self._synced:
             try:
@@ -156,7 +175,15 @@ class Store:
 
     def commit(self, batch: Batch, seq: int) -> None:
         """Applies the next commit. It is not on disk, and no view shows it, until `sync`."""
-        node = _Node(self._node.epoch, seq, self._node.last_id)
+        if seq > self._node.seq:
+            self._commit(batch, seq)
+            return
+        with self._sync_lock:  # A read node's tables advance apart, so a sequence can come after a greater one.
+            self._synced = min(self._synced, seq - 1)
+            self._commit(batch, seq)
+
+    def _commit(self, batch: Batch, seq: int) -> None:
+        node = _Node(self._node.epoch, max(seq, self._node.seq), self._node.last_id)
         batch.put(keyspace.NODE, msgspec.msgpack.encode(node))
         with self._lock:
             if batch.log is not None and not self._closed:
@@ -239,7 +266,7 @@ class Store:
             markers = self._read_all(keyspace.GARBAGE)[0]
         for marker in markers:
             prefix = marker[1:]
-            if prefix == keyspace.table(table_id := int.from_bytes(prefix[1:])):
+            if prefix == keyspace.table(table_id := int.from_bytes(prefix[1:5])):
                 self.trim_log(table_id, 2**63)
             self._delete_range(self._db, prefix, successor(prefix))
             self._delete_range(self._db, marker, marker + b"\x00")

@@ -51,7 +51,7 @@ class LogTrimmer(Worker):
         for table, stats, progress in self._store.states():
             trimmed[table.id] = min((progress[index.id].position for index in table.followed), default=stats.seq)
             if trimmed[table.id] != self._trimmed.get(table.id):
-                self._log.trim(table.id, trimmed[table.id])
+                trimmed[table.id] = self._log.trim(table.id, trimmed[table.id])
         self._trimmed = trimmed
         return 1.0
 
@@ -65,7 +65,7 @@ class Purger(Worker):
     def step(self) -> float:
         if self.stopping.wait(self._settings.purge_seconds):
             return 0
-        for state in self._writer.store.states():
+        for state in () if self._writer.refusal else self._writer.store.states():
             with suppress(NotFound):
                 started = time.monotonic()
                 for _ in purge(self._writer, state.table.id):

@@ -76,18 +76,25 @@ class Follower(Worker):
             self.error = str(error)
         super().start()
 
-    def wait_for(self, seq: int, seconds: float) -> None:
-        """Returns once queries see the table's commit `seq` in the index. All who wait share one save."""
+    def wait_for(self, seq: int, seconds: float, patient: bool = False) -> None:
+        """Returns once queries see the table's commit `seq` in the index. All who wait share one save.
+
+        Only a `patient` caller goes on waiting while the log is failing.
+        """
+
+        def is_over() -> bool:
+            return self.saved.position >= seq or self._is_down() or (not patient and self._is_cut_off(seq))
+
         with self._advanced:
             if self.saved.position < seq:
                 self._wanted = self._wanted | {seq}
                 self.wake()
-                self._advanced.wait_for(lambda: self.saved.position >= seq or self._is_down(), seconds)
+                self._advanced.wait_for(is_over, seconds)
             if self.saved.position < seq:
                 cause = (
                     "it was closed"
                     if self.stopping.is_set()
-                    else self.error or f"it is still behind after {seconds:g} s"
+                    else self.error or self._log.error or f"it is still behind after {seconds:g} s"
                 )
                 raise Unavailable("index_unavailable", f"{self.name} has not caught up: {cause}")
 
@@ -96,7 +103,7 @@ class Follower(Worker):
 
         def has_room() -> bool:
             lag = self._store.state(self.table_id).stats.changes - self.applied.changes
-            return lag <= self._settings.max_lag or self._is_down()
+            return lag <= self._settings.max_lag or self._is_down() or self._log.error is not None
 
         if not has_room():
             with self._advanced:
@@ -106,24 +113,33 @@ class Follower(Worker):
     def _is_down(self) -> bool:
         return self.error is not None or self.stopping.is_set()
 
+    def _is_cut_off(self, seq: int) -> bool:
+        return self._log.error is not None and self._log.ready(self.table_id) < seq
+
+    def interrupt(self) -> None:
+        """Has those who wait look again, after the log has failed."""
+        with self._advanced:
+            self._advanced.notify_all()
+
     def step(self) -> float | None:
         try:
             with self._store.view(self.table_id) as view:
                 state = view.state
-        except NotFound:
+        except (NotFound, Unavailable):  # The table was dropped, or is being rebuilt.
             return None
         if self._index_id not in state.progress:
             return None  # It was dropped, and is about to be stopped.
         reader = self._reader or self._recover(state)
-        if self.applied.position < state.stats.seq:
-            changes, position = reader.read(state.stats.seq)
+        head = min(state.stats.seq, self._log.ready(self.table_id))
+        if self.applied.position < head:
+            changes, position = reader.read(head)
             self.sink.apply(state.table, changes)
             taken = state.stats.changes if position >= state.stats.seq else self.applied.changes + len(changes)
             self._advance(replace(self.applied, position=position, changes=min(taken, state.stats.changes)))
         if self.applied.cursor is not None:
             self._copy(self.applied.cursor)
         tenant = state.table.next_tenant(self._index_id, self.applied.mapped)
-        behind = self.applied.position < state.stats.seq or not self.applied.active or tenant is not None
+        behind = self.applied.position < head or not self.applied.active or tenant is not None
         rest = 0.0 if self._unsaved_since is None else self._until_save(self._unsaved_since, behind)
         if rest <= 0:
             if self._unsaved_since is not None:
@@ -133,6 +149,8 @@ class Follower(Worker):
             self._refill(*tenant)
         if rest > 0 and not behind:
             return rest
+        if self.applied.cursor is None and head <= self.applied.position < min(self.applied.ready_at, state.stats.seq):
+            return min(rest, 1.0) if rest > 0 else 1.0  # It cannot become active before the log has more.
         return 0 if behind else self._tidy(state.table)
 
     def succeeded(self) -> None:
@@ -200,8 +218,7 @@ class Follower(Worker):
 
     def failed(self) -> None:
         self._close_reader()
-        with self._advanced:
-            self._advanced.notify_all()
+        self.interrupt()
 
     def finish(self) -> None:
         try:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 from polydex.store.records import Change
 from polydex.store.store import Store
 
+EVERYTHING = 2**63
 _BATCH_BYTES = 2**20
 
 
@@ -18,17 +19,23 @@ class Changes(NamedTuple):
 
 class LogReader(Protocol):
     def read(self, upto: int) -> Changes:
-        """The next changes, a bounded amount of them. `upto` is a commit of the table that is on disk."""
+        """The next changes, a bounded amount of them. `upto` is a commit of the table that is on disk and ready."""
 
     def close(self) -> None: ...
 
 
 class ChangeLog(Protocol):
+    error: str | None
+    """Why later commits are not becoming ready, if they are not."""
+
+    def ready(self, table_id: int) -> int:
+        """The table's commits up to this sequence can be read. It never goes down."""
+
     def reader(self, table_id: int, after: int) -> LogReader:
         """Reads one table's changes with a sequence above `after`."""
 
-    def trim(self, table_id: int, passed: int) -> None:
-        """Every follower of the table has saved a position of at least `passed`."""
+    def trim(self, table_id: int, passed: int) -> int:
+        """Every follower of the table has saved a position of at least `passed`. Tells how far it could trim."""
 
     def close(self) -> None: ...
 
@@ -37,13 +44,18 @@ class EmbeddedLog:
     """The records that each commit stores beside its rows."""
 
     def __init__(self, store: Store) -> None:
+        self.error: str | None = None
         self._store = store
+
+    def ready(self, table_id: int) -> int:
+        return EVERYTHING
 
     def reader(self, table_id: int, after: int) -> LogReader:
         return _EmbeddedReader(self._store, table_id, after)
 
-    def trim(self, table_id: int, passed: int) -> None:
+    def trim(self, table_id: int, passed: int) -> int:
         self._store.trim_log(table_id, passed)
+        return passed
 
     def close(self) -> None:
         """It holds nothing but the store."""

@@ -1,6 +1,7 @@
 """Descriptions of tables and indexes: their definitions, sizes, and how far each index is behind."""
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -19,14 +20,18 @@ from polydex.sync.worker import Worker
 
 
 class Status:
-    def __init__(self, store: Store, followers: Followers, local_backfill: Worker) -> None:
+    def __init__(
+        self, store: Store, followers: Followers, local_backfill: Worker, relay_lag: Callable[[TableState], int]
+    ) -> None:
+        self._relay_lag = relay_lag
         self._store = store
         self._followers = followers
         self._local_backfill = local_backfill
 
     def _synced(self, table: str) -> TableState:
-        with self._store.view(self._store.table_id(table)) as view:
-            return view.state
+        state = self._store.state(self._store.table_id(table))
+        self._store.sync(state.stats.seq)
+        return state
 
     def tables(self) -> list[Json]:
         described = []
@@ -45,6 +50,7 @@ class Status:
             "rows": stats.rows,
             "bytes": stats.bytes,
             "position": self._store.position(stats.seq),
+            "relay_lag": self._relay_lag(state),
             "indexes": [self._index(state, table.indexes[index]) for index in sorted(table.indexes)],
         }
 

@@ -5,10 +5,11 @@ import threading
 from abc import ABC, abstractmethod
 
 _log = logging.getLogger(__name__)
-_LONGEST_PAUSE = 5.0
 
 
 class Worker(ABC):
+    longest_pause = 5.0
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.error: str | None = None
@@ -54,7 +55,7 @@ class Worker(ABC):
                 self.error = message
                 self.failed()
                 self.stopping.wait(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
+                pause = min(2 * pause, self.longest_pause)
             else:
                 self.succeeded()
                 pause = 0.05 if self.error is None else pause

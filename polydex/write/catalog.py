@@ -33,6 +33,7 @@ class CatalogWriter:
     def _commit(self, table_id: int, change: Callable[[Batch, TableState, int], Table | None]) -> None:
         """`change` gets the table's state and the commit's sequence, and returns the new table, or None to drop it."""
         with self._writer.exclusive(table_id):
+            self._writer.check_writable()
             state, seq, batch = self._store.state(table_id), self._store.seq + 1, Batch(table_id)
             table = change(batch, state, seq)
             if table is None:
@@ -62,6 +63,7 @@ class CatalogWriter:
     def _create_table(self, name: str, spec: TableSpec) -> None:
         Schema(spec)
         with self._writer.exclusive(0):
+            self._writer.check_writable()
             seq, batch = self._store.seq + 1, Batch(self._store.new_id())
             batch.set_table(Table(batch.table_id, name, spec))
             batch.set_stats(Stats(seq))
@@ -99,6 +101,7 @@ class CatalogWriter:
         """Checks stored rows against newly declared columns while writes go on, then converts those that need it."""
         added = [column for column in schema.types if column not in table.schema.types]
         with self._writer.exclusive(table.id):
+            self._writer.check_writable()
             self._writer.declaring[table.id] = schema
         unconverted: list[bytes] = []
         with self._store.view(table.id) as view:

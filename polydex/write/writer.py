@@ -31,6 +31,10 @@ class Writer:
         self.store = store
         self.declaring: dict[int, Schema] = {}
         """Stricter schemas that writes must already meet, while stored rows are checked against them."""
+        self.refusal: str | None = None
+        """Why this node takes no writes of its own, if it takes none."""
+        self.logs_everything = False
+        """Whether the log has a reader beside a table's indexes."""
         self.throttle = throttle
         self._committed = committed
         self._lock = threading.RLock()
@@ -51,8 +55,13 @@ class Writer:
             self.store.sync(seen)
             self._committed(table_id)
 
+    def check_writable(self) -> None:
+        if self.refusal:
+            raise Forbidden("read_only", self.refusal)
+
     def write(self, table_id: int, ops: Sequence[Op]) -> int:
         """Applies a caller's operations, and returns the commit's sequence."""
+        self.check_writable()
         self.throttle(table_id)
         state = self.store.state(table_id)
         schema = self.schema(state)
@@ -78,6 +87,7 @@ class Writer:
         self, state: TableState, operations: Sequence[Operation], origin: str, notes: Notes | None = None
     ) -> int:
         """Call it inside `exclusive`, with the state read there. `notes` are stored in the same batch."""
+        self.check_writable()
         now = timestamps.now()
         stored = self.stored(state.table.id, [operation.key for operation in operations])
         final = _outcome(operations, stored, state.table.schema, now)
@@ -100,12 +110,16 @@ class Writer:
         seq: int,
         log: LogRecord,
         notes: Notes | None = None,
+        into: Batch | None = None,
     ) -> int:
-        """Stores each (key, record before, record after, row after)."""
+        """Stores each (key, record before, record after, row after).
+
+        A read node passes `into`. That batch stands for many of the writer's, and is committed even without edits.
+        """
         table, stats = state.table, state.stats
-        batch = Batch(table.id)
+        batch = into or Batch(table.id)
         batch.set_notes(notes or {})
-        if not edits:
+        if not edits and not into:
             if notes:
                 self.store.apply(batch)
             return stats.seq
@@ -130,13 +144,13 @@ class Writer:
                 last_row_id = max(last_row_id, int.from_bytes(new_id))
             if not known.issuperset(row):
                 new_names.update(row)
-        if written > limits.BATCH_BYTES:
+        if written > limits.BATCH_BYTES and not into:
             raise over_limit("bytes in a batch", limits.BATCH_BYTES)
         for name in new_names - known:
             check_column_name(name)
             batch.put(keyspace.names(table.id) + name.encode(), b"")
         _edit_local_indexes(batch, state, edits)
-        if table.followed:
+        if table.followed or self.logs_everything:
             batch.append_log(msgspec.structs.replace(log, changes=[Change(key, record) for key, _, record, _ in edits]))
         batch.set_stats(Stats(seq, stats.changes + len(edits), rows, size, last_row_id))
         self.store.commit(batch, seq)

@@ -1,8 +1,10 @@
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.broker import Broker
+from tests.kafka.nodes import Nodes
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -23,3 +25,11 @@ def broker_process(tmp_path_factory):
 def broker(broker_process):
     """The shared broker's address. Tests in this folder that use it get the marker `kafka`."""
     return broker_process.address
+
+
+@pytest.fixture
+def nodes(broker_process, tmp_path):
+    """Opens databases on a prefix of this test's own."""
+    with closing(Nodes(broker_process.address, tmp_path)) as opened:
+        yield opened
+        broker_process.start()

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from polydex.model.errors import InvalidRequest
+from polydex.settings import Secret, Settings
 
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})")
 
@@ -25,6 +26,12 @@ class Connection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     """PLAIN if only a user name and password are given."""
     sasl_username: str | None = None
     sasl_password: str | None = None
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Connection":
+        """The cluster that holds the change log."""
+        options = {name: getattr(settings, f"kafka_{name}") for name in cls.__struct_fields__ if name != "brokers"}
+        return cls(brokers=settings.kafka or "", **options)
 
     def __post_init__(self) -> None:
         if not all((found := _ADDRESS.fullmatch(it)) and 0 < int(found[2]) < 65536 for it in self._addresses()):
@@ -61,7 +68,7 @@ class Connection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
                 "security_protocol": f"SASL_{transport}",
                 "sasl_mechanism": self.sasl_mechanism or "PLAIN",
                 "sasl_plain_username": self.sasl_username,
-                "sasl_plain_password": self.sasl_password,
+                "sasl_plain_password": Secret(self.sasl_password),  # The admin client logs its options.
             }
         return options
 

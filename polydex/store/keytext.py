@@ -1,0 +1,27 @@
+"""A table key's columns, read back from the bytes that `model.keys` made of them."""
+
+from typing import Any
+
+from polydex.model import keys
+from polydex.model.schema import KeyLayout
+from polydex.model.values import Row
+
+
+def key_columns(layout: KeyLayout, key: bytes) -> tuple[Row, bytes]:
+    """The columns, and the encoded partition key."""
+    columns: Row = {}
+    value: Any
+    start = first = 0
+    for name, kind in zip(layout.names, layout.types, strict=True):
+        if kind == "integer":
+            end = start + 8
+            value = int.from_bytes(key[start:end]) - 2**63
+        elif kind == "number":
+            end = start + 1 if key[start] == 2 else key.index(0 if key[start] == 3 else 255, start + 2) + 1
+            value = keys.decode_number(key[start:end])
+        else:
+            end = key.index(b"\x00\x01", start) + 2
+            value = key[start : end - 2].replace(b"\x00\xff", b"\x00")
+            value = value if kind == "binary" else value.decode()
+        columns[name], start, first = value, end, first or end
+    return columns, key[:first]

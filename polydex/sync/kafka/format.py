@@ -1,0 +1,163 @@
+"""What Polydex writes to Kafka. docs/kafka.md describes it for other consumers; a change needs a new `VERSION`."""
+
+import zlib
+from typing import Any, NamedTuple
+
+import msgspec
+
+from polydex.model import wire
+from polydex.model.errors import Unavailable
+from polydex.model.requests import Position
+from polydex.model.schema import Schema
+from polydex.store import records
+from polydex.store.catalog import Table, Tenant
+from polydex.store.keytext import key_columns
+from polydex.store.records import Change
+
+VERSION = 1
+HEADER = "polydex"
+CLAIM = b"writer"
+
+
+class Ended(msgspec.Struct, frozen=True):
+    """What Kafka had of an epoch when the next began."""
+
+    seq: int
+    tables: dict[int, int]
+    """The tables that were relayed further than `seq`."""
+
+
+class Claim(msgspec.Struct, frozen=True):
+    """The last record of every transaction. Only the folder that knows its token may write the next."""
+
+    version: int
+    database: str
+    epoch: int
+    turn: int = 0
+    token: str = ""
+    catalog_id: str = ""
+    """The topic that the writer believed it wrote to. In one made since, its records lack what came before."""
+    seq: int = 0
+    """The marks cover every commit up to this sequence."""
+    last_id: int = 0
+    tables: tuple[int, ...] = ()
+    ended: dict[int, Ended] = {}
+
+    def lost(self, position: Position, table_id: int) -> bool:
+        """Whether an earlier writer acknowledged this write, and was replaced before relaying it."""
+        end = self.ended.get(position.epoch)
+        return end is not None and position.seq > end.tables.get(table_id, end.seq)
+
+
+class Mark(msgspec.Struct, frozen=True):
+    """A watermark: the records below `offsets` make the table as it was at the commit `seq`."""
+
+    topic: str
+    topic_id: str = ""
+    """Empty while the topic is being filled."""
+    offsets: tuple[int, ...] = ()
+    seq: int = 0
+    records: int = 0
+    """Sent to the topic so far. A reader that counts fewer between two marks knows that some were compacted."""
+    bytes: int = 0
+    changes: int = 0
+    rows: int | None = None
+    """Unknown in the middle of a backlog."""
+    last_row_id: int = 0
+    defined: int = 0
+    """The `seq` of the mark that came with the table's last change of definition."""
+
+    def start(self) -> "Mark":
+        """The mark of the same topic when it was empty."""
+        return Mark(self.topic, self.topic_id, (0,) * len(self.offsets))
+
+
+class _Header(msgspec.Struct, gc=False):
+    version: int
+    position: str = ""
+    time: int = 0
+    origin: str = ""
+    row_id: int = 0
+
+
+class Message(NamedTuple):
+    partition: int
+    key: bytes
+    value: bytes | None
+    headers: list[tuple[str, bytes]]
+
+
+encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+_decode_header = msgspec.json.Decoder(_Header).decode
+
+
+def catalog_topic(prefix: str) -> str:
+    return f"{prefix}.catalog"
+
+
+def table_topic(prefix: str, table: Table) -> str:
+    return f"{prefix}.{table.name[:150]}.{table.id}"  # Kafka allows 249 characters.
+
+
+def check_version(version: Any) -> None:
+    if version != VERSION:
+        raise Unavailable("kafka_unavailable", f"the topics have the format {version}; this version reads {VERSION}")
+
+
+def to_message(
+    schema: Schema, partitions: int, change: Change, epoch: int, seq: int, time: int, origin: str
+) -> Message:
+    # From the encoded key, not from the row: compaction compares bytes, and 1500 is the same key as 1.5E+3.
+    columns, first = key_columns(schema.key, change.key)
+    record = change.record
+    header = _Header(VERSION, f"{epoch}-{seq}", time, origin, records.header(record)[0] if record else 0)
+    return Message(
+        zlib.crc32(first) % partitions,
+        wire.encode(wire.tag_row(columns)),
+        record and records.json_of(record),
+        [(HEADER, encode(header))],
+    )
+
+
+def from_message(schema: Schema, message: Any) -> tuple[int, Change] | None:
+    """The change and its sequence, or None for a record that Polydex did not write."""
+    for name, value in message.headers:
+        if name == HEADER:
+            header = _decode_header(value)
+            break
+    else:
+        return None
+    check_version(header.version)
+    columns = _decode(message.key)
+    key = schema.key.encode(wire.untag(columns) if b'"$' in message.key else columns)
+    seq = int(header.position.partition("-")[2])
+    return seq, Change(key, message.value and records.from_json(message.value, header.row_id, seq, header.time))
+
+
+def mark_key(table_id: int) -> bytes:
+    return b"mark/%d" % table_id
+
+
+def definition_entries(table: Table) -> dict[bytes, bytes]:
+    """A table's records in the catalog topic. Each tenant has its own, so that no record grows with their number."""
+    entries = {b"table/%d" % table.id: encode(msgspec.structs.replace(table, tenants={}))}
+    for index_id, tenants in table.tenants.items():
+        for key, tenant in tenants.items():
+            entries[b"tenant/%d/%d/%s" % (table.id, index_id, key.hex().encode())] = encode(tenant)
+    return entries
+
+
+def definition_from(table_id: int, entries: dict[bytes, bytes]) -> Table:
+    table = msgspec.json.decode(entries[b"table/%d" % table_id], type=Table)
+    found = [
+        (key.decode().split("/"), msgspec.json.decode(value, type=Tenant))
+        for key, value in entries.items()
+        if key.startswith(b"tenant/")
+    ]
+    index_ids = {index.id for index in table.indexes.values()}
+    tenants: dict[int, dict[bytes, Tenant]] = {}
+    for (_, _, index_id, key), tenant in sorted(found, key=lambda pair: pair[1].changed):
+        if int(index_id) in index_ids:
+            tenants.setdefault(int(index_id), {})[bytes.fromhex(key)] = tenant
+    return msgspec.structs.replace(table, tenants=tenants)

@@ -1,0 +1,200 @@
+"""A node's part in Kafka: writer, read node or fenced writer, and the changes from one to another."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from polydex.model.errors import Conflict, InvalidRequest, NotFound, Unavailable, invalid
+from polydex.model.requests import Json, Position
+from polydex.settings import Settings
+from polydex.store.catalog import TableState
+from polydex.store.store import Store
+from polydex.sync.followers import Followers
+from polydex.sync.kafka.connection import Connection
+from polydex.sync.kafka.ledger import Ledger, Standing, saved_standing
+from polydex.sync.kafka.log import KafkaLog
+from polydex.sync.kafka.mirror import Mirror
+from polydex.sync.kafka.relay import Relay
+from polydex.sync.kafka.replica import Replica, rebuilding
+from polydex.sync.log import EVERYTHING
+from polydex.write.writer import Writer
+
+_log = logging.getLogger(__name__)
+_START_SECONDS = 3.0
+_DRAIN_SECONDS = 5.0
+_READ_NODE = "this is a read node; write to the writer, or promote this node"
+_FENCED = "another node has taken over as the writer; write there, and follow it from an empty folder"
+_FOREIGN = "the Kafka topics with this prefix belong to another database; follow it, or choose another kafka_prefix"
+
+
+class KafkaNode:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        Connection.of(settings).options()  # Wrong settings stop the start; a missing broker does not.
+        self._store = store
+        self._settings = settings
+        self._ledger = Ledger(store, standing := _standing(store, settings))
+        self._ledger.save(standing)
+        self.log = KafkaLog(store, self._ledger)
+        self.role: str = standing.role
+        self._worker: Relay | Replica | None = None
+        self._changing = threading.Lock()
+        self._advanced = threading.Condition()
+        self._closed = False
+
+    def attach(self, writer: Writer, followers: Followers, catalog_changed: Callable[[], None]) -> None:
+        self._writer = writer
+        self._followers = followers
+        self._mirror = Mirror(writer, self._ledger, catalog_changed)
+        writer.logs_everything = self.role != "reader"
+        writer.refusal = {"reader": _READ_NODE, "fenced": _FENCED}.get(self.role)
+
+    def start(self) -> None:
+        if self.role == "reader":
+            self._follow()
+        elif self.role == "writer":
+            # Briefly, so that a writer which has been replaced finds out before it acknowledges anything.
+            self._relay().tried.wait(_START_SECONDS)
+
+    def _follow(self) -> None:
+        self._worker = Replica(self._store, self._settings, self._ledger, self._mirror, self._advanced)
+        self._worker.start()
+
+    def _relay(self) -> Relay:
+        self.log.hold_after(self._store.seq)
+        self._worker = relay = Relay(self._store, self._settings, self._ledger, self.log, self._notify, self._displaced)
+        relay.start()
+        return relay
+
+    def committed(self, table_id: int) -> None:
+        if self.role == "writer" and self._worker:
+            self._worker.wake()
+        else:
+            self._followers.wake(table_id)
+
+    def _notify(self, table_id: int | None) -> None:
+        if table_id is not None:
+            self._followers.wake(table_id)
+            return
+        for follower in self._followers.all():
+            follower.interrupt()
+
+    def _displaced(self, replaced: bool) -> None:
+        self._writer.refusal = _FENCED if replaced else _FOREIGN
+        self.role = "fenced"
+        _log.error("writes are refused: %s", self._writer.refusal)
+        self.log.hold_after(EVERYTHING)
+        for follower in self._followers.all():
+            follower.wake()
+        if replaced:
+            self._ledger.save(replace(self._ledger.standing, role="fenced"))
+
+    def promote(self) -> None:
+        with self._changing:
+            if self.role != "reader" or self._closed:
+                raise Conflict("not_a_read_node", "only a read node can be promoted, and this node is not one")
+            if any(state.table.rebuilding for state in self._store.states()):
+                raise rebuilding()
+            assert self._worker
+            self._worker.stop()
+            self._worker = replica = Replica(self._store, self._settings, self._ledger, self._mirror, self._advanced)
+            try:
+                replica.take_over()
+            except BaseException:
+                self._follow()
+                raise
+            self._writer.logs_everything = True
+            self.role = "writer"
+            self._writer.refusal = None
+            self._relay().tried.wait(_START_SECONDS)
+        with self._advanced:
+            self._advanced.notify_all()
+
+    def reach(self, table: str, min_position: str) -> str:
+        """Waits until a write is here, and returns a position of this node that includes it."""
+        position = Position.parse(min_position)
+        with self._advanced:
+            if not self._advanced.wait_for(lambda: self._has(table, position), self._settings.wait_seconds):
+                cause = self.error or f"it is still behind after {self._settings.wait_seconds:g} s"
+                raise Unavailable("position_unavailable", f"this node has not reached {position}: {cause}")
+        if position.epoch > self._store.epoch:
+            raise invalid(f"min_position {position} is ahead of every write here; use one that a write returned")
+        claim = self._ledger.standing.claim
+        if claim and claim.lost(position, self._store.table_id(table)):
+            raise Conflict(
+                "position_lost", f"the write at {position} had not reached Kafka when its writer was replaced"
+            )
+        if self.role == "reader" or position.epoch < self._store.epoch:
+            return self._store.position(min(position.seq, self._store.seq))
+        return min_position
+
+    def _has(self, table: str, position: Position) -> bool:
+        replica, claim = self._worker, self._ledger.standing.claim
+        if not isinstance(replica, Replica):
+            return True
+        if claim is None or claim.epoch < position.epoch:
+            return False
+        try:
+            state = self._store.state(table_id := self._store.table_id(table))
+        except NotFound:
+            return replica.covered.get(0, -1) >= position.seq
+        reached = max(state.stats.seq, replica.covered.get(table_id, 0))
+        return claim.lost(position, table_id) or (reached >= position.seq and not state.table.rebuilding)
+
+    @property
+    def error(self) -> str | None:
+        if self.role == "fenced":
+            return self._writer.refusal
+        return self._worker.error if self._worker else None
+
+    def relay_lag(self, state: TableState) -> int:
+        """Row changes that Kafka lacks, or on a read node that Kafka has and this node lacks."""
+        if isinstance(self._worker, Replica):
+            newest = self._worker.latest.get(state.table.id)
+            return max(0, newest.changes - state.stats.changes) if newest else 0
+        mark = self._ledger.marks.get(state.table.id)
+        return max(0, state.stats.changes - (mark.changes if mark else 0))
+
+    def health(self) -> Json:
+        states = self._store.states()
+        lag = sum(map(self.relay_lag, states))
+        if isinstance(self._worker, Replica):
+            here = {state.table.id for state in states}
+            lag += sum(mark.changes for table_id, mark in self._worker.latest.items() if table_id not in here)
+        return {"kind": "kafka", "role": self.role, "epoch": self._store.epoch, "lag": lag, "error": self.error}
+
+    def _is_drained(self) -> bool:
+        claim = self._ledger.standing.claim
+        return claim is not None and claim.seq >= self._store.seq
+
+    def close(self) -> None:
+        """A writer first relays what it can in a few seconds. The rest waits on disk for the next start."""
+        with self._changing:
+            self._closed = True
+            deadline = time.monotonic() + _DRAIN_SECONDS
+            while self.role == "writer" and not (self.error or self._is_drained()) and time.monotonic() < deadline:
+                time.sleep(0.01)
+            if self._worker:
+                self._worker.stop()
+        with self._advanced:
+            self._advanced.notify_all()
+
+
+def _standing(store: Store, settings: Settings) -> Standing:
+    """The folder's role outlasts the settings, so a promoted node that restarts with `follow` stays the writer."""
+    saved, prefix = saved_standing(store), settings.kafka_prefix
+    if saved and saved.role == "reader" and (not settings.follow or (saved.claim and saved.prefix != prefix)):
+        raise _misused(f"{store.folder} is a read node of the prefix {saved.prefix!r}; open it with follow")
+    if not settings.follow:
+        return saved if saved and saved.prefix == prefix else Standing(prefix, "writer")
+    if saved and saved.prefix == prefix and (saved.role == "reader" or (saved.claim and saved.claim.ended)):
+        return saved
+    if store.seq or store.epoch > 1:
+        raise _misused(f"{store.folder} holds a writer's data; a read node starts from an empty folder")
+    return Standing(prefix, "reader")
+
+
+def _misused(message: str) -> InvalidRequest:
+    return InvalidRequest("invalid_setting", message)

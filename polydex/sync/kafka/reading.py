@@ -1,0 +1,163 @@
+"""Reading the catalog topic, and a table's topic from one mark to another."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from kafka import TopicPartition
+from kafka.errors import OffsetOutOfRangeError
+
+from polydex.model.schema import Schema
+from polydex.store.records import Change
+from polydex.sync.kafka import format
+from polydex.sync.kafka.clients import Clients, trouble
+from polydex.sync.kafka.format import Claim, Mark
+
+STEP_BYTES = 4 * 2**20
+
+
+class Catalog:
+    """The catalog topic as of the last whole transaction that was read."""
+
+    def __init__(self, clients: Clients, topic_id: str) -> None:
+        self.topic = format.catalog_topic(clients.settings.kafka_prefix)
+        self.topic_id = topic_id
+        self.claim: Claim | None = None
+        self.marks: dict[int, list[Mark]] = {}
+        """Each table's newest mark comes last, after earlier ones about `STEP_BYTES` apart."""
+        self.definitions: dict[int, dict[bytes, bytes]] = {}
+        self._clients = clients
+        self._partition = TopicPartition(self.topic, 0)
+        self._unfinished: dict[bytes, bytes | None] = {}
+        self._consumer = clients.consumer(fetch_wait_ms=100)
+        self._consumer.assign([self._partition])
+        self._consumer.seek(self._partition, 0)
+
+    def poll(self, seconds: float) -> None:
+        for message in self._consumer.poll(timeout_ms=seconds * 1000).get(self._partition, ()):
+            if message.key != format.CLAIM:
+                self._unfinished[message.key] = message.value
+                continue
+            format.check_version(msgspec.json.decode(message.value).get("version"))
+            self.claim = msgspec.json.decode(message.value, type=Claim)
+            if self.claim.catalog_id == self.topic_id:
+                for key, value in self._unfinished.items():
+                    self._take(key, value)
+            self._unfinished = {}
+
+    def _take(self, key: bytes, value: bytes | None) -> None:
+        kind, table_id = key.split(b"/")[0], int(key.split(b"/")[1])
+        if kind != b"mark":
+            entries = self.definitions.setdefault(table_id, {})
+            if value is None:
+                entries.pop(key, None)
+            else:
+                entries[key] = value
+        elif value is None:
+            self.marks.pop(table_id, None)
+        else:
+            mark, marks = msgspec.json.decode(value, type=Mark), self.marks.setdefault(table_id, [])
+            if marks and marks[-1].topic_id != mark.topic_id:
+                marks.clear()
+            elif len(marks) > 1 and mark.bytes - marks[-2].bytes <= STEP_BYTES:
+                marks.pop()
+            marks.append(mark)
+
+    def latest(self) -> dict[int, Mark]:
+        return {table_id: marks[-1] for table_id, marks in self.marks.items()}
+
+    def read_to_end(self) -> None:
+        """Takes in every transaction that was committed before the call."""
+        position, since = _position(self._consumer, self._partition), time.monotonic()
+        end = self._clients.call(lambda: self._consumer.end_offsets([self._partition], 5000))[self._partition]
+        if end < position:
+            raise trouble("Kafka has lost the end of the catalog topic")
+        while position < end:
+            self.poll(0.01)
+            if (reached := _position(self._consumer, self._partition)) > position:
+                position, since = reached, time.monotonic()
+            self._clients.check(since)
+
+
+class Truncated(Exception):
+    """The topic no longer has the offsets that were asked for."""
+
+
+class Topics:
+    """Reads tables' topics with one consumer, one range at a time."""
+
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        # Only records that are known to be there are fetched, and a fetch that waits would hold up the next one.
+        self._consumer = clients.consumer(fetch_wait_ms=1)
+        self._assigned: set[Any] = set()
+
+    def _assign(self, partitions: set[Any]) -> None:
+        if partitions != self._assigned:
+            self._assigned = partitions
+            self._consumer.assign(list(partitions))
+            for partition in partitions:
+                self._consumer.seek(partition, 0)
+                self._consumer.pause(partition)
+
+    def forget_others(self, topics: set[str]) -> None:
+        self._assign({partition for partition in self._assigned if partition.topic in topics})
+
+    def missing_end(self, marks: list[Mark]) -> set[str]:
+        """The topics that end before their mark, as after a broker has lost data."""
+        wanted = {TopicPartition(mark.topic, at): end for mark in marks for at, end in enumerate(mark.offsets) if end}
+        ends = self._clients.call(lambda: self._consumer.end_offsets(list(wanted), 5000)) if wanted else {}
+        return {partition.topic for partition, end in wanted.items() if ends[partition] < end}
+
+    def read(self, schema: Schema, offsets: list[int], mark: Mark, most_bytes: float) -> list[tuple[int, Change]]:
+        """Changes with their sequences, from `offsets` towards the mark. It moves `offsets` past them."""
+        changes = []
+        for message in self._messages(offsets, mark, most_bytes):
+            if found := format.from_message(schema, message):
+                changes.append(found)
+        return changes
+
+    def between(self, schema: Schema, start: Mark, end: Mark) -> list[tuple[int, Change]] | None:
+        """Every change from one mark to the other, or None if the topic no longer has them all."""
+        try:
+            changes = self.read(schema, list(start.offsets), end, float("inf"))
+        except Truncated:
+            return None
+        whole = len(changes) == end.records - start.records and all(start.seq < seq <= end.seq for seq, _ in changes)
+        return changes if whole else None
+
+    def _messages(self, offsets: list[int], mark: Mark, most_bytes: float) -> Iterator[Any]:
+        consumer, since = self._consumer, time.monotonic()
+        unread = {TopicPartition(mark.topic, at) for at, end in enumerate(mark.offsets) if offsets[at] < end}
+        if not unread <= self._assigned:
+            self._assign(self._assigned | {TopicPartition(mark.topic, at) for at in range(len(offsets))})
+        for partition in unread:
+            consumer.seek(partition, offsets[partition.partition])
+            consumer.resume(partition)
+        try:
+            while unread and most_bytes > 0:
+                for partition, messages in consumer.poll(timeout_ms=50).items():
+                    end = mark.offsets[partition.partition]
+                    for message in messages:
+                        if message.offset < end:
+                            most_bytes -= len(message.value or b"") + 100
+                            yield message
+                # The position, not the last record, shows the progress over gaps and transaction markers.
+                for partition in list(unread):
+                    at = partition.partition
+                    if (reached := min(_position(consumer, partition), mark.offsets[at])) > offsets[at]:
+                        offsets[at], since = reached, time.monotonic()
+                    if reached == mark.offsets[at]:
+                        unread.remove(partition)
+                        consumer.pause(partition)
+                self._clients.check(since)
+        except OffsetOutOfRangeError as error:
+            raise Truncated from error
+        finally:
+            consumer.pause(*unread)
+
+
+def _position(consumer: Any, partition: Any) -> int:
+    position: int = consumer.position(partition, timeout_ms=0)
+    return position

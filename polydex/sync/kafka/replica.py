@@ -1,0 +1,256 @@
+"""A read node's worker: it brings each table from mark to mark, or builds it again from the start of its topic.
+
+A table moves only by all the records between two marks, in one commit, so no query sees half of a batch. Once
+compaction has taken any of them, the rest may hold such a half, or lack a tombstone, and the table is rebuilt.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+
+from kafka.errors import KafkaError
+from msgspec.structs import replace
+
+from polydex.model.errors import Unavailable
+from polydex.model.limits import BATCH_BYTES
+from polydex.settings import Settings
+from polydex.store.catalog import Table
+from polydex.store.store import Store
+from polydex.sync.kafka import format
+from polydex.sync.kafka.clients import Clients, explained, trouble
+from polydex.sync.kafka.format import Claim, Ended, Mark
+from polydex.sync.kafka.ledger import Ledger
+from polydex.sync.kafka.mirror import Mirror
+from polydex.sync.kafka.publisher import Publisher, open_catalog
+from polydex.sync.kafka.reading import STEP_BYTES, Topics, Truncated
+from polydex.sync.worker import Worker
+
+_log = logging.getLogger(__name__)
+_AUDIT_SECONDS = 1.0
+_LARGEST_STEP = BATCH_BYTES * 3 // 2
+_ATTEMPTS = 5
+_TRUNCATED = "a table's topic does not hold all of its rows; delete the topic, and the writer will fill it again"
+
+
+class Replica(Worker):
+    longest_pause = 1.0
+
+    def __init__(
+        self, store: Store, settings: Settings, ledger: Ledger, mirror: Mirror, advanced: threading.Condition
+    ) -> None:
+        super().__init__("the replication from Kafka")
+        self.covered: dict[int, int] = {}
+        """By table id: the table has every commit up to this sequence. Id 0 stands for the list of tables."""
+        self.latest: dict[int, Mark] = {}
+        self._store = store
+        self._settings = settings
+        self._ledger = ledger
+        self._mirror = mirror
+        self._advanced = advanced
+        self._clients: Clients | None = None
+        self._rebuilds: dict[int, Iterator[None]] = {}
+        self._problems: dict[int, str] = {}
+        self._audited = 0.0
+        self._busy = True
+
+    def step(self) -> float:
+        try:
+            clients = self._clients or self._connect(create=False)
+            if time.monotonic() - self._audited >= _AUDIT_SECONDS:
+                self._audit(clients)
+            self._catalog.poll(0 if self._busy else 0.1)
+            self._busy = self._advance(clients)
+        except KafkaError as error:
+            raise explained(error) from error
+        return 0
+
+    def _connect(self, *, create: bool) -> Clients:
+        self._clients = clients = Clients(self._settings, self.stopping, self._report)
+        self._catalog = open_catalog(clients, create=create)
+        self._topics = Topics(clients)
+        self._audit(clients)
+        return clients
+
+    def _audit(self, clients: Clients) -> None:
+        marks = {table_id: mark for table_id, mark in self._catalog.latest().items() if mark.topic_id}
+        ids = clients.topic_ids([self._catalog.topic, *(mark.topic for mark in marks.values())])
+        if ids.get(self._catalog.topic) != self._catalog.topic_id:
+            raise trouble("the catalog topic was deleted; the writer will fill it again")
+        self._catalog.read_to_end()
+        self._gone = {mark.topic_id for mark in marks.values() if ids.get(mark.topic) != mark.topic_id}
+        self._topics.forget_others(set(ids))
+        self._audited = time.monotonic()
+
+    def _advance(self, clients: Clients) -> bool:
+        """Takes one step with each table that is behind, and tells whether any was."""
+        claim, self._problems = self._catalog.claim, {}
+        if claim is None:
+            self._problems[0] = "the catalog topic is empty; a writer has to start first"
+            return False
+        self._adopt(claim)
+        self.latest = latest = {key: mark for key, mark in self._catalog.latest().items() if key in claim.tables}
+        for state in self._store.states():
+            if state.table.id not in claim.tables:
+                self._rebuilds.pop(state.table.id, None)
+                self._mirror.drop(state)
+        busy, covered = False, {}
+        for table_id, mark in latest.items():
+            if mark.topic_id in self._gone:
+                self._problems[table_id] = "a table's topic was deleted; the writer will fill it again"
+            elif mark.topic_id and mark != self._ledger.marks.get(table_id):
+                self._move(clients, table_id)
+                busy = True
+            if mark.topic_id and mark == self._ledger.marks.get(table_id):
+                covered[table_id] = claim.seq
+        if all(self._mirror.state(table_id) for table_id in claim.tables):
+            covered[0] = claim.seq
+        with self._advanced:
+            self.covered = covered
+            self._advanced.notify_all()
+        return busy
+
+    def _adopt(self, claim: Claim) -> None:
+        known = self._ledger.standing.claim
+        if known and known.database != claim.database:
+            raise trouble("the topics with this prefix now belong to another database; follow it from an empty folder")
+        if known is None or claim.epoch > known.epoch:
+            self._store.adopt(claim.epoch, 0, claim.last_id)
+            self._ledger.save(replace(self._ledger.standing, claim=claim))
+
+    def _newest(self, table_id: int) -> Mark:
+        marks = self._catalog.marks.get(table_id)
+        return marks[-1] if marks else Mark("")
+
+    def _definition(self, table_id: int) -> Table:
+        return format.definition_from(table_id, self._catalog.definitions[table_id])
+
+    def _move(self, clients: Clients, table_id: int) -> None:
+        if not self._newest(table_id).topic_id:
+            return  # Another table's rebuild has read further in the catalog.
+        if table_id not in self._rebuilds and not self._step(table_id):
+            self._rebuilds[table_id] = self._rebuild(clients, table_id)
+        if table_id in self._rebuilds and next(self._rebuilds[table_id], True):
+            del self._rebuilds[table_id]
+
+    def _step(self, table_id: int) -> bool:
+        """Tells whether the topic could take the table to a later mark."""
+        marks, state, start = (
+            self._catalog.marks[table_id],
+            self._mirror.state(table_id),
+            self._ledger.marks.get(table_id),
+        )
+        newest = marks[-1]
+        if state is None:
+            start, end, most = newest.start(), newest, 2 * STEP_BYTES
+        elif start and start.topic_id == newest.topic_id and start.seq < newest.seq:
+            end, most = next(mark for mark in marks if mark.seq > start.seq), _LARGEST_STEP
+            end = newest if newest.bytes - start.bytes <= STEP_BYTES else end
+        else:
+            return False
+        if end.bytes - start.bytes > most:
+            return False
+        # The catalog has only the newest definition, which may not fit the rows of an earlier mark.
+        definition = self._definition(table_id) if start.defined != end.defined == newest.defined else None
+        table = definition or (state and state.table)
+        assert table
+        changes = self._topics.between(table.schema, start, end)
+        if changes is not None:
+            self._mirror.apply(table_id, (change for _, change in changes), end, definition)
+        return changes is not None
+
+    def _rebuild(self, clients: Clients, table_id: int) -> Iterator[None]:
+        """Yields between chunks. It ends early if the topic is replaced, and is then begun again."""
+        goal, table = self._newest(table_id), self._definition(table_id)
+        if clients.topic_ids([goal.topic]).get(goal.topic) != goal.topic_id:
+            self._gone.add(goal.topic_id)  # The rows here are kept until there is something to build from.
+            return
+        _log.info("building table %r from the start of its topic", table.name)
+        self._mirror.clear(table)
+        offsets, expected = [0] * len(goal.offsets), goal.records
+        while True:
+            try:
+                changes = self._topics.read(table.schema, offsets, goal, STEP_BYTES)
+            except Truncated:
+                raise trouble(_TRUNCATED) from None
+            self._mirror.fill(table_id, (change for _, change in changes))
+            expected -= len(changes)
+            if tuple(offsets) == goal.offsets:
+                # A record that compaction took has a successor, at or before the mark that is newest now.
+                self._catalog.read_to_end()
+                newest = self._newest(table_id)
+                if newest.topic_id != goal.topic_id:
+                    return
+                if newest == goal or (not expected and newest.defined == goal.defined):
+                    break
+                goal, expected = newest, newest.records - goal.records
+            yield
+            if self._newest(table_id).topic_id != goal.topic_id:
+                return
+        if goal.rows not in (None, self._store.state(table_id).stats.rows):
+            raise trouble(_TRUNCATED)
+        self._mirror.apply(table_id, (), goal, self._definition(table_id))
+
+    def take_over(self) -> None:
+        """Fences the writer and applies all that it relayed. Call it in place of `start`."""
+        try:
+            clients = self._connect(create=self._ledger.standing.claim is not None)
+            self._catch_up(clients)  # First, so that a node which cannot take over leaves the writer alone.
+            claim = self._fence(clients)
+            self._catch_up(clients)
+        except KafkaError as error:
+            raise explained(error) from error
+        finally:
+            self.finish()
+        self._store.adopt(claim.epoch, claim.seq, claim.last_id)
+        # A table that could not be brought to its mark has to be copied to Kafka again.
+        self._ledger.save(replace(self._ledger.standing, role="writer", claim=claim, detached=True))
+
+    def _catch_up(self, clients: Clients) -> None:
+        deadline = time.monotonic() + self._settings.wait_seconds
+        self._audit(clients)
+        while self._advance(clients):
+            if time.monotonic() > deadline:
+                raise trouble("this node is too far behind to be promoted; try again when its lag is small")
+        if any(state.table.rebuilding for state in self._store.states()):
+            raise rebuilding()
+
+    def _fence(self, clients: Clients) -> Claim:
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                publisher = Publisher(clients, self._catalog, self._ledger)
+                old = self._catalog.claim or self._ledger.standing.claim
+                if old is None:
+                    raise trouble("there is nothing to take over; a writer has to start first")
+                self._adopt(old)
+                if self._catalog.claim is None:  # Kafka has lost everything, and this node is all that is left.
+                    seqs = {state.table.id: state.stats.seq for state in self._store.states()}
+                    ids = [index.id for state in self._store.states() for index in state.table.indexes.values()]
+                    old = replace(old, tables=tuple(seqs), last_id=max(old.last_id, 0, *seqs, *ids))
+                else:
+                    seqs = {table_id: mark.seq for table_id, mark in self._catalog.latest().items()}
+                end = Ended(old.seq, {table_id: seq for table_id, seq in seqs.items() if seq > old.seq})
+                return publisher.commit(replace(old, epoch=old.epoch + 1, ended=old.ended | {old.epoch: end}))
+            except KafkaError:  # The old writer starts its producer again until it finds the new claim.
+                if attempt == _ATTEMPTS:
+                    raise
+        raise AssertionError
+
+    def _report(self, error: str) -> None:
+        self.error = error
+
+    def succeeded(self) -> None:
+        self.error = next(iter(self._problems.values()), None)
+
+    def failed(self) -> None:
+        self.finish()
+
+    def finish(self) -> None:
+        self._rebuilds = {}
+        clients, self._clients = self._clients, None
+        if clients:
+            clients.close()
+
+
+def rebuilding() -> Unavailable:
+    return Unavailable("rebuilding", "this node is still building a table from Kafka; promote it once that is done")

@@ -1,0 +1,123 @@
+"""A broker that is down, topics that are compacted, and topics that are lost."""
+
+import pytest
+
+import polydex
+from polydex.sync.kafka.mirror import Mirror
+from tests.kafka.nodes import contents, put, relayed, rows
+from tests.support import eventually, ids, refused
+
+
+def test_writes_go_on_while_the_broker_is_down(nodes, broker_process):
+    db, reader = nodes.writer(rows(range(3000)), max_lag=5), nodes.reader()
+    assert len(contents(reader, put(db, [0]))) == len(contents(db))
+    broker_process.kill()
+
+    put(db, [1], v=7)
+    found = db.query("t", where={"term": {"v": 7}})
+    assert (ids(found["rows"]), found["plan"]["path"]) == ([1], "table")
+    for number in range(2, 12):
+        put(db, [number], v=7)
+    health, described = db.health(), db.describe_table("t")
+    assert (health["status"], health["log"]["lag"], described["relay_lag"]) == ("degraded", 11, 11)
+    assert [index["lag"] for index in described["indexes"]] == [11, 11]
+    assert db.query("t", where={"term": {"v": 7}}, using="find", consistency="eventual")["rows"] == []
+    eventually(lambda: reader.health()["log"]["error"])
+    assert reader.query("t", limit=0, count=True)["total"] == 3000
+
+    db.close()
+    db = nodes.open("writer", wait_seconds=0.3)
+    position = put(db, [12], v=7)
+    with refused("index_unavailable", "Kafka", polydex.Unavailable):
+        eventually(lambda: db.health()["log"]["error"])
+        db.query("t", where={"term": {"v": 7}}, using="by_v")
+
+    broker_process.start()
+    relayed(db)
+    db.close()
+    wanted = rows([0]) + rows(range(1, 13), 7) + rows(range(13, 3000))
+    db = nodes.open("writer")
+    assert contents(reader, position) == contents(db) == wanted
+    eventually(lambda: not db._store.read_log(1, 0, db._store.seq, 1)[0])
+
+
+@pytest.fixture
+def _eager_compaction(monkeypatch):
+    configs = {"segment.ms": 100, "min.cleanable.dirty.ratio": 0, "delete.retention.ms": 0}
+    monkeypatch.setattr("polydex.sync.kafka.outlet._TOPIC_CONFIGS", configs)
+    monkeypatch.setattr("polydex.sync.kafka.publisher._CATALOG_CONFIGS", configs | {"delete.retention.ms": 60_000})
+
+
+@pytest.mark.usefixtures("_eager_compaction")
+def test_read_nodes_build_from_a_compacted_topic_that_has_lost_its_tombstones(nodes):
+    db, away = nodes.writer(kafka_partitions=1), nodes.reader("away")
+    contents(away, put(db, range(10)))
+    away.close()
+    db.write("t", [{"delete": {"id": 3}}, {"put": {"id": 4, "v": 1}}])
+    relayed(db)
+
+    def is_compacted():
+        put(db, [0], v=2)  # Only a segment that has a successor is compacted.
+        return b'{"id":3}' not in [record.key for record in nodes.records("t.1")]
+
+    eventually(is_compacted)
+    position = put(db, [0], v=3)
+    for reader in (nodes.reader("away"), nodes.reader("new")):
+        assert contents(reader, position) == contents(db)
+        assert reader.get("t", {"id": 3}) is None
+        assert reader.health()["log"]["lag"] == reader.describe_table("t")["relay_lag"] == 0
+
+
+@pytest.mark.usefixtures("_eager_compaction")
+def test_a_rebuild_shows_nothing_until_it_is_whole_though_compaction_overtakes_it(nodes, monkeypatch):
+    db, text, refusals, shown = nodes.writer(kafka_partitions=1), "x" * 2**20, [], []
+    for number in range(12):
+        db.put("t", {"id": number, "v": 0, "text": text})
+        relayed(db)
+    fill, apply = Mirror.fill, Mirror.apply
+
+    def is_compacted():
+        put(db, [0, 11], v=1)
+        return not any(record.key == b'{"id":11}' and len(record.value) > 100 for record in nodes.records("t.1"))
+
+    def fill_and_compact(mirror, table_id, changes):
+        fill(mirror, table_id, changes)
+        if not refusals:
+            with pytest.raises(polydex.Unavailable) as caught:
+                mirror._store.view(table_id)
+            refusals.append(caught.value.code)
+            eventually(is_compacted)
+
+    def apply_and_look(mirror, table_id, *rest):
+        apply(mirror, table_id, *rest)
+        shown.append(mirror.state(table_id).stats.rows)
+
+    monkeypatch.setattr(Mirror, "fill", fill_and_compact)
+    monkeypatch.setattr(Mirror, "apply", apply_and_look)
+    reader = nodes.reader()
+    eventually(lambda: shown)
+    assert contents(reader, put(db, [1])) == contents(db)
+    assert (refusals, set(shown)) == (["rebuilding"], {12})
+
+
+@pytest.mark.parametrize("topic", ["t.1", "catalog"])
+def test_a_topic_that_is_deleted_and_made_again_is_filled_from_the_tables(nodes, topic):
+    db, reader = nodes.writer(rows(range(50))), nodes.reader()
+    contents(reader, put(db, [50]))
+    with nodes.admin() as admin:
+        admin.delete_topics([name := f"{nodes.prefix}.{topic}"])
+        admin.create_topics({name: {"num_partitions": 2, "replication_factor": 1}}, raise_errors=False)
+    db.delete("t", {"id": 0})
+    position = put(db, [51])
+    assert contents(reader, position) == contents(nodes.reader("new"), position) == contents(db) == rows(range(1, 52))
+
+
+def test_a_read_node_can_take_over_when_the_writer_and_the_topics_are_lost(nodes):
+    db, reader = nodes.writer(), nodes.reader()
+    contents(reader, put(db, range(5)))
+    db.close()
+    with nodes.admin() as admin:
+        admin.delete_topics(nodes.topics())
+    eventually(lambda: not nodes.topics())
+    reader.promote()
+    assert contents(nodes.reader("new"), put(reader, [5])) == rows(range(6))

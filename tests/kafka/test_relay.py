@@ -1,0 +1,109 @@
+"""A writer on Kafka: what it publishes, and how a folder comes to it."""
+
+import json
+import shutil
+from decimal import Decimal
+
+import polydex
+from polydex.model import limits
+from tests.kafka.nodes import COLUMNS, INDEXES, contents, header, put, relayed, rows
+from tests.support import USER_ID, eventually, fill, refused
+
+
+def test_the_topic_has_the_documented_records(nodes):
+    db = nodes.open("writer", kafka_partitions=3, kafka_replication=1)
+    db.create_table("orders", primary_key=USER_ID)
+    first = db.put("orders", {"user": "u1", "id": 1, "price": 9.5, "logo": b"\x00"})["position"]
+    second = db.delete("orders", {"user": "u1", "id": 1})["position"]
+    db.write("orders", [{"put": {"user": f"u{n % 10}", "id": n}} for n in range(2, 100)])
+    relayed(db)
+
+    assert nodes.topics() == [f"{nodes.prefix}.catalog", f"{nodes.prefix}.orders.1"]
+    records = nodes.records("orders.1")
+    written, deleted = (record for record in records if record.key == b'{"user":"u1","id":1}')
+    assert json.loads(written.value) == {"user": "u1", "id": 1, "price": 9.5, "logo": {"$binary": "AA=="}}
+    assert header(written) | {"time": 0} == {"version": 1, "position": first, "time": 0, "origin": "user", "row_id": 1}
+    assert (deleted.value, header(deleted)["position"]) == (None, second)
+    assert len({(json.loads(record.key)["user"], record.partition) for record in records}) == 10
+    assert {record.partition for record in records} == {0, 1, 2}
+
+
+def test_a_number_key_has_one_form_however_it_is_written(nodes):
+    db = nodes.open("writer")
+    db.create_table("t", primary_key=[{"name": "n", "type": "number"}])
+    for number in (1500, Decimal("1.5E+3"), Decimal("1500.00")):
+        db.put("t", {"n": number})
+    relayed(db)
+    keys = [record.key for record in nodes.records("t.1")]
+    assert (len(keys), len(set(keys))) == (3, 1)
+
+
+def test_indexes_are_fed_from_the_topic(nodes, monkeypatch):
+    db = nodes.writer(rows([1]))
+    contents(db)
+    monkeypatch.setattr(db._log.local, "reader", None)
+    put(db, [2, 3])
+    assert contents(db) == rows([1, 2, 3])
+
+
+def test_rows_and_batches_up_to_the_limits_reach_a_read_node(nodes):
+    db, reader = nodes.writer(), nodes.reader()
+    large = [{"id": n, "v": 0, "text": "x" * size} for n, size in enumerate([2 * 2**20, limits.ROW_BYTES - 100])]
+    large += [{"id": n, "v": 0, "text": "y" * 15 * 2**20} for n in (2, 3, 4)]
+    eventually(reader.list_tables)
+    position = db.write("t", [{"put": row} for row in large])["position"]
+    assert contents(db) == large
+    assert contents(reader, position) == large
+    with refused("limit_exceeded"):
+        db.put("t", {"id": 9, "text": "x" * limits.ROW_BYTES})
+
+
+def test_a_folder_moves_to_kafka_and_can_be_used_without_it_in_between(nodes):
+    with polydex.open(nodes.folder / "writer") as db:
+        fill(db, rows(range(5000)), columns=COLUMNS, **INDEXES)
+        fill(db, rows([1]), table="plain")
+        db.write("t", [{"delete": {"id": 0}}])
+        eventually(lambda: not db._store.read_log(1, 0, db._store.seq, 1)[0])
+    reader = nodes.reader()
+    with nodes.open("writer") as db:
+        position = put(db, [5000])
+        assert contents(reader, position) == contents(db) == rows(range(1, 5001))
+        assert contents(reader, position, "plain") == rows([1])
+    with polydex.open(nodes.folder / "writer") as db:
+        position = db.write("plain", [{"delete": {"id": 1}}, {"put": {"id": 2, "v": 0}}])["position"]
+    nodes.open("writer")
+    assert contents(reader, position, "plain") == rows([2])
+
+
+def test_dropping_a_table_deletes_its_topic(nodes):
+    db = nodes.writer(rows([1]))
+    db.drop_table("t")
+    eventually(lambda: nodes.topics() == [f"{nodes.prefix}.catalog"])
+    assert db.health()["status"] == "ok"
+
+
+def test_another_database_cannot_write_to_the_same_topics(nodes):
+    db, other = nodes.writer(rows([1])), nodes.open("other")
+    eventually(lambda: other.health()["log"]["role"] == "fenced")
+    with refused("read_only", "another database", polydex.Forbidden):
+        fill(other, [])
+    assert contents(nodes.reader(), put(db, [2])) == rows([1, 2])
+
+
+def test_a_stale_copy_of_the_writer_is_refused(nodes):
+    nodes.writer(rows([1])).close()
+    shutil.copytree(nodes.folder / "writer", nodes.folder / "copy")
+    db = nodes.open("writer")
+    put(db, [2])
+    relayed(db)
+    copy = nodes.open("copy")
+    eventually(lambda: copy.health()["log"]["role"] == "fenced")
+    with refused("read_only", "taken over"):
+        put(copy, [3])
+    assert contents(nodes.reader(), put(db, [4])) == rows([1, 2, 4])
+
+
+def test_a_replication_factor_that_the_cluster_cannot_meet_is_reported(nodes):
+    db = nodes.open("writer", kafka_replication=3)
+    eventually(lambda: "InvalidReplicationFactor" in (db.health()["log"]["error"] or ""))
+    assert db.health()["status"] == "degraded"
