@@ -14,11 +14,12 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from polydex.api.console.pages import is_console_request
 from polydex.api.conventions import KEY_ID_VARIABLE, SECRET_VARIABLE, check_secret, is_loopback
 from polydex.api.responses import error_response
 from polydex.model.errors import Forbidden, InvalidRequest, Unauthorized, shown
 
-# These reveal nothing that is stored.
+# These, like the console's files, reveal nothing that is stored.
 OPEN_PATHS = frozenset({"/health", "/openapi.json", "/docs"})
 
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?")
@@ -69,7 +70,9 @@ class Access:
         headers = Headers(scope=scope)
         if self._keys is None:
             return _refuse_web_pages(headers, scope["scheme"])
-        return None if scope["path"] in OPEN_PATHS else _refuse_strangers(headers, self._keys)
+        if scope["path"] in OPEN_PATHS or is_console_request(scope):
+            return None
+        return _refuse_strangers(headers, self._keys)
 
 
 def _refuse_web_pages(headers: Headers, scheme: str) -> Response | None:

@@ -9,8 +9,11 @@ from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
+from starlette.routing import Route
 
 from polydex.api.access import Access, Keys, check_bind
+from polydex.api.console.pages import Console
+from polydex.api.console.reference import reference_page
 from polydex.api.native.app import NativeApi
 from polydex.database import Database
 from polydex.model.errors import InvalidRequest, Unavailable, shown
@@ -23,6 +26,9 @@ _DRAIN_SECONDS = 30
 def create_app(db: Database, keys: Keys | None) -> FastAPI:
     """The ASGI application. The caller closes `db`, and without keys must bind loopback only."""
     app = NativeApi(db)
+    # First, so that it wins over FastAPI's own page, which has no sandbox.
+    app.router.routes.insert(0, Route("/docs", reference_page, include_in_schema=False))
+    app.add_middleware(Console)
     app.add_middleware(Access, keys=keys)
     return app
 

@@ -1,0 +1,102 @@
+// The Advisor tab: which indexes a workload would gain from, and what is wrong with the present ones.
+
+import { call, tablePath } from "./api.js";
+import { fill, h } from "./dom.js";
+import { counted, micros, ratio, sentence, size } from "./format.js";
+import { indexSummary } from "./indexes.js";
+import { answerLoader, badge, button, checkbox, codeEditor, command, empty, kindBadge, loader } from "./widgets.js";
+
+const FIGURES = [
+  ["Gain", "gain", ratio],
+  ["Size", "bytes", size],
+  ["Per written row", "write_micros", micros],
+];
+
+export function advisorView(context) {
+  const output = h("section.card.output", { "aria-label": "Advice" }, introduction());
+  const load = answerLoader(output);
+
+  const advise = () =>
+    load(async () => {
+      const body = { workload: workload.value.trim() ? workload.value : undefined, prove: prove.checked };
+      return report(context, await call("POST", tablePath(context.table.name, "advise"), body));
+    });
+
+  const placeholder = "One query on each line, in SQL or JSON.\n\nLeave it empty to use the server's recent queries.";
+  const workload = codeEditor("Workload", advise, { rows: 12, placeholder });
+  const prove = h("input", { type: "checkbox" });
+  const form = h(
+    "section.card.editor",
+    h("label.field", "Workload (optional)", workload),
+    h("div.actions", button("Get advice", advise, ".primary"), checkbox(prove, "Prove it on a sampled copy")),
+  );
+  return { node: h("div.split", form, output) };
+}
+
+const introduction = () =>
+  empty(
+    "Let Polydex choose the indexes",
+    h("p", "The advisor costs possible indexes for your queries, and recommends those that pay."),
+    h("p", "To prove its advice, it builds them on a sample of the rows and measures. That takes longer."),
+  );
+
+function report(context, advice) {
+  const { recommendations, findings, queries, gain, measured_gain: measured } = advice;
+  if (Number(queries) === 0 && !findings.length) {
+    const link = h("a", { href: context.link("query") }, "Run some queries");
+    return empty("No queries to advise on", h("p", link, " or paste a workload, and ask again."));
+  }
+  const indexes = counted(recommendations.length, "index", "indexes");
+  const title = recommendations.length
+    ? `${indexes} would make this workload ${ratio(measured ?? gain)} faster`
+    : "No new index would pay";
+  const facts = [
+    `${counted(queries, "query", "queries")} on ${counted(advice.rows, "row")}`,
+    recommendations.length > 0 && measured && `the estimate was ${ratio(gain)}`,
+  ];
+  const basis = recommendations.length > 0 && (measured ? badge("measured", "good") : badge("estimated"));
+  return [
+    h("header.headline", h("div", h("h2", title), h("p.muted", facts.filter(Boolean).join(" · "))), basis),
+    recommendations.map((each) => recommendation(context, each)),
+    findings.length > 0 && [h("h3.caption", "Findings"), h("ul.findings", findings.map(finding))],
+  ];
+}
+
+function recommendation(context, advice) {
+  const { name, spec, measured } = advice;
+  const status = h("div");
+  const load = loader(status);
+  const create = () =>
+    load(async () => {
+      await call("PUT", tablePath(context.table.name, "indexes", name), spec);
+      const link = h("a", { href: context.link("indexes") }, "Watch it fill");
+      fill(action, badge("created", "good"), link);
+      link.focus();
+      await context.refresh();
+    });
+  const action = h("div.actions", button(`Create ${name}`, create, ".primary"));
+
+  const figure = ([label, key, format]) =>
+    h(
+      "div",
+      h("dt", label),
+      h("dd", format((measured ?? advice)[key]), measured && h("small", `estimated ${format(advice[key])}`)),
+    );
+  return h(
+    "article.advice",
+    h("div.actions.spread", h("h3.path", h("code", name), kindBadge(spec.kind)), action),
+    h("p", "On ", indexSummary(spec)),
+    h("p.muted", sentence(advice.reason)),
+    h("dl.stats", FIGURES.map(figure)),
+    h("details", h("summary", "Command"), command(advice.command)),
+    status,
+  );
+}
+
+const finding = ({ code, index, message, remedy }) =>
+  h(
+    "li",
+    h("div.path", badge(code.replaceAll("_", " "), "warn"), index && h("code", index)),
+    h("p", message),
+    h("p.muted", remedy),
+  );

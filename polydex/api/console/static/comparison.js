@@ -1,0 +1,77 @@
+// One query on every path, as a bar chart above the plan.
+
+import { h } from "./dom.js";
+import { planTable } from "./explain.js";
+import { count, counted, ratio, time } from "./format.js";
+import { badge, kindBadge } from "./widgets.js";
+
+// The server's resolution. It also keeps logarithms and ratios finite.
+const LEAST_MS = 0.001;
+
+export function comparison(compared, plan, { budget, sorted }) {
+  const runs = compared.paths
+    .filter((path) => path.eligible)
+    .map((path) => ({ ...path, ms: Math.max(path.ms ?? budget, LEAST_MS) }))
+    .sort((a, b) => Boolean(a.timed_out) - Boolean(b.timed_out) || a.ms - b.ms);
+  return [
+    headline(compared, runs),
+    chart(runs, compared.chosen),
+    !sorted && h("p.note", "The query has no sort, so every path sorted by primary key. The plan below does not."),
+    h("h3.caption", "Plan"),
+    planTable(plan),
+  ];
+}
+
+function headline({ agree, chosen, result }, runs) {
+  const finished = runs.filter((run) => !run.timed_out);
+  const [best] = finished;
+  const scan = runs.find((run) => run.path === "table");
+  const lead = best && scan && scan.ms / best.ms;
+  let title = "No path finished in time";
+  if (lead >= 1.1) {
+    const gain = `${scan.timed_out ? "over " : ""}${ratio(lead)}`;
+    title = [h("code", best.path), ` is ${gain} faster than the table`];
+  } else if (best) {
+    title = [h("code", best.path), runs.length > 1 ? " is the fastest path" : " is the only eligible path"];
+  }
+  const facts = [
+    Number.isInteger(result?.total) && counted(result.total, "match", "matches"),
+    chosen && (chosen === best?.path ? "the planner chose the fastest path" : `the planner chose ${chosen}`),
+    runs.length === 1 && scan && "the Advisor tab suggests indexes",
+  ];
+  const verdict = agree
+    ? finished.length > 1 && badge(`✓ ${finished.length} paths agree`, "good")
+    : badge("✗ The paths disagree", "bad");
+  return h("header.headline", h("div", h("h2", title), h("p.muted", facts.filter(Boolean).join(" · "))), verdict);
+}
+
+/** The scale is logarithmic, because paths often differ by a factor of thousands. */
+function chart(runs, chosen) {
+  const powers = runs.map((run) => Math.log10(run.ms));
+  const low = Math.floor(Math.min(...powers) - 0.15);
+  const steps = Math.ceil(Math.max(...powers)) - low;
+  const place = (power) => `${((power - low) / steps) * 100}%`;
+
+  const bar = (run, at) =>
+    h(
+      run.path === chosen ? "li.run.chosen" : "li.run",
+      { "data-kind": run.kind, "data-path": run.path },
+      h("div.path", h("code", run.path), kindBadge(run.kind), run.path === chosen && badge("chosen", "accent")),
+      h("div.track", h(run.timed_out ? "div.bar.cut" : "div.bar", { "--at": place(powers[at]) })),
+      h("div.figures", h("strong", `${run.timed_out ? "over " : ""}${time(run.ms)}`), outcome(run)),
+    );
+  const ticks = Array.from({ length: steps + 1 }, (_, at) =>
+    h("span", { "--at": place(low + at) }, time(10 ** (low + at))),
+  );
+  return h(
+    "figure.chart",
+    { "--steps": steps },
+    h("ol", { "aria-label": "Time on each path" }, runs.map(bar)),
+    h("div.run.axis", { "aria-hidden": "true" }, h("div", "Time, log scale"), h("div.ticks", ticks)),
+  );
+}
+
+function outcome(run) {
+  if (run.timed_out) return badge("timed out", "warn");
+  return run.agrees === false ? badge("disagrees", "bad") : h("small", `${count(run.examined)} examined`);
+}

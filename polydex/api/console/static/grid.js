@@ -1,0 +1,96 @@
+// Rows and values as tables.
+
+import { h } from "./dom.js";
+import { counted } from "./format.js";
+import { isMap, isNumber, pretty, stringify, tagged } from "./json.js";
+import { dataTable, openDialog } from "./widgets.js";
+
+const CELL_CHARACTERS = 300;
+const COLUMNS = 100;
+const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#x27;": "'" };
+
+/** The console always asks for these marks: the source text is escaped, so it cannot contain them. */
+export const MARKS = { before: "<em>", after: "</em>" };
+
+const numeric = (value) => isNumber(value) || tagged(value, "$number") !== undefined;
+
+const clipped = (text) => (text.length > CELL_CHARACTERS ? `${text.slice(0, CELL_CHARACTERS)}…` : text);
+
+function cell(value) {
+  if (value instanceof Node) return h("td", value);
+  if (value === undefined) return h("td");
+  if (value === null || value === "") return h("td.absent", stringify(value));
+  if (numeric(value)) return h("td.number", String(tagged(value, "$number") ?? value));
+  if (typeof value === "string") return h("td", h("span.clip", clipped(value)));
+  return h("td", h("code.clip", clipped(stringify(value))));
+}
+
+/** `columns` are `{name, note}`, and `rows` lists of values. `opener(at)` gives a leading cell for each row. */
+export function grid(label, columns, rows, opener) {
+  const shown = columns.slice(0, COLUMNS);
+  const headers = shown.map(({ name, note }, at) =>
+    h(rows.some((row) => numeric(row[at])) ? "th.number" : "th", name, note && h("small", note)),
+  );
+  const lines = rows.map((row, at) => h("tr", opener?.(at), row.slice(0, COLUMNS).map(cell)));
+  return [
+    dataTable(label, [opener && h("th.opener", "#"), headers], h("tbody", lines)),
+    columns.length > COLUMNS && h("p.note", `${counted(columns.length - COLUMNS, "more column")} not shown.`),
+  ];
+}
+
+/** The cell that numbers a row, and opens it in full. */
+export function rowOpener(number, row) {
+  const onclick = () => openDialog(`Row ${number}`, h("pre.command", { tabindex: 0 }, pretty(row, 72)));
+  return h("td.opener", h("button.link", { type: "button", onclick, "aria-label": `Open row ${number}` }, number));
+}
+
+function highlighted(fragments = []) {
+  const unescaped = (text) => text.replace(/&(?:amp|lt|gt|quot|#x27);/g, (entity) => ENTITIES[entity]);
+  const line = (fragment) =>
+    fragment.split(/<\/?em>/).map((text, at) => (at % 2 ? h("mark", unescaped(text)) : unescaped(text)));
+  return h("div.fragments", fragments.map((fragment) => h("div", line(fragment))));
+}
+
+/** A page of a table's rows: scores and highlights first, then the key, the declared columns and any others. */
+export function rowGrid(table, { rows, scores, highlights = [] }, skipped = 0) {
+  const notes = new Map(table.primary_key.map(({ name, type }) => [name, `key · ${type}`]));
+  for (const [name, type] of Object.entries(table.columns)) if (!notes.has(name)) notes.set(name, type);
+  const held = new Set(rows.flatMap(Object.keys));
+  const names = [...new Set([...notes.keys(), ...held])].filter((name) => held.has(name));
+  const marked = [...new Set(highlights.flatMap(Object.keys))];
+  const columns = [
+    ...(scores ? [{ name: "_score", note: "relevance" }] : []),
+    ...marked.map((name) => ({ name, note: "highlight" })),
+    ...names.map((name) => ({ name, note: notes.get(name) ?? "undeclared" })),
+  ];
+  const values = rows.map((row, at) => [
+    ...(scores ? [Number(Number(scores[at]).toPrecision(4))] : []),
+    ...marked.map((name) => highlighted(highlights[at][name])),
+    ...names.map((name) => row[name]),
+  ]);
+  return grid("Rows", columns, values, (at) => rowOpener(skipped + at + 1, rows[at]));
+}
+
+/** Named aggregates: single values in one table, and a table for each grouping. */
+export function aggregates(table, results) {
+  const unwrapped = (named) => tagged(named, "$map") ?? named ?? {};
+  const entries = Object.entries(unwrapped(results));
+  const hasRows = (value) => isMap(value) && Array.isArray(value.rows);
+  const singles = entries.filter(([, value]) => !Array.isArray(value) && !hasRows(value));
+
+  function buckets(name, list) {
+    if (!list.length) return h("p.note", "No groups.");
+    const inner = [...new Set(list.flatMap((bucket) => Object.keys(unwrapped(bucket.aggs))))];
+    const values = list.map((bucket) => [bucket.key, bucket.count, ...inner.map((at) => unwrapped(bucket.aggs)[at])]);
+    const columns = ["key", "count", ...inner].map((column) => ({ name: column }));
+    return grid(name, columns, values, (at) => rowOpener(at + 1, list[at]));
+  }
+
+  return [
+    singles.length > 0 && grid("Aggregates", singles.map(([name]) => ({ name })), [singles.map(([, value]) => value)]),
+    entries.map(([name, value]) => {
+      if (hasRows(value)) return [h("h3.caption", name), rowGrid(table, value)];
+      return Array.isArray(value) && [h("h3.caption", name), buckets(name, value)];
+    }),
+  ];
+}

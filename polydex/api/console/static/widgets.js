@@ -1,0 +1,120 @@
+// The small parts that the views share.
+
+import { fill, h } from "./dom.js";
+import { count } from "./format.js";
+
+export const button = (label, onclick, look = "") => h(`button${look}`, { type: "button", onclick }, label);
+
+export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
+
+/** The table's own path is already called `table`. */
+export const kindBadge = (kind) => kind !== "table" && h("span.badge.kind", { "data-kind": kind }, kind);
+
+export const checkbox = (input, label) => h("label.check", input, label);
+
+export const problem = ({ message, code }) => h("div.problem", { role: "alert" }, message, code && h("code", code));
+
+export const empty = (title, ...advice) => h("div.empty", h("h3", title), advice);
+
+export const command = (text) => h("pre.command", text);
+
+/** A table that scrolls sideways, by keyboard too. */
+export function dataTable(label, headers, body) {
+  const table = h("table", h("thead", h("tr", headers)), body);
+  return h("div.scroll", { tabindex: 0, role: "region", "aria-label": label }, table);
+}
+
+/** Radio buttons drawn as one control. */
+export function segments(label, choices, chosen, onchoose) {
+  const options = Object.entries(choices).map(([value, text]) => {
+    const onchange = () => onchoose(value);
+    return h("label", h("input", { type: "radio", name: label, value, checked: value === chosen, onchange }), text);
+  });
+  return h("div.segments", { role: "radiogroup", "aria-label": label }, options);
+}
+
+/** A text area for code, where Ctrl+Enter submits. Tab is left to move the focus. */
+export function codeEditor(label, submit, attributes = {}) {
+  const onkeydown = (event) => {
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    submit();
+  };
+  const plain = { spellcheck: "false", autocapitalize: "off", autocomplete: "off" };
+  return h("textarea.code", { "aria-label": label, onkeydown, ...plain, ...attributes });
+}
+
+/** Returns a function that fills `node` with what an async job gives, or with its error. The latest job wins. */
+export function loader(node) {
+  let latest = null;
+  return async (job) => {
+    const mine = (latest = {});
+    node.setAttribute("aria-busy", "true");
+    const content = await job().catch(problem);
+    if (mine !== latest) return;
+    node.removeAttribute("aria-busy");
+    fill(node, content);
+  };
+}
+
+/** As `loader`, for an answer that a narrow window puts below the form that asks for it. */
+export function answerLoader(node) {
+  const load = loader(node);
+  return async (job) => {
+    await load(job);
+    if (node.getBoundingClientRect().top > innerHeight - 120) node.scrollIntoView({ block: "nearest" });
+  };
+}
+
+/** Opens a modal dialog. With an `action`, it stays open and shows the error if `action.run` fails. */
+export function openDialog(title, content, action) {
+  const status = h("div");
+  const load = loader(status);
+  const close = () => dialog.close();
+  const onsubmit = (event) => {
+    event.preventDefault();
+    if (!status.hasAttribute("aria-busy")) load(() => action.run().then(close));
+  };
+  const buttons = [
+    button(action ? "Cancel" : "Close", close),
+    action && h(`button.${action.danger ? "danger" : "primary"}`, action.label),
+  ];
+  const form = h("form", { onsubmit }, h("h2", title), content, status, h("div.actions.end", buttons));
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+/**
+ * Previous and Next over `read(cursor, skipped)`, which gives `{content, rows, next}`; `next` is null on the last page.
+ * Resolves once the first page is there, and rejects if that fails.
+ */
+export async function pager(read) {
+  const starts = [{ cursor: null, skipped: 0 }];
+  const body = h("div.page");
+  const status = h("div");
+  const range = h("span.muted", { role: "status" });
+  const load = loader(status);
+  let at = 0;
+
+  async function show(page) {
+    const { cursor, skipped } = starts[page];
+    const { content, rows, next } = await read(cursor, skipped);
+    at = page;
+    starts.length = page + 1;
+    if (next !== null) starts.push({ cursor: next, skipped: skipped + rows });
+    fill(body, content);
+    fill(range, rows > 0 && `Rows ${count(skipped + 1)}–${count(skipped + rows)}`);
+    // Not `disabled`, which would drop the keyboard's focus on the last page.
+    previous.setAttribute("aria-disabled", page === 0);
+    following.setAttribute("aria-disabled", next === null);
+    bar.hidden = page === 0 && rows === 0;
+  }
+
+  const step = (by) => () => starts[at + by] && !status.hasAttribute("aria-busy") && load(() => show(at + by));
+  const previous = button("Previous", step(-1));
+  const following = button("Next", step(1));
+  const bar = h("div.pager", range, previous, following);
+  await show(0);
+  return [body, status, bar];
+}

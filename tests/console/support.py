@@ -1,0 +1,38 @@
+ITEMS_TABLE = {
+    "primary_key": [{"name": "id", "type": "integer"}],
+    "columns": {"seller": "string", "price": "integer", "title": "string"},
+}
+ITEMS = [
+    {"id": n, "seller": f"o'{n % 4}", "price": n * 7 % 100, "title": f"{('green tea', 'black coffee')[n % 2]} no {n}"}
+    for n in range(1, 121)
+]
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def editor(page):
+    return page.get_by_role("textbox", name="Query")
+
+
+def ask(page, text, action="Run"):
+    editor(page).fill(text)
+    press(page, action)
+
+
+def column(page, name, table="Rows"):
+    """The cells under a header."""
+    region = page.get_by_role("region", name=table, exact=True)
+    region.wait_for()
+    headers = region.locator("th").evaluate_all("cells => cells.map(cell => cell.firstChild.textContent)")
+    return region.locator(f"tbody td:nth-child({headers.index(name) + 1})")
+
+
+def texts(values):
+    return [str(value) for value in values]
+
+
+def add_index(db, name, **spec):
+    db.create_index("items", name, **spec)
+    db.wait_for_index("items", name)

@@ -1,0 +1,102 @@
+"""How the console's files are served. These tests need no browser."""
+
+import re
+from http.client import HTTPConnection
+from pathlib import Path
+
+import httpx
+import pytest
+
+import polydex.api.console
+from polydex.api.access import Keys
+from polydex.api.server import create_app
+from tests.servers import server_thread
+
+STATIC = Path(polydex.api.console.__file__).parent / "static"
+FILES = {"/" if file.name == "index.html" else f"/console/{file.name}": file for file in STATIC.iterdir()}
+MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+@pytest.fixture
+def http(server_url):
+    with httpx.Client(base_url=server_url, trust_env=False) as client:
+        yield client
+
+
+@pytest.fixture
+def guarded(embedded):
+    app = create_app(embedded, Keys("tester", "correct-horse"))
+    with server_thread(app) as url, httpx.Client(base_url=url, trust_env=False) as client:
+        yield client
+
+
+def policy(response):
+    directives = [part.split() for part in response.headers["content-security-policy"].split(";")]
+    return {name: values for name, *values in directives}
+
+
+def test_every_file_is_served_without_a_key(guarded):
+    assert {"/", "/console/main.js"} <= FILES.keys()
+    for path, file in FILES.items():
+        response = guarded.get(path)
+        assert (response.status_code, response.content) == (200, file.read_bytes()), path
+        assert response.headers["content-type"].partition(";")[0] == MEDIA_TYPES[file.suffix]
+
+
+def test_only_reading_those_files_needs_no_key(guarded):
+    assert guarded.head("/").status_code == 200
+    for method, path in [("POST", "/"), ("PUT", "/console/main.js"), ("GET", "/console/x.js"), ("GET", "/v1/tables")]:
+        assert guarded.request(method, path).status_code == 401
+
+
+def test_without_keys_another_site_gets_no_file(http):
+    assert http.get("/", headers={"Host": "rebound.example"}).status_code == 403
+    assert http.get("/console/main.js", headers={"Origin": "https://page.example"}).status_code == 403
+
+
+def test_every_file_forbids_other_sources_and_framing(http):
+    for path in FILES:
+        response = http.get(path)
+        allowed = policy(response)
+        assert allowed.pop("require-trusted-types-for") == ["'script'"]
+        assert {source for sources in allowed.values() for source in sources} == {"'self'", "'none'"}
+        assert allowed["default-src"] == allowed["frame-ancestors"] == allowed["base-uri"] == ["'none'"]
+        assert response.headers["x-frame-options"] == "DENY"
+        assert response.headers["x-content-type-options"] == "nosniff"
+
+
+def test_an_unchanged_file_is_not_sent_again(http):
+    first = http.get("/console/main.js")
+    assert first.headers["cache-control"] == "no-cache"
+    known = {"If-None-Match": first.headers["etag"]}
+    again = http.get("/console/main.js", headers=known)
+    assert (again.status_code, again.content) == (304, b"")
+    assert http.get("/console/api.js", headers=known).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "path", ["/console/", "/console/../pages.py", "/console/%2E%2E%2Fpages.py", "/console/pages.py", "/main.js"]
+)
+def test_no_other_file_is_served(server_url, path):
+    connection = HTTPConnection(server_url.removeprefix("http://"))  # httpx would resolve the dots itself.
+    try:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        assert (response.status, b"unknown_route" in response.read()) == (404, True)
+    finally:
+        connection.close()
+
+
+def test_the_files_name_each_other_and_nothing_on_the_internet():
+    text = "\n".join(file.read_text(encoding="utf-8") for file in FILES.values())
+    named = set(re.findall(r'"(?:\./|console/)([\w.-]+)"', text))
+    assert named == {file.name for file in FILES.values()} - {"index.html"}
+    assert re.findall(r"https?://[^\s\"]+", text) == ["http://www.w3.org/2000/svg"]
+
+
+def test_the_api_reference_is_sandboxed_and_carries_its_document(http):
+    response = http.get("/docs")
+    assert policy(response)["sandbox"] == ["allow-scripts"]
+    assert "/v1/tables/{table}/query" in response.text
+    assert "securitySchemes" not in response.text
+    assert "securitySchemes" in http.get("/openapi.json").text
