@@ -2,7 +2,7 @@
 
 import { call, tablePath } from "./api.js";
 import { fill, h } from "./dom.js";
-import { counted, micros, ratio, sentence, size } from "./format.js";
+import { counted, micros, ratio, size } from "./format.js";
 import { indexSummary } from "./indexes.js";
 import { answerLoader, badge, button, checkbox, codeEditor, command, empty, kindBadge, loader } from "./widgets.js";
 
@@ -86,7 +86,7 @@ function recommendation(context, advice) {
     "article.advice",
     h("div.actions.spread", h("h3.path", h("code", name), kindBadge(spec.kind)), action),
     h("p", "On ", indexSummary(spec)),
-    h("p.muted", sentence(advice.reason)),
+    h("p.muted", advice.reason),
     h("dl.stats", FIGURES.map(figure)),
     h("details", h("summary", "Command"), command(advice.command)),
     status,

@@ -1,7 +1,7 @@
 // The planner's view of a query: every path with its estimate, or why it is not eligible.
 
 import { h } from "./dom.js";
-import { count, sentence, time } from "./format.js";
+import { count, time } from "./format.js";
 import { badge, dataTable, kindBadge } from "./widgets.js";
 
 export function explanation(plan) {
@@ -22,7 +22,7 @@ export function planTable({ chosen, paths }) {
     const isChosen = path.path === chosen;
     const name = h("td", h("div.path", h("code", path.path), kindBadge(path.kind)));
     if (!path.eligible) {
-      const why = [badge("not eligible"), " ", sentence(path.reason)];
+      const why = [badge("not eligible"), " ", path.reason];
       return h("tr.ineligible", name, h("td.prose", { colspan: 1 + figures.length }, why));
     }
     const marks = [
@@ -35,7 +35,7 @@ export function planTable({ chosen, paths }) {
     return h(
       isChosen ? "tr.chosen" : "tr",
       name,
-      h("td.prose", h("div.path", path.access, marks), path.rejected && h("small", sentence(path.rejected))),
+      h("td.prose", h("div.path", path.access, marks), path.rejected && h("small", path.rejected)),
       [figure("rows", count), figure("examined", count), figure("ms", time)],
     );
   }

@@ -17,6 +17,3 @@ export function size(bytes) {
   const step = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), units.length - 1);
   return `${rounded(bytes / 1000 ** step, 3)} ${units[step]}`;
 }
-
-/** The API's messages start in lower case and have no full stop. */
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.?!]$/.test(text) ? "" : ".");
