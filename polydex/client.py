@@ -3,7 +3,7 @@
 import os
 from decimal import Decimal
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 import msgspec
@@ -13,6 +13,9 @@ from polydex.model import wire
 from polydex.model.errors import InvalidRequest, Unavailable, from_response, shown
 from polydex.model.requests import Json
 from polydex.model.schema import check_name
+from polydex.model.source_specs import RejectsRequest
+from polydex.model.source_verbs import SourceVerbs
+from polydex.model.specs import parse
 from polydex.model.values import Row
 from polydex.verbs import Polydex
 
@@ -29,6 +32,7 @@ class Client(Polydex):
         # Given a transport, httpx ignores the proxy variables. A proxy's loopback is not ours.
         transport = httpx.HTTPTransport() if is_loopback(base.host) else None
         self._http = httpx.Client(headers=headers, timeout=timeout, transport=transport)
+        self.sources = _Sources(self)
 
     def close(self) -> None:
         self._http.close()
@@ -116,6 +120,36 @@ class Client(Polydex):
         if response.is_error:
             raise from_response(response.status_code, answer["error"]["code"], answer["error"]["message"])
         return _untag(answer) if b'"$' in response.content else answer
+
+
+class _Sources(SourceVerbs):
+    def __init__(self, client: Client) -> None:
+        self._read, self._change = client._read, client._change
+
+    def add(self, table: str, /, **spec: Any) -> Json:
+        return self._change("PUT", _path(table) + "/source", spec)
+
+    def status(self, table: str, /) -> Json:
+        return self._read("GET", _path(table) + "/source")
+
+    def pause(self, table: str, /) -> Json:
+        return self._change("POST", _path(table) + "/source/pause")
+
+    def resume(self, table: str, /, **request: Any) -> Json:
+        return self._change("POST", _path(table) + "/source/resume", request)
+
+    def reset(self, table: str, /, **request: Any) -> Json:
+        return self._change("POST", _path(table) + "/source/reset", request)
+
+    def remove(self, table: str, /) -> None:
+        self._change("DELETE", _path(table) + "/source")
+
+    def rejects(self, table: str, /, **request: Any) -> Json:
+        parse(request, RejectsRequest)  # In a URL, a value of the wrong type would be just text.
+        return self._read("GET", f"{_path(table)}/source/rejects?{urlencode(request)}")
+
+    def retry(self, table: str, /, **request: Any) -> Json:
+        return self._change("POST", _path(table) + "/source/retry", request)
 
 
 def _parse_url(url: str) -> httpx.URL:

@@ -11,10 +11,14 @@ from typing import Any, Self
 
 from polydex.model.errors import Conflict, Unavailable, invalid
 from polydex.model.requests import Json
+from polydex.model.source_verbs import SourceVerbs
 from polydex.model.values import Row
 
 
 class Polydex(ABC):
+    sources: SourceVerbs
+    """Fills tables from other databases' change topics."""
+
     @abstractmethod
     def close(self) -> None:
         """Releases the folder or the connections. Calling it twice is harmless."""

@@ -2,7 +2,7 @@
 
 import typer
 
-from polydex.cli import demo, indexes, promote, queries, rows, serve, tables, transfer
+from polydex.cli import demo, indexes, promote, queries, rows, serve, sources, tables, transfer
 
 # Plain help keeps examples pasteable, and starts faster than rich's.
 app = typer.Typer(
@@ -13,6 +13,7 @@ app = typer.Typer(
 )
 table = typer.Typer()
 index = typer.Typer()
+source = typer.Typer()
 
 
 @app.callback(invoke_without_command=True)
@@ -44,6 +45,17 @@ def _index(context: typer.Context) -> None:
     \b
     Example:
       polydex index list orders
+    """
+    _help_if_alone(context)
+
+
+@source.callback(invoke_without_command=True)
+def _source(context: typer.Context) -> None:
+    """Fill tables from other databases' change topics.
+
+    \b
+    Example:
+      polydex source status orders
     """
     _help_if_alone(context)
 
@@ -81,3 +93,13 @@ index.command("show")(indexes.show)
 index.command("switch")(indexes.switch)
 index.command("tenant")(indexes.tenant)
 index.command("drop")(indexes.drop)
+
+app.add_typer(source, name="source")
+source.command("add")(sources.add)
+source.command("status")(sources.status)
+source.command("pause")(sources.pause)
+source.command("resume")(sources.resume)
+source.command("reset")(sources.reset)
+source.command("remove")(sources.remove)
+source.command("rejects")(sources.rejects)
+source.command("retry")(sources.retry)

@@ -48,7 +48,7 @@ def test_every_route_is_described_in_full(document, embedded):
         assert ("401" in operation["responses"]) == ("security" not in operation) == (path != "/health")
         in_path = [parameter["name"] for parameter in operation["parameters"] if parameter["in"] == "path"]
         assert in_path == re.findall(r"\{(\w+)\}", path)
-        if method in ("PUT", "POST") and not path.endswith(("/switch", "/promote")):
+        if method in ("PUT", "POST") and not path.endswith(("/switch", "/promote", "/pause")):
             assert operation["requestBody"]["content"]["application/json"]["examples"]
     assert document["components"]["securitySchemes"]["secret"]["scheme"] == "bearer"
 
@@ -64,10 +64,15 @@ def test_no_part_of_a_request_is_left_as_any_object(document):
         assert not [part for part in walk(properties) if isinstance(part, dict) and part.get("type") == "object"]
 
 
+NEED_A_BROKER = {"promote"} | {route.name for route in ROUTES if route.group == "Sources"}
+
+
 def test_the_examples_run_and_every_answer_has_its_documented_shape(http, document, remote):
     called = set()
 
     def call(name, body=None, index="by_seller"):
+        if name in NEED_A_BROKER:
+            return
         route = BY_NAME[name]
         path = route.path.replace(":path", "").format(table="orders", index=index, key="u1/1")
         msgspec.convert(ok(http.request(route.method, path, json=body)), route.response)
@@ -91,7 +96,7 @@ def test_the_examples_run_and_every_answer_has_its_documented_shape(http, docume
     call("delete_row")
     call("drop_index", index="find")
     call("drop_table")
-    assert called == BY_NAME.keys() - {"promote"}  # That needs a broker.
+    assert called == BY_NAME.keys() - NEED_A_BROKER
 
 
 def test_the_docs_page_shows_the_document(http):

@@ -1,4 +1,4 @@
-"""Example bodies by route name. Sent in this order, they all succeed on one table.
+"""Example bodies by route name. Sent in this order, they all succeed on one table; a source needs its topic.
 
 An example for an index is named after it.
 """
@@ -60,4 +60,8 @@ EXAMPLES: dict[str, dict[str, Json]] = {
     },
     "explain": {"filter": _QUERY},
     "compare": {"filter": _QUERY},
+    "add_source": {"debezium": {"brokers": "127.0.0.1:9092", "topic": "shop.public.orders", "format": "debezium"}},
+    "resume_source": {"after_a_pause": {}, "after_a_loss": {"skip": True}},
+    "reset_source": {"everything": {}, "only_new_records": {"start": "latest", "keep_rows": True}},
+    "retry_rejects": {"all": {}, "forget": {"discard": True}},
 }

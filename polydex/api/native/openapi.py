@@ -9,12 +9,13 @@ import msgspec
 
 from polydex.api.access import OPEN_PATHS
 from polydex.api.conventions import NUMBERS_HEADER, SECRET_VARIABLE
-from polydex.api.native import language, shapes
+from polydex.api.native import language, shapes, sources
 from polydex.api.native.examples import EXAMPLES
 from polydex.api.native.language import ref
 from polydex.api.native.routes import ROUTES, Route
 from polydex.model import limits
 from polydex.model.requests import Json, RangeRequest
+from polydex.model.source_specs import RejectsRequest
 
 _NAME = {"type": "string", "pattern": "^[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}$"}
 _PATH_PARAMETERS: dict[str, Json] = {
@@ -36,8 +37,8 @@ _WITH_ROWS = (shapes.OneRow, shapes.RangePage, shapes.QueryPage, shapes.Comparis
 _ERRORS = {
     400: "The request is wrong, and changed nothing.",
     401: "The server has keys, and the secret is missing or wrong.",
-    403: "The server has no keys, and the `Host` is not loopback or the `Origin` is another site.",
-    404: "The table, index or row does not exist.",
+    403: "The table takes no writes; or, without keys, the `Host` is not loopback or the `Origin` is another site.",
+    404: "The table, index, row, source or topic does not exist.",
     409: "The request clashes with what exists, or an `if` was false. It changed nothing.",
     413: f"The body is over {limits.BODY_BYTES:,} bytes.",
     415: "The body has a `Content-Encoding`.",
@@ -125,8 +126,10 @@ def _operation(route: Route, schemas: dict[object, Json], components: Json) -> J
 
 
 def _parameters(route: Route, components: Json) -> list[Json]:
-    # Query parameters are the fields of a range read that have the same names.
+    # Query parameters are the fields of the verb's request that have the same names.
     fields = components[RangeRequest.__name__]["properties"]
+    if route.response is sources.Rejects:
+        fields = msgspec.json.schema_components([RejectsRequest])[1][RejectsRequest.__name__]["properties"]
     in_path = re.findall(r"\{(\w+)", route.path)
     return [
         *({"name": name, "in": "path", "required": True, **_PATH_PARAMETERS[name]} for name in in_path),

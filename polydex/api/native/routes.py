@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from polydex.api.native import shapes
+from polydex.api.native import shapes, sources
 from polydex.api.native.call import Call
 from polydex.model.errors import NotFound, invalid, shown
 from polydex.model.requests import GetRequest, Json, QueryRequest, RangeRequest, WriteRequest
+from polydex.model.source_specs import ResetRequest, ResumeRequest, RetryRequest, SourceSpec
 from polydex.model.specs import IndexSpec, TableSpec, TenantFields, parse
 
 
@@ -194,6 +195,8 @@ class Route:
 
 _TABLE = "/v1/tables/{table}"
 _INDEX = _TABLE + "/indexes/{index}"
+_SOURCE = _TABLE + "/source"
+_STATUS = sources.SourceStatus
 _ROW = _TABLE + "/rows/{key:path}"
 
 ROUTES = (
@@ -219,4 +222,12 @@ ROUTES = (
     Route("POST", _TABLE + "/query", query, "Queries", QueryRequest, shapes.QueryPage),
     Route("POST", _TABLE + "/explain", explain, "Queries", QueryRequest, shapes.Explanation),
     Route("POST", _TABLE + "/compare", compare, "Queries", QueryRequest, shapes.Comparison),
+    Route("PUT", _SOURCE, sources.add_source, "Sources", SourceSpec, _STATUS, conflicts=True),
+    Route("GET", _SOURCE, sources.source_status, "Sources", None, _STATUS),
+    Route("POST", _SOURCE + "/pause", sources.pause_source, "Sources", None, _STATUS),
+    Route("POST", _SOURCE + "/resume", sources.resume_source, "Sources", ResumeRequest, _STATUS, conflicts=True),
+    Route("POST", _SOURCE + "/reset", sources.reset_source, "Sources", ResetRequest, _STATUS),
+    Route("GET", _SOURCE + "/rejects", sources.list_rejects, "Sources", None, sources.Rejects, ("after", "limit")),
+    Route("POST", _SOURCE + "/retry", sources.retry_rejects, "Sources", RetryRequest, sources.Retried, conflicts=True),
+    Route("DELETE", _SOURCE, sources.remove_source, "Sources", None, sources.Removed),
 )

@@ -6,19 +6,21 @@ from collections.abc import Callable
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import partial
+from types import NoneType
 from typing import Any, NamedTuple
 
 import msgspec
 
 from polydex.model import timestamps
 from polydex.model.errors import shown
-from polydex.model.values import ColumnType
+from polydex.model.values import ColumnType, Digits
 from polydex.sync.sources.events import undecodable
 
 _LAST, _FIRST = "9999-12-31T23:59:59.999999Z", "0001-01-01T00:00:00.000000Z"
 # What the PostgreSQL connector sends for infinity, in any unit.
 _INFINITE = {9223372036825200000: _LAST, -9223372036832400000: _FIRST, "infinity": _LAST, "-infinity": _FIRST}
-_INFINITE_DAYS = {-2147472692: _LAST[:10], -2147472691: _FIRST[:10]}
+# For dates it overflows, to one pair of values in a snapshot and another after it.
+_INFINITE_DAYS = {-622191234: _LAST[:10], -625821272: _FIRST[:10], -2147472692: _LAST[:10], -2147472691: _FIRST[:10]}
 _BEYOND_MICROS = re.compile(r"(?<=\.\d{6})\d+")
 _WITH_SCHEMAS = "key.converter.schemas.enable=true and value.converter.schemas.enable=true"
 
@@ -38,9 +40,11 @@ class Reading(NamedTuple):
     type: ColumnType | None
     convert: Callable[[Any], Any] | None = None
     """Never given null. It may raise what Python raises for a value of the wrong shape."""
+    keeps: frozenset[Any] = frozenset({NoneType})
+    """The values that need no converting. Sparing them the call is a good part of a source's speed."""
 
     def __call__(self, value: Any) -> Any:
-        return value if value is None or self.convert is None else self.convert(value)
+        return value if type(value) in self.keeps or self.convert is None else self.convert(value)
 
 
 def _binary(text: str) -> bytes:
@@ -82,15 +86,11 @@ def _time(digits: int, count: int) -> str:
     return f"{'-' * (count < 0)}{seconds // 3600:02d}:{seconds // 60 % 60:02d}:{seconds % 60:02d}.{fraction:0{digits}d}"
 
 
-def _real(value: Any) -> Any:
-    # JSON has no NaN or infinity, so they come as text. As floats they are refused with the right reason.
-    return float(value) if type(value) is str else value
-
-
 def _json(text: str) -> Any:
     return msgspec.json.decode(text)
 
 
+_NUMBERS = frozenset({NoneType, int, float, Digits})
 _CONNECT, _TIME = "org.apache.kafka.connect.data.", "io.debezium.time."
 _LOGICAL = {
     _CONNECT + "Date": Reading("string", _date),
@@ -110,7 +110,8 @@ _LOGICAL = {
 }
 _PRIMITIVE = {
     **dict.fromkeys(("int8", "int16", "int32", "int64"), Reading("integer")),
-    **dict.fromkeys(("float", "double", "float32", "float64"), Reading("double", _real)),
+    # JSON has no NaN or infinity, so they come as text. As floats they are refused with the right reason.
+    **dict.fromkeys(("float", "double", "float32", "float64"), Reading("double", float, _NUMBERS)),
     "boolean": Reading("boolean"),
     "string": Reading("string"),
     "bytes": Reading("binary", _binary),
@@ -148,7 +149,7 @@ def _map(key: Reading, value: Reading, given: Any) -> dict[str, Any]:
 def bare_reading(declared: str, decimals_as_text: bool) -> Reading:
     """For a field without a schema, whose column type is all that is known."""
     if declared in _NUMERIC:
-        return Reading(None, partial(_bare_number, decimals_as_text))
+        return Reading(None, partial(_bare_number, decimals_as_text), _NUMBERS)
     return Reading(None, {"timestamp": _bare_moment, "binary": _binary}.get(declared))
 
 

@@ -4,17 +4,21 @@ import time
 
 from msgspec.structs import replace
 
-from polydex.model.errors import NotFound
-from polydex.sync.sources import continuity
+from polydex.model.errors import NotFound, Unavailable
+from polydex.sync.sources import continuity, prefetch
 from polydex.sync.sources.events import Message
 from polydex.sync.sources.ledger import ROWS, Ledger, Overtaken
 from polydex.sync.sources.notes import ABOUT_ROWS, Stop
-from polydex.sync.sources.topic import OutOfRange, Reader, Topic
+from polydex.sync.sources.prefetch import Prefetcher
+from polydex.sync.sources.topic import Bounds, OutOfRange, Reader, Topic
 from polydex.sync.worker import Worker
 from polydex.write.catalog import CatalogWriter
 from polydex.write.writer import Writer
 
 _LOOK_SECONDS = 1.0
+_REVIEW_SECONDS = 5.0
+_BACKLOG = 20_000
+"""From this lag on, a second process is worth its start."""
 
 
 class Consumer(Worker):
@@ -22,10 +26,11 @@ class Consumer(Worker):
         super().__init__(f"the source of {name}")
         self._writer, self._catalog, self._table_id = writer, catalog, table_id
         self._ledger: Ledger | None = None
-        self._reader: Reader | None = None
+        self._reader: Reader | Prefetcher | None = None
         self._drain: dict[int, int] | None = None
         """Where the known partitions ended when new ones appeared."""
-        self._looked = 0.0
+        self._looked = self._reviewed = 0.0
+        self._may_prefetch = prefetch.available()
         self.topic: Topic | None = None
         self.finished = False
 
@@ -55,13 +60,20 @@ class Consumer(Worker):
             self._close_reader()
             return None
         if self._reader is None:
-            if stop := continuity.problem(cursor, self.topic.bounds()):
+            if stop := continuity.problem(cursor, bounds := self.topic.bounds()):
                 return self._halt(ledger, stop)
-            self._reader = Reader(ledger.spec, cursor.offsets)
+            self._reader = (Prefetcher if self._wants_prefetch(ledger, bounds) else Reader)(ledger.spec, cursor.offsets)
+            self._may_prefetch = prefetch.available()
         try:
             messages, offsets = self._reader.poll()
         except OutOfRange:
             return self._halt(ledger, continuity.problem(cursor, self.topic.bounds()) or continuity.diverged())
+        except Unavailable:
+            if not isinstance(self._reader, Prefetcher):
+                raise
+            self._may_prefetch = False
+            self._close_reader()
+            return 0
         moved = offsets != cursor.offsets
         if not moved and time.monotonic() - self._looked < _LOOK_SECONDS:
             return 0
@@ -72,9 +84,19 @@ class Consumer(Worker):
             return self._halt(ledger, stop)
         if moved and (truncate := ledger.apply(messages, offsets)):
             return self._truncate(ledger, truncate, len(partitions))
+        prefetching = isinstance(self._reader, Prefetcher)
+        review = (moved or prefetching) and self._looked - self._reviewed > _REVIEW_SECONDS
         if len(partitions) > len(cursor.offsets):
             self._add_partitions(ledger, self.topic, partitions)
+        elif review and self._wants_prefetch(ledger, self.topic.bounds()) != prefetching:
+            self._close_reader()
         return 0
+
+    def _wants_prefetch(self, ledger: Ledger, bounds: Bounds) -> bool:
+        self._reviewed = time.monotonic()
+        lag = sum(bounds.end.get(number, 0) - offset for number, offset in ledger.cursor.offsets.items())
+        # Once started it is kept for a smaller lag, so that a busy topic does not switch back and forth.
+        return self._may_prefetch and lag > (_BACKLOG // 100 if isinstance(self._reader, Prefetcher) else _BACKLOG)
 
     def _halt(self, ledger: Ledger, stop: Stop) -> float:
         ledger.update(lambda found: replace(found, stop=stop))

@@ -13,21 +13,21 @@ from msgspec import Raw
 from polydex.model.errors import InvalidRequest, shown
 from polydex.model.schema import Schema
 from polydex.model.source_specs import SourceSpec
-from polydex.model.values import ColumnType, Row
+from polydex.model.values import ColumnType, Digits, Row
 from polydex.sync.sources.connect_types import FieldSchema, bare_reading, reading
 from polydex.sync.sources.events import Event, Format, Message, Truncate, not_json, read_object, undecodable
 
-_NULL = Raw(b"null")
 _ABSENT = Raw(b"")
+_NO_HEAD = b"\xff"
+_NO_HEADERS: dict[str, bytes | None] = {}
 _CACHED_SCHEMAS = 64
 
 
 class _Envelope(msgspec.Struct, gc=False):
-    """An event, or the wrapper that gives it a schema. Raw parts are skipped over, which is most of a message."""
+    """An event, or the wrapper that gives it a schema."""
 
     op: str | None = None
-    before: Raw = _NULL
-    after: Raw = _NULL
+    after: Any = None
     schema: Raw = _ABSENT
     payload: "_Envelope | msgspec.UnsetType | None" = msgspec.UNSET
 
@@ -39,10 +39,19 @@ class _Wrapper(msgspec.Struct, gc=False):
 
 class _Layout(NamedTuple):
     columns: dict[str, ColumnType] | None
-    converters: list[tuple[str, Callable[[Any], Any]]]
+    converters: list[tuple[str, Callable[[Any], Any], frozenset[Any]]]
 
 
-_envelope = msgspec.json.Decoder(_Envelope).decode
+def _float(text: str) -> float:
+    """With decimal.format=NUMERIC, a decimal is a JSON number whose every digit counts."""
+    if len(text) <= 15 and "E" not in text and "e" not in text:
+        return float(text)
+    number = Digits(text)
+    number.text = text
+    return number
+
+
+_envelope = msgspec.json.Decoder(_Envelope, float_hook=_float).decode
 _wrapper = msgspec.json.Decoder(_Wrapper).decode
 _field_schema = msgspec.json.Decoder(FieldSchema).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -51,8 +60,10 @@ _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 class Debezium(Format):
     def __init__(self, spec: SourceSpec, schema: Schema | None) -> None:
         super().__init__(spec, schema)
-        bare = {name: bare_reading(kind, spec.decimals_as_text).convert for name, kind in self.types.items()}
-        self._bare = _Layout(None, [(name, convert) for name, convert in bare.items() if convert])
+        bare = {name: bare_reading(kind, spec.decimals_as_text) for name, kind in self.types.items()}
+        self._bare = _Layout(None, [(name, one.convert, one.keeps) for name, one in bare.items() if one.convert])
+        # The text before the last key's and value's payload. The schema is most of a message, and seldom changes.
+        self._key_head = self._value_head = (_NO_HEAD, self._bare)
         self._layouts: dict[tuple[bytes, bool], _Layout] = {}
         self._placeholders = _placeholders(spec.unavailable_value)
 
@@ -69,7 +80,7 @@ class Debezium(Format):
                 f"the record's op is {shown(event.op)}, so it is no Debezium change event; "
                 "remove the connector's ExtractNewRecordState transform, or use the format json"
             )
-        key, headers = self.key(message), dict(message.headers)
+        key, headers = self.key(message), dict(message.headers) if message.headers else _NO_HEADERS
         if event.op == "d":
             return Event(key, None, layout.columns, moved_to=self._new_key(message, headers.get("__debezium.newkey")))
         row, moved = self._row(event.after), "__debezium.oldkey" in headers
@@ -99,27 +110,42 @@ class Debezium(Format):
     def _open(self, value: bytes | None) -> tuple[_Envelope | None, _Layout]:
         if value is None:
             return None, self._bare
+        head, layout = self._value_head
+        if value.startswith(head) and value.endswith(b"}"):
+            try:
+                return _envelope(value[len(head) : -1]), layout
+            except _UNREADABLE:
+                pass  # Not just a payload after all.
         try:
             outer = _envelope(value)
         except _UNREADABLE as error:
             raise not_json(value, "value", error) from None
         if not len(outer.schema) or outer.payload is msgspec.UNSET:
             return outer, self._bare
-        return outer.payload, self._layout(bytes(outer.schema), is_key=False)
+        self._value_head = self._head(bytes(outer.schema), is_key=False)
+        return outer.payload, self._value_head[1]
 
     def _open_key(self, data: bytes) -> tuple[Row, _Layout]:
+        head, layout = self._key_head
+        if data.startswith(head) and data.endswith(b"}"):
+            try:
+                return read_object(data[len(head) : -1], "key"), layout
+            except InvalidRequest:
+                pass
         if b'"payload"' in data:
             with suppress(*_UNREADABLE):
                 outer = _wrapper(data)
                 if len(outer.schema) and len(outer.payload):
-                    return read_object(bytes(outer.payload), "key"), self._layout(bytes(outer.schema), is_key=True)
+                    self._key_head = self._head(bytes(outer.schema), is_key=True)
+                    return read_object(bytes(outer.payload), "key"), self._key_head[1]
         return read_object(data, "key"), self._bare
 
-    def _row(self, after: Raw) -> Row:
-        text = bytes(after)
-        if text[:1] != b"{":
+    def _head(self, schema: bytes, is_key: bool) -> tuple[bytes, _Layout]:
+        return b'{"schema":%b,"payload":' % schema, self._layout(schema, is_key)
+
+    def _row(self, row: Any) -> Row:
+        if type(row) is not dict:
             raise undecodable("the event's 'after' is not a row; only the relational connectors' events can be read")
-        row = read_object(text, "value")
         for name in self.spec.exclude:
             row.pop(name, None)
         return row
@@ -140,7 +166,7 @@ class Debezium(Format):
             self._layouts.clear()
         found = self._layouts[schema, is_key] = _Layout(
             {name: one.type for name, one in readings.items() if one.type and name not in self.spec.exclude},
-            [(name, one.convert) for name, one in readings.items() if one.convert],
+            [(name, one.convert, one.keeps) for name, one in readings.items() if one.convert],
         )
         return found
 
@@ -148,8 +174,8 @@ class Debezium(Format):
 def _convert(row: Row, layout: _Layout) -> Row:
     name, value = "", None
     try:
-        for name, convert in layout.converters:
-            if (value := row.get(name)) is not None:
+        for name, convert, keeps in layout.converters:
+            if type(value := row.get(name)) not in keeps:
                 row[name] = convert(value)
     except InvalidRequest as error:
         raise InvalidRequest(error.code, f"column {shown(name)}: {error}") from None

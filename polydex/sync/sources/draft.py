@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+
+import msgspec
 
 from polydex.model import timestamps
 from polydex.model.errors import InvalidRequest
@@ -16,7 +17,7 @@ from polydex.write.operations import Operation
 from polydex.write.writer import Writer
 
 
-class Checked(NamedTuple):
+class Checked(msgspec.Struct, gc=False):
     """A message with its row in stored form, or with the reason why it has none."""
 
     message: Message
@@ -53,9 +54,8 @@ class Draft:
         return [Operation(key, row) for key, row in self._rows.items()]
 
     def add(self, batch: Sequence[Checked]) -> None:
-        keyed = [(one.key, one.outcome) for one in batch if one.key is not None]
-        names = [VERSION + key for key, event in keyed if isinstance(event, Event) and event.version]
-        names += [WAITING + key for key, _ in keyed] if self.rejected else []
+        names = [VERSION + one.key for one in batch if one.key and type(one.outcome) is Event and one.outcome.version]
+        names += [WAITING + one.key for one in batch if one.key] if self.rejected else []
         self._read.update(zip(names, notes.latest(self._writer.store, self._table_id, names), strict=True))
         for one in batch:
             try:
@@ -89,7 +89,7 @@ class Draft:
         return None if found is None else notes.decode_reject(found)
 
     def _apply(self, one: Checked, retried: int | None) -> bool:
-        _, event, key, row = one
+        event, key, row = one.outcome, one.key, one.row
         if not isinstance(event, Event):
             raise event
         assert key is not None

@@ -1,6 +1,7 @@
 """The `dynamodb-streams` format: one stream record a message, as GetRecords, Lambda or Kinesis gives it."""
 
 import base64
+import re
 import zlib
 from collections.abc import Callable
 from decimal import Decimal
@@ -15,8 +16,8 @@ from polydex.sync.sources.events import Event, Format, Message, not_json, read_o
 
 
 class _Change(msgspec.Struct, rename="pascal", gc=False):
-    keys: dict[str, Any]
-    new_image: dict[str, Any] | None = None
+    keys: dict[str, dict[str, Any]]
+    new_image: dict[str, dict[str, Any]] | None = None
     sequence_number: str | None = None
     approximate_creation_date_time: Any = None
     approximate_creation_date_time_precision: str | None = None
@@ -29,6 +30,11 @@ class _Record(msgspec.Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Record).decode
+_PLAIN: dict[str | None, type] = {"integer": int, "double": float}
+_SHORT: dict[str | None, Callable[[str], object]] = {
+    "integer": re.compile(r"-?[0-9]{1,18}").fullmatch,
+    "double": re.compile(r"(?=.{1,15}$)-?[0-9]+\.?[0-9]*").fullmatch,
+}
 
 
 class DynamoDbStreams(Format):
@@ -36,25 +42,43 @@ class DynamoDbStreams(Format):
         if message.value is None:
             return Event(self.key(message), None)
         record = _read(message.value)
-        key, image = self.checked_key(_item(record.dynamodb.keys)), record.dynamodb.new_image
+        key, image = self.checked_key(self._item(record.dynamodb.keys)), record.dynamodb.new_image
         if record.name == "REMOVE":
             return Event(key, None, version=_version(record))
         if image is None:
             raise undecodable("the record has no NewImage; set the StreamViewType to NEW_IMAGE or NEW_AND_OLD_IMAGES")
         for name in self.spec.exclude:
             image.pop(name, None)
-        return Event(key, _item(image) | key, version=_version(record))
+        return Event(key, self._item(image) | key, version=_version(record))
 
     def key(self, message: Message) -> Row:
         if message.value is not None:
-            return self.checked_key(_item(_read(message.value).dynamodb.keys))
+            return self.checked_key(self._item(_read(message.value).dynamodb.keys))
         if message.key is None:
             raise undecodable("the message has neither a key nor a value")
         if message.key[:1] == b"{":
             given = read_object(message.key, "key")
             if all(type(value) is dict for value in given.values()):
-                return self.checked_key(_item(given))
+                return self.checked_key(self._item(given))
         return self.plain_key(message.key)
+
+    def _item(self, attributes: dict[str, dict[str, Any]]) -> Row:
+        row, name, types = {}, "", self.types
+        try:
+            for name, attribute in attributes.items():
+                if len(attribute) == 1:
+                    if type(text := attribute.get("S")) is str:
+                        row[name] = text
+                        continue
+                    # A short plain number is exact without a Decimal, which costs several times as much.
+                    kind = types.get(name)
+                    if kind in _PLAIN and type(text := attribute.get("N")) is str and _SHORT[kind](text):
+                        row[name] = _PLAIN[kind](text)
+                        continue
+                row[name] = _value(attribute, 0)
+        except InvalidRequest as error:
+            raise InvalidRequest(error.code, f"column {shown(name)}: {error}") from None
+        return row
 
 
 def _read(data: bytes) -> _Record:
@@ -76,16 +100,6 @@ def _version(record: _Record) -> tuple[int, int] | None:
     if type(time := change.approximate_creation_date_time) is int:
         return 0, time if change.approximate_creation_date_time_precision == "MICROSECOND" else time * 1000
     return None
-
-
-def _item(attributes: dict[str, Any]) -> Row:
-    row, name = {}, ""
-    try:
-        for name, attribute in attributes.items():
-            row[name] = _value(attribute, 0)
-    except InvalidRequest as error:
-        raise InvalidRequest(error.code, f"column {shown(name)}: {error}") from None
-    return row
 
 
 def _binary(text: str) -> bytes:

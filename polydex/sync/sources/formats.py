@@ -40,6 +40,22 @@ def declarable(name: str) -> bool:
     return False
 
 
+def check_keys(spec: SourceSpec, schema: Schema, sample: Sequence[Message]) -> None:
+    """Refuses a topic none of whose records has the table's key, as each of them would be rejected."""
+    reader, failure = open_format(spec, schema), None
+    for message in sample:
+        try:
+            schema.check_key(reader.key(message))
+            return
+        except InvalidRequest as error:
+            with suppress(InvalidRequest):
+                if not isinstance(reader.decode(message), Event):
+                    continue  # A truncate has no key.
+            failure = failure or error
+    if failure:
+        raise InvalidRequest(failure.code, f"topic {spec.topic!r} cannot be read as {spec.format}: {failure}")
+
+
 def infer_table(spec: SourceSpec, sample: Sequence[Message]) -> TableSpec:
     """A declared column can never change, so without a schema only what the whole sample agrees on is declared."""
     events = _readable(spec, sample)

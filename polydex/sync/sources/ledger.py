@@ -112,7 +112,7 @@ class Ledger:
                     if len(part) > 1:
                         parts += [part[len(part) // 2 :], part[: len(part) // 2]]
                     elif part and isinstance(part[0].outcome, Event):
-                        parts.append([part[0]._replace(outcome=error)])
+                        parts.append([replace(part[0], outcome=error)])
                     else:
                         raise
         return True

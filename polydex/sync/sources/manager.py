@@ -18,7 +18,7 @@ from polydex.store.store import Store
 from polydex.store.view import View
 from polydex.sync.sources import continuity, notes, reports
 from polydex.sync.sources.consumer import Consumer
-from polydex.sync.sources.formats import infer_table
+from polydex.sync.sources.formats import check_keys, infer_table
 from polydex.sync.sources.ledger import ROWS, Ledger, Overtaken, new_run
 from polydex.sync.sources.notes import ABOUT_ROWS, REJECT, Cursor
 from polydex.sync.sources.topic import Bounds, Topic, client_options, sample
@@ -71,7 +71,11 @@ class Sources(SourceVerbs):
         self._check_fit(table, spec)
         with closing(Topic(spec)) as topic:
             bounds = topic.bounds()
-        inferred = None if self._exists(table) else infer_table(spec, sample(spec, bounds))
+        inferred = None
+        if not self._exists(table):
+            inferred = infer_table(spec, sample(spec, bounds))
+        elif spec.start == "earliest" and not self._existing(table):
+            check_keys(spec, self._store.state(self._store.table_id(table)).table.schema, sample(spec, bounds))
         with self._steering:
             if inferred and not self._exists(table):
                 _check_excluded(spec, [column.name for column in inferred.primary_key])

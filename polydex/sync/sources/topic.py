@@ -1,9 +1,10 @@
 """Talking to a source's brokers. kafka-python is imported only once a source needs it."""
 
+import logging
 import ssl
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from polydex.sync.sources.events import Message
 _TIMEOUT_MS = 5000
 _BATCH = 4000
 _UNKNOWN_TOPIC = 3
+# At the debug level these print every request, a password among them.
+_WIRE_LOGS = ("kafka.net.connection", "kafka.net.transport", "kafka.protocol.parser")
 
 
 class Bounds(NamedTuple):
@@ -30,11 +33,8 @@ class OutOfRange(Exception):
     """The broker no longer has the offset that was asked for."""
 
 
-class _Secret(str):
-    """kafka-python's admin client logs its whole configuration at the debug level."""
-
-    def __repr__(self) -> str:
-        return "'(set)'"
+def _above_debug(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.DEBUG
 
 
 def client_options(spec: SourceSpec) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -44,8 +44,10 @@ def client_options(spec: SourceSpec) -> tuple[dict[str, Any], dict[str, Any]]:
         tls=bool(spec.tls or spec.tls_ca or spec.tls_cert or spec.tls_key),
         sasl_mechanism=spec.sasl_mechanism,
         sasl_username=spec.sasl_username,
-        sasl_password=spec.sasl_password and _Secret(spec.sasl_password),
+        sasl_password=spec.sasl_password,
     )
+    for name in _WIRE_LOGS if spec.sasl_password else ():
+        logging.getLogger(name).addFilter(_above_debug)
     ours = {"bootstrap_timeout_ms": _TIMEOUT_MS, "ssl_context": _tls_context(spec) if connection.tls else None}
     fetching = {"fetch_max_wait_ms": 250, "fetch_max_bytes": 2**24, "max_partition_fetch_bytes": 2**22}
     return connection.options() | ours | {
@@ -77,6 +79,8 @@ def _connect(kind: Any, options: Mapping[str, Any]) -> Any:
 
     def network(**config: Any) -> Any:
         networks.append(kind.DEFAULT_CONFIG["kafka_client"](**config))
+        # kafka-python 3.0 drops this option on the way, so a reader would make a deleted topic again.
+        networks[-1].cluster.config["allow_auto_create_topics"] = False
         return networks[-1]
 
     try:
@@ -188,7 +192,7 @@ class Reader:
     def close(self) -> None:
         self._consumer.close(autocommit=False)
 
-    def poll(self) -> tuple[list[Message], dict[int, int]]:
+    def poll(self) -> tuple[Sequence[Message], dict[int, int]]:
         """Some records, and where reading goes on; that also passes transaction markers and compacted gaps."""
         with _explained(self._spec):
             found = self._consumer.poll(250, _BATCH)
@@ -205,6 +209,8 @@ def sample(spec: SourceSpec, bounds: Bounds, count: int = 1000) -> list[Message]
         for number, first in bounds.first.items()
     }
     found: list[Message] = []
+    if offsets == bounds.end:
+        return found
     reader, idle = Reader(spec, offsets), 0
     try:
         while len(found) < count and any(offsets[number] < end for number, end in bounds.end.items()) and idle < 40:

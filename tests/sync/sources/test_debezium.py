@@ -1,0 +1,194 @@
+from decimal import Decimal
+
+import msgspec
+import pytest
+
+from polydex import InvalidRequest
+from polydex.model.source_specs import SourceSpec
+from polydex.sync.sources.formats import infer_table
+from tests.sync.sources.records import captured, change, message
+
+SPEC = SourceSpec(brokers="127.0.0.1:9092", topic="t", format="debezium")
+UNCHANGED = "__debezium_unavailable_value"
+MANUAL = "Wash cold. " * 250
+DECIMAL = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
+
+
+def logical(name, kind="int64"):
+    return {"type": kind, "name": name if "." in name else f"io.debezium.time.{name}"}
+
+
+def test_the_table_is_made_from_the_captured_schemas():
+    table = msgspec.to_builtins(infer_table(SPEC, captured("with")[:4]))
+    assert table["primary_key"] == [{"name": "id", "type": "integer"}]
+    assert table["columns"] == {
+        **dict.fromkeys(("title", "released", "cutoff", "code", "manual"), "string"),
+        **dict.fromkeys(("price", "weight"), "number"),
+        **dict.fromkeys(("packed", "updated"), "timestamp"),
+        "rating": "double",
+        "in_stock": "boolean",
+        "tags": "list",
+        "thumbnail": "binary",
+    }
+
+
+def test_a_captured_snapshot_keeps_every_type(feed):
+    source = feed("debezium")
+    source.send(*captured("with")[:4])
+    hat, refund, straw, gloves = source.rows()
+    assert hat == {
+        "id": 1,
+        "title": "Red wool hat",
+        "price": Decimal("19.9"),
+        "weight": Decimal("0.125"),
+        "rating": 4.5,
+        "in_stock": True,
+        "released": "2024-02-29",
+        "packed": "2024-02-29T12:00:00.123456Z",
+        "updated": "2024-02-29T04:00:00.500000Z",
+        "cutoff": "17:30:00.000000",
+        "code": "00000000-0000-4000-8000-000000000001",
+        "tags": ["wool", "winter"],
+        "details": {"sizes": [56, 58]},
+        "thumbnail": b"\x00\xff",
+        "manual": MANUAL,
+    }
+    assert (refund["price"], refund["released"]) == (Decimal("-12.34"), "9999-12-31")
+    assert refund["packed"] == refund["updated"] == "9999-12-31T23:59:59.999999Z"
+    assert (straw["released"], straw["packed"]) == ("0001-01-01", "0001-01-01T00:00:00.000000Z")
+    assert (gloves["released"], gloves["packed"]) == ("1969-12-31", "1969-12-31T23:59:59.999999Z")
+
+
+@pytest.mark.parametrize("which", ["with", "without"])
+@pytest.mark.parametrize("batch", [1, 14])
+def test_captured_changes(feed, which, batch):
+    source, sent = feed("debezium"), captured(which)
+    for start in range(0, 14, batch):
+        source.send(*sent[start : start + batch])
+    rows = {row["id"]: row for row in source.rows()}
+    assert source.rejects() == []
+    assert list(rows) == [2, 3, 5, 10]
+    assert rows[10]["manual"] == MANUAL  # Left out of both the update and the key change.
+    assert (rows[5]["stock"], rows[2]["in_stock"]) == (7, False)
+    if which == "with":
+        assert (rows[10]["price"], rows[2]["released"], rows[3]["released"]) == (
+            Decimal("17.9"),
+            "9999-12-31",
+            "0001-01-01",
+        )
+        assert source.db.describe_table("t")["columns"]["stock"] == "integer"
+    assert source.send(*sent[14:]).offset == source.ledger.cursor.offsets[0] == 14  # Held at the truncate.
+
+
+@pytest.mark.parametrize(
+    ("schema", "given", "stored"),
+    [
+        (DECIMAL, "+y4=", Decimal("-12.34")),
+        (DECIMAL, 12.5, Decimal("12.5")),
+        (DECIMAL, "SztMqFqGxHoJiiI//////w==", Decimal("9" * 36 + ".99")),
+        (logical("Date", "int32"), 19782, "2024-02-29"),
+        (logical("IsoDate", "string"), "2024-02-29Z", "2024-02-29"),
+        (logical("org.apache.kafka.connect.data.Timestamp"), 1500, "1970-01-01T00:00:01.500000Z"),
+        (logical("NanoTimestamp"), 1_000_001_999, "1970-01-01T00:00:01.000001Z"),
+        (logical("ZonedTimestamp", "string"), "2024-01-01T08:00:00.1234567+08:00", "2024-01-01T00:00:00.123456Z"),
+        (logical("Time", "int32"), 86_400_000, "24:00:00.000"),
+        (logical("MicroTime"), -3_600_000_001, "-01:00:00.000001"),
+        (logical("MicroDuration"), 5, 5),
+        ({"type": "array", "items": DECIMAL}, ["+y4=", None], [Decimal("-12.34"), None]),
+        ({"type": "map", "keys": {"type": "int32"}, "values": {"type": "bytes"}}, [[1, "AP8="]], {"1": b"\x00\xff"}),
+        ({"type": "struct", "fields": [{"field": "x", "type": "double"}]}, {"x": 1.5}, {"x": 1.5}),
+    ],
+)
+def test_logical_types(feed, schema, given, stored):
+    source = feed("debezium")
+    source.send(change("c", 1, {"v": given}, {"v": schema}))
+    assert source.rows() == [{"id": 1, "v": stored}]
+
+
+@pytest.mark.parametrize(
+    ("sent", "advice"),
+    [
+        (message({"id": 1}, b"\x00\x00\x00\x00\x07\x02\x06abc"), "JsonConverter"),
+        (message(b"\x00\x00\x00\x00\x06\x02", None), "JsonConverter"),
+        (change("c", 1, {"price": "+y4="}), "decimal.handling.mode=string"),
+        (change("c", 1, {"price": "1234"}), "schemas.enable=true"),
+        (change("c", 1, {"price": "+y4="}, {"price": DECIMAL | {"parameters": {}}}), "decimal.handling.mode=string"),
+        (change("c", 1, {"at": 1709208000123456}), "time.precision.mode=isostring"),
+        (change("c", None, {}), "message.key.columns"),
+        (message({"id": 1}, {"id": 1, "schema": "public"}), "ExtractNewRecordState"),
+        (message({"id": 1}, {"op": "c", "after": '{"_id": 1}'}), "relational"),
+        (message({"other": 1}, {"op": "c", "after": {"id": 1}}), "the table's is ['id']"),
+        (change("c", 1, {"v": "NaN"}, {"v": {"type": "double"}}), "not a finite number"),
+        (change("c", 1, {"v": 2**31 - 1}, {"v": logical("Date")}), "out of range"),
+        (change("c", 1, {"v": "x"}, {"v": logical("MicroTimestamp")}), "malformed"),
+        (change("u", 1, {"manual": UNCHANGED}), "REPLICA IDENTITY FULL"),
+    ],
+)
+def test_what_cannot_be_read_safely_is_refused_with_its_remedy(feed, sent, advice):
+    source = feed("debezium", {"price": "number", "at": "timestamp"})
+    source.send(sent)
+    assert source.rows() == []
+    assert advice in source.rejects()[0]["reason"]
+
+
+def test_an_avro_topic_makes_no_table():
+    with pytest.raises(InvalidRequest, match="JsonConverter"):
+        infer_table(SPEC, [message(b"\x00\x00\x00\x00\x06\x02", b"\x00\x00\x00\x00\x07\x02")])
+
+
+def test_decimals_as_text_makes_a_retry_succeed(feed):
+    source = feed("debezium", {"price": "number"})
+    source.send(change("c", 1, {"price": "12.30"}))
+    source.configure(decimals_as_text=True)
+    assert source.retry() == {"applied": 1}
+    assert source.rows() == [{"id": 1, "price": Decimal("12.3")}]
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "placeholder"),
+    [
+        ({"type": "string"}, "long", UNCHANGED),
+        ({"type": "bytes"}, "AP8=", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="),
+        (logical("io.debezium.data.Json", "string"), "[1]", UNCHANGED),
+        ({"type": "array", "items": {"type": "string"}}, ["a"], [UNCHANGED]),
+        ({"type": "array", "items": {"type": "int32"}}, [1], list(UNCHANGED.encode())),
+    ],
+)
+def test_an_unchanged_large_value_stays(feed, schema, value, placeholder):
+    source = feed("debezium")
+    source.send(change("c", 1, {"big": value, "n": 1}, {"big": schema}))
+    (before,) = source.rows()
+    source.send(change("u", 1, {"big": placeholder, "n": 2}, {"big": schema}))
+    assert source.rows() == [before | {"n": 2}]
+
+
+def test_the_placeholder_is_a_setting(feed):
+    source = feed("debezium", unavailable_value="same")
+    source.send(change("c", 1, {"a": "x", "b": "y"}), change("u", 1, {"a": "same", "b": UNCHANGED}))
+    assert source.rows() == [{"id": 1, "a": "x", "b": UNCHANGED}]
+
+
+def test_an_unchanged_value_comes_from_a_rejected_record_that_changed_it(feed):
+    source = feed("debezium", {"n": "integer"})
+    source.send(change("c", 1, {"big": "old", "n": 1}), change("u", 1, {"big": "new", "n": 1.5}))
+    source.send(change("u", 1, {"big": UNCHANGED, "n": 2}))
+    assert source.rows() == [{"id": 1, "big": "new", "n": 2}]
+
+
+def test_a_key_change_whose_create_overtakes_its_delete(feed):
+    source = feed("debezium")
+    source.send(change("c", 1, {"big": "old", "n": 1}))
+    source.send(
+        change("c", 2, {"big": UNCHANGED, "n": 1}, oldkey={"id": 1}), change("u", 2, {"big": UNCHANGED, "n": 2})
+    )
+    source.send(change("u", 1, {"big": "new", "n": 1}), change("d", 1, newkey={"id": 2}), message({"id": 1}, None))
+    assert source.rows() == [{"id": 2, "big": "new", "n": 2}]
+    assert source.rejects() == []
+
+
+def test_an_added_column_that_stored_rows_contradict_stays_undeclared(feed):
+    source = feed("debezium")
+    source.send(change("c", 1, {"v": "text"}), change("c", 2, {}))
+    source.send(change("c", 3, {"v": 3, "w": 4}, {"v": {"type": "int32"}, "w": {"type": "int32"}}))
+    assert source.db.describe_table("t")["columns"] == {"w": "integer"}
+    assert source.rows()[-1] == {"id": 3, "v": 3, "w": 4}

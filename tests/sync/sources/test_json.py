@@ -1,0 +1,61 @@
+from decimal import Decimal
+
+import msgspec
+import pytest
+
+from polydex.model.source_specs import SourceSpec
+from polydex.sync.sources.formats import infer_table
+from tests.support import USER_ID
+from tests.sync.sources.records import message
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "stored"),
+    [
+        ("string", b"a b", "a b"),
+        ("string", b'"a"', "a"),
+        ("string", b"12", "12"),
+        ("string", b'{"k": "a"}', "a"),
+        ("integer", b"12", 12),
+        ("number", b"1.5E+3", Decimal(1500)),
+        ("binary", b"{\xff", b"{\xff"),
+        ("timestamp", b"2024-02-29", "2024-02-29T00:00:00.000000Z"),
+    ],
+)
+def test_the_message_key_is_the_row_key(feed, kind, key, stored):
+    source = feed("json", key=[{"name": "k", "type": kind}])
+    source.send(message(key, {"v": 1}))
+    assert source.rows() == [{"k": stored, "v": 1}]
+    source.send(message(key, None), message(key, None))
+    assert (source.rows(), source.rejects()) == ([], [])
+
+
+def test_keys_of_several_columns(feed):
+    source = feed("json", key=USER_ID)
+    source.send(
+        message({"id": 1, "user": "a"}, {"v": 1}),
+        message(None, {"user": "a", "id": 2}),
+        message(b"a:3", {"user": "a", "id": 3}),
+        message({"id": 4, "user": "a"}, {"id": 5}),
+    )
+    assert source.rows() == [{"user": "a", "id": 1, "v": 1}, {"user": "a", "id": 2}]
+    assert [(it["offset"], it["code"]) for it in source.rejects()] == [(2, "invalid_key"), (3, "invalid_key")]
+
+
+def test_values_keep_their_digits_and_tags(feed):
+    source = feed("json", {"n": "number"})
+    source.send(message(b"1", b'{"n": 0.12345678901234567890123, "b": {"$binary": "AP8="}}'))
+    assert source.rows() == [{"id": 1, "n": Decimal("0.12345678901234567890123"), "b": b"\x00\xff"}]
+
+
+def test_only_what_the_sample_agrees_on_is_declared():
+    spec = SourceSpec(brokers="127.0.0.1:9092", topic="t", format="json", key=["id"])
+    sample = [
+        message(b"1", {"id": 1, "name": "a", "price": 1, "count": 1, "mixed": 1, "$bad": "x"}),
+        message(b"2", b"{"),
+        message(b"3", {"id": 3, "name": None, "price": 1.5, "count": 2, "mixed": "a"}),
+    ]
+    assert msgspec.to_builtins(infer_table(spec, sample)) == {
+        "primary_key": [{"name": "id", "type": "integer"}],
+        "columns": {"name": "string", "price": "double"},
+    }
