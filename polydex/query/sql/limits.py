@@ -7,7 +7,7 @@ from polydex.model.errors import InvalidRequest, over_limit
 CHARS = 100_000
 BRACKET_DEPTH = 20
 DEPTH = 100
-NODES = 100_000
+PARSER_STEPS, PARSER_STEPS_PER_TOKEN = 10_000, 8
 READS = 32
 READ_ROWS = 1_000_000
 READ_BYTES = 256 * 2**20

@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal
 
 from sqlglot import Dialect, exp
 from sqlglot.errors import ParseError, TokenError
+from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokenizer_core import Token, TokenType
 
 from polydex.model.errors import InvalidRequest, invalid, over_limit, shown
@@ -92,7 +94,9 @@ def _tokens(text: str) -> list[Token]:
     if tokens[0].token_type not in _STARTS:
         raise error_at(text, tokens[0].start, f"{_ONLY_READS}, not {shown(tokens[0].text)}")
     depth = 0
-    for token in tokens:
+    for before, token in pairwise([tokens[0], *tokens]):
+        if token.token_type is TokenType.COMMA and before.token_type in (TokenType.COMMA, TokenType.SELECT, *_OPENS):
+            raise error_at(text, token.start, "syntax error at ','")  # sqlglot would skip it.
         if token.token_type is TokenType.SEMICOLON:
             raise error_at(text, token.start, "send one statement at a time")
         depth += (token.token_type in _OPENS) - (token.token_type in _CLOSES)
@@ -101,16 +105,27 @@ def _tokens(text: str) -> list[Token]:
     return tokens
 
 
+class _Parser(DuckDBParser):
+    """sqlglot backtracks, and takes exponential time on input such as a run of JOINs without ON."""
+
+    def __init__(self, most_steps: int) -> None:
+        super().__init__(dialect=DIALECT)
+        self._most_steps, self._steps = most_steps, 0
+
+    def _advance(self, times: int = 1) -> None:
+        self._steps += 1
+        if self._steps > self._most_steps:
+            raise over_limit("steps to parse this SQL; simplify its nesting", self._most_steps)
+        super()._advance(times)
+
+
 def _tree(text: str, tokens: list[Token]) -> exp.Expr:
     try:
-        # The parser backtracks, on some input without end. Counting its nodes bounds that too.
-        tree = DIALECT.parser(max_nodes=limits.NODES).parse(tokens, text)[0]
-    except RecursionError:
-        raise over_limit("levels of nesting in SQL", limits.DEPTH) from None
+        tree = _Parser(limits.PARSER_STEPS + limits.PARSER_STEPS_PER_TOKEN * len(tokens)).parse(tokens, text)[0]
     except ParseError as error:
         found = error.errors[0] if error.errors else {}
-        if "AST nodes" in str(error):
-            raise over_limit("steps to parse SQL", limits.NODES) from None
+        if isinstance(error.__cause__, RecursionError):
+            raise over_limit("levels of nesting in SQL", limits.DEPTH) from None
         token = next((it for it in tokens if (it.line, it.col) == (found.get("line"), found.get("col"))), tokens[-1])
         reason = str(found.get("description", ""))
         advice = f": {reason[0].lower()}{reason[1:]}" if reason.startswith("Expecting") else ""

@@ -111,7 +111,7 @@ def _error(written: str, run: str, reported: str) -> InvalidRequest:
         message = str(details["exception_message"])
     except (ValueError, KeyError):
         details, message = {}, reported
-    message = " ".join(message.split("\n\n")[0].split())[:500]
+    message = " ".join(re.split(r"\n\n|Candidate functions", message)[0].split())[:500]
     before = run.encode()[: int(details.get("position", 0))].decode(errors="ignore")
     return error_at(written, len(before) if run == written else _find(written, run, len(before)), message)
 

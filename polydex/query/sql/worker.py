@@ -67,8 +67,8 @@ def _casts(node: Any) -> Iterator[tuple[Any, Any]]:
         if isinstance(part := pending.pop(), list):
             pending += part
         elif isinstance(part, dict):
-            if part.get("type") == "OPERATOR_CAST" and part.get("children"):
-                yield part["children"][0].get("return_type"), part.get("return_type")
+            if part.get("type") == "OPERATOR_CAST" and part.get("arguments"):
+                yield part["arguments"][0], part.get("return_type")
             pending += part.values()
 
 

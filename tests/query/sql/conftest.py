@@ -1,0 +1,15 @@
+import pytest
+
+from polydex.query.sql import workers
+
+
+@pytest.fixture
+def duckdb_jobs(monkeypatch):
+    """The jobs that were sent to DuckDB."""
+    jobs, ask = [], workers.ask
+
+    def record(make_job, budget):
+        return ask(lambda: jobs.append(make_job()) or jobs[-1], budget)
+
+    monkeypatch.setattr(workers, "ask", record)
+    return jobs
