@@ -93,6 +93,12 @@ class Client(Polydex):
     def compare(self, table: str, /, **request: Any) -> Json:
         return self._read("POST", _path(table) + "/compare", request)
 
+    def sql(self, sql: str, /) -> Json:
+        return self._read("POST", "/v1/sql", {"sql": sql})
+
+    def advise(self, table: str, /, workload: str | None = None, prove: bool = False) -> Json:
+        return self._read("POST", _path(table) + "/advise", {"workload": workload, "prove": prove})
+
     def _read(self, method: str, path: str, body: Json | None = None) -> Json:
         return self._send(method, path, body, doubt="")
 

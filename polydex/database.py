@@ -17,15 +17,18 @@ from polydex.model.requests import (
     Json,
     QueryRequest,
     RangeRequest,
+    SqlRequest,
     WriteRequest,
 )
 from polydex.model.specs import TableSpec, TenantFields, parse, parse_index
 from polydex.model.values import Row
 from polydex.query import lookups
+from polydex.query.advisor.advice import advise
 from polydex.query.compare import compare, explain
 from polydex.query.engine import Engine
 from polydex.query.moments import Moments
 from polydex.query.pins import Pins
+from polydex.query.sql import run as run_sql
 from polydex.settings import Settings
 from polydex.store.store import Store
 from polydex.sync.chores import LocalBackfill, LogTrimmer, Purger, Repeating
@@ -108,7 +111,6 @@ class Database(Polydex):
         }
 
     def promote(self) -> Json:
-        """Makes this read node the writer, in a new epoch, and fences the old one. Returns health's `log`."""
         if not self._kafka:
             raise Conflict("not_a_read_node", "only a read node can be promoted, and this node does not use Kafka")
         self._kafka.promote()
@@ -149,11 +151,11 @@ class Database(Polydex):
     def set_tenant_fields(self, table: str, index: str, /, tenant: Any, fields: Json) -> Json:
         self._catalog.put_tenant(table, index, parse({"tenant": tenant, "fields": fields}, TenantFields))
         deadline = time.monotonic() + self.settings.wait_seconds
-        while (found := self.describe_tenant(table, index, tenant))[
-            "state"
-        ] != "active" and time.monotonic() < deadline:
+        while True:
+            found = self.describe_tenant(table, index, tenant)
+            if found["state"] == "active" or time.monotonic() > deadline:
+                return found
             time.sleep(0.01)
-        return found
 
     def describe_tenant(self, table: str, index: str, /, tenant: Any) -> Json:
         return self._status.tenant(table, index, tenant)
@@ -188,6 +190,12 @@ class Database(Polydex):
         parsed = parse(request, CompareRequest)
         moments = self._moments(table, parsed)
         return compare(self._engine, moments, parsed, self._writer.exclusive(moments.table_id))
+
+    def advise(self, table: str, /, workload: str | None = None, prove: bool = False) -> Json:
+        return advise(self, self._engine, self._moments(table, QueryRequest()), workload, prove, Database)
+
+    def sql(self, sql: str, /) -> Json:
+        return run_sql(self, parse({"sql": sql}, SqlRequest).sql)
 
 
 def _join_kafka(store: Store, settings: Settings) -> "KafkaNode | None":

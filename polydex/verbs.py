@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Self
 
-from polydex.model.errors import Conflict, Unavailable, invalid
+from polydex.model.errors import Unavailable, invalid
 from polydex.model.requests import Json
 from polydex.model.source_verbs import SourceVerbs
 from polydex.model.values import Row
@@ -27,9 +27,9 @@ class Polydex(ABC):
     def health(self) -> Json:
         """`{"status": "ok" | "degraded", "version", "failing_indexes": count}`."""
 
+    @abstractmethod
     def promote(self) -> Json:
-        """Makes a read node the writer, in a new epoch, and fences the old one."""
-        raise Conflict("not_a_read_node", "only a read node can be promoted")
+        """Makes a read node the writer, in a new epoch, and fences the old one. Gives the `log` of `health`."""
 
     @abstractmethod
     def create_table(self, table: str, /, **spec: Any) -> Json:
@@ -101,6 +101,10 @@ class Polydex(ABC):
     @abstractmethod
     def compare(self, table: str, /, **request: Any) -> Json:
         """Runs a query on every eligible path at one position: `{"agree", "chosen", "position", "paths"}`."""
+
+    @abstractmethod
+    def sql(self, sql: str, /) -> Json:
+        """Runs one SELECT or EXPLAIN: `{"columns": [name, ...], "rows": [[value, ...], ...]}`."""
 
     def list_indexes(self, table: str, /) -> list[Json]:
         indexes: list[Json] = self.describe_table(table)["indexes"]

@@ -30,7 +30,7 @@ def sql(
     """
     text = _read(statement)
     with open_database(data, url) as db:
-        result = db.sql(text)  # type: ignore[attr-defined, unused-ignore]
+        result = db.sql(text)
     (print_json if as_json else _print_table)(result)
 
 

@@ -134,3 +134,18 @@ class CompareRequest(QueryRequest, frozen=True):
         Meta(description="After one run to warm up, time each path this often, as far as its budget allows."),
     ] = None
     budget_ms: Budget = None
+
+
+class SqlRequest(Spec, frozen=True):
+    """One SELECT or EXPLAIN."""
+
+    sql: str
+
+
+class AdviseRequest(Spec, frozen=True):
+    """What to base advice on."""
+
+    workload: Annotated[
+        str | None, Meta(description="Lines of SQL or JSON. By default, the shapes of the table's recent queries.")
+    ] = None
+    prove: Annotated[bool, Meta(description="Build the indexes on a sample of the rows, and measure them.")] = False

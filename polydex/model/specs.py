@@ -24,7 +24,7 @@ def parse(body: Any, shape: type[T]) -> T:
     try:
         return msgspec.convert(body, shape)
     except msgspec.ValidationError as error:
-        raise invalid(str(error).replace("`", "'")[:300]) from None
+        raise invalid(str(error).replace("`", "'").replace("'Digits'", "'float'")[:300]) from None
 
 
 class KeyColumn(Spec, frozen=True):

@@ -77,7 +77,7 @@ def elements(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
-def _canonical(number: int | Decimal) -> Decimal:
+def _canonical(number: int | Decimal | str) -> Decimal:
     try:
         result = _DECIMALS.normalize(_DECIMALS.create_decimal(number))
     except decimal.DecimalException:
@@ -89,7 +89,7 @@ def _canonical(number: int | Decimal) -> Decimal:
 
 def _written(value: Any, wanted: str) -> int | Decimal:
     if type(value) is Digits:
-        return _canonical(Decimal(value.text))
+        return _canonical(value.text)
     value = clean(value)
     if KIND_OF.get(type(value)) != "number":
         raise wrong_type(f"expected {wanted}, got {shown(value)}")

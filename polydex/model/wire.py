@@ -52,6 +52,8 @@ def dumps(value: Any) -> bytes:
         return encode(tag(value))
     except UnicodeEncodeError as error:
         raise values.wrong_type(f"{shown(error.object)} is not valid Unicode") from None
+    except ValueError:  # An integer too long for Python to print.
+        raise values.wrong_type("a number holds at most 38 digits") from None
 
 
 def is_plain(row: Row) -> bool:

@@ -1,5 +1,6 @@
 """Rows into tantivy documents, a batch and a column at a time. A value that does not fit is flagged, never fatal."""
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,7 +17,7 @@ from polydex.searchindex.layout import (
     FLAGS,
     INDEX_STAMP,
     KEY,
-    KEY_START,
+    KEY_WORDS,
     ORDER,
     ORDER_SAMPLE,
     ROW_ID,
@@ -31,6 +32,7 @@ Document: TypeAlias = dict[str, Any]
 
 TOO_MANY_CHILDREN = SKIPPED + "children"
 _PLACED_TOKENS = "placed tokens"
+_WORDS = struct.Struct(">QQ")
 _CHILD_BITS = limits.NESTED_CHILDREN.bit_length()
 
 
@@ -42,17 +44,19 @@ class Incoming(NamedTuple):
     index_stamp: int | None
 
 
-def key_start(key: bytes) -> int:
-    return int.from_bytes(key[:8].ljust(8, b"\x00"))
+def key_words(key: bytes) -> tuple[int, ...]:
+    return _WORDS.unpack(key[: _WORDS.size].ljust(_WORDS.size, b"\x00"))
 
 
 def build(layout: Layout, incoming: Sequence[Incoming], tree_of: Callable[[Column], Tree]) -> list[Document]:
     """The documents of these rows, and of their nested children."""
     rows = [item.row for item in incoming]
     documents: list[Document] = [
-        {ROW_ID: row_id, KEY: to_hex(key), KEY_START: key_start(key), SLOT: slot(key), TABLE_STAMP: stamp, FLAGS: []}
+        {ROW_ID: row_id, KEY: to_hex(key), SLOT: slot(key), TABLE_STAMP: stamp, FLAGS: []}
         for key, _, row_id, stamp, _ in incoming
     ]
+    for document, item in zip(documents, incoming, strict=True):
+        document[KEY_WORDS[0]], document[KEY_WORDS[1]] = key_words(item.key)
     if layout.expiry:
         for document, item in zip(documents, incoming, strict=True):
             document[INDEX_STAMP] = item.index_stamp

@@ -23,7 +23,8 @@ from polydex.store.catalog import IndexDef, Table, Tenant
 
 ROW_ID = "_id"
 KEY = "_key"
-KEY_START = "_key_start"  # The key's first 8 bytes, since sorting by an integer is far cheaper than by text.
+# The key's first 16 bytes, since sorting by an integer is far cheaper than by text.
+KEY_WORDS = ("_key_1", "_key_2")
 FLAGS = "_flags"
 ORDER = "_order"
 ORDER_SAMPLE = "_order_sample"
@@ -144,7 +145,8 @@ class Layout:
         for level in self.levels.values():
             builder.add_unsigned_field(level.id_field, indexed=by_id, fast=True)
         builder.add_text_field(KEY, fast=True, tokenizer_name="raw", index_option="basic")
-        builder.add_unsigned_field(KEY_START, fast=True)
+        for name in KEY_WORDS:
+            builder.add_unsigned_field(name, fast=True)
         builder.add_unsigned_field(SLOT, indexed=True)
         for name in (FLAGS, ORDER, ORDER_SAMPLE):
             builder.add_text_field(name, tokenizer_name="raw", index_option="basic")

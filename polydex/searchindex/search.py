@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from pyroaring import BitMap64
 from tantivy import FieldType, Query
 
 from polydex.model.bounds import fit_value
@@ -36,6 +37,10 @@ class Work:
     def __init__(self) -> None:
         self.examined = 0
         self.methods: set[str] = set()
+
+    def saw(self, matches: int) -> None:
+        """A query's searches all look into the same matches, so the largest counts."""
+        self.examined = max(self.examined, matches)
 
 
 def route(layout: Layout, condition: Condition) -> list[int]:
@@ -95,14 +100,14 @@ class Search:
     def count(self) -> int:
         if self._count is None:
             self._count = sum(shard.count(clause.query) for shard, clause in self.clauses)
-            self.work.examined += self._count
+            self.work.saw(self._count)
         return self._count
 
     def top(self, ordering: Ordering, after: After | None, count: int, early: bool = True) -> tuple[list[int], bool]:
         """Row ids that include the first `count` after the cursor, and whether they are all that there is."""
         found: list[tuple[Any, int]] = []
         doubtful: list[int] = []
-        totals = []
+        totals, examined = [], 0
         for shard, clause in self.clauses:
             top = Top(shard, self.layout, ordering, self.work.methods)
             hits = top.find(self.where, clause, after, count, early)
@@ -110,8 +115,9 @@ class Search:
             ids: list[Any] = shard.searcher.fast_field_values(ROW_ID, addresses) if addresses else []
             found += zip([value for value, _ in hits], ids, strict=False)
             doubtful += ids[len(hits) :]
-            self.work.examined += top.examined
+            examined += top.examined
             totals.append(top.total)
+        self.work.saw(examined)
         if None not in totals:
             self._count = sum(filter(None, totals))
         complete = len(found) < count
@@ -128,18 +134,17 @@ class Search:
             hits = all_hits(shard, query) if count is None else shard.searcher.search(query, count, False).hits
             ids: list[Any] = shard.searcher.fast_field_values(ROW_ID, [address for _, address in hits])
             found += zip([score for score, _ in hits], ids, strict=True)
-            self.work.examined += len(hits)
+        self.work.saw(len(found))
         found.sort(key=lambda hit: -hit[0])
         return found[:count]
 
     def row_ids(self) -> Iterator[Sequence[int]]:
         """Every match, in chunks."""
-        for shard, clause in self.clauses:
-            ids = ids_of(shard, clause.query, ROW_ID)
-            self.work.examined += len(ids)
-            remaining = iter(ids)
-            while chunk := list(itertools.islice(remaining, 2048)):
-                yield chunk
+        ids = BitMap64().union(*(ids_of(shard, clause.query, ROW_ID) for shard, clause in self.clauses))
+        self.work.saw(len(ids))
+        remaining = iter(ids)
+        while chunk := list(itertools.islice(remaining, 2048)):
+            yield chunk
 
     def column_values(self, field: str) -> Counter[Any]:
         """How often each value of a single-valued numeric column occurs."""

@@ -20,8 +20,8 @@ from polydex.model.values import INT_MAX, INT_MIN, KIND_OF, KINDS
 from polydex.searchindex import presort, shapes
 from polydex.searchindex.clauses import Clause, all_hits, both, without
 from polydex.searchindex.columns import Column, to_hex
-from polydex.searchindex.documents import key_start
-from polydex.searchindex.layout import KEY, KEY_START, ORDER, Layout
+from polydex.searchindex.documents import key_words
+from polydex.searchindex.layout import KEY, KEY_WORDS, ORDER, ROW_ID, Layout
 from polydex.searchindex.ranges import ColumnRange, plain_range, text_range
 from polydex.searchindex.shard import ShardView
 
@@ -39,7 +39,7 @@ class After(NamedTuple):
 
 
 class _Level(NamedTuple):
-    """One column of a sort. The key's two have no `column`."""
+    """One column of a sort. The key's have no `column`."""
 
     field: str
     descending: bool
@@ -58,7 +58,7 @@ class Top:
             column = layout.rows.values(sort.field)
             assert column
             self._levels.append(_Level(column.sort_field(sort.descending), sort.descending, column, sort.origin))
-        self._levels += [_Level(KEY_START, ordering.descending), _Level(KEY, ordering.descending)]
+        self._levels += [_Level(field, ordering.descending) for field in (*KEY_WORDS, KEY)]
         self.examined = 0
         self.total: int | None = None
         """Set if the search happened to count every match."""
@@ -77,12 +77,12 @@ class Top:
     def _from(self, clause: Clause, after: After | None, count: int) -> list[Hit]:
         if after is None:
             return self._first(clause.query, self._levels, count, whole=True)
-        return self._after(clause, self._levels, [*after.values, key_start(after.key), to_hex(after.key)], count)
+        return self._after(clause, self._levels, [*after.values, *key_words(after.key), to_hex(after.key)], count)
 
     def _search(self, query: Query, level: _Level, limit: int) -> tuple[list[Hit], int]:
         order = Order.Desc if level.descending else Order.Asc
         result: Any = self._shard.searcher.search(query, limit, True, level.field, 0, order)
-        self.examined += result.count
+        self.examined = max(self.examined, result.count)  # Later searches look into the same matches.
         return result.hits, result.count
 
     def _first(self, query: Query, levels: Sequence[_Level], count: int, whole: bool = False) -> list[Hit]:
@@ -111,7 +111,7 @@ class Top:
         found: list[Hit] = []
         if len(levels) > 1 and (stored is not None or value is None):
             tied = both(query, self._equal(level, stored))
-            few, total = self._search(tied, _Level(KEY_START, False), _SPARE)
+            few, total = self._search(tied, _Level(ROW_ID, False), _SPARE)
             if total <= _SPARE:
                 self.doubtful += [address for _, address in few]
             else:
@@ -143,7 +143,7 @@ class Top:
                 return text_range(self._shard, KEY, lower, upper)
             closed = not lower or lower.inclusive, not upper or upper.inclusive
             ends = lower and lower.value, upper and upper.value
-            return Query.range_query(self._shard.schema, KEY_START, FieldType.Unsigned, *ends, *closed)
+            return Query.range_query(self._shard.schema, level.field, FieldType.Unsigned, *ends, *closed)
         query = ColumnRange(self._shard, level.column, lower, upper).clause(beside, set()).query
         if not self._shard.flagged(level.column.several_flag):
             return query
@@ -186,8 +186,8 @@ class Top:
             radius = (after or 0) + reach
             ring = geo.Ring(level.origin, radius, 0 if level.descending else max(0, (after or 0) - _DOUBT_METERS))
             nearby = shapes.around(self._shard, level.column, ring)
-            addresses = [address for _, address in all_hits(self._shard, both(query, nearby), KEY_START)]
-            self.examined += len(addresses)
+            addresses = [address for _, address in all_hits(self._shard, both(query, nearby), ROW_ID)]
+            self.examined = max(self.examined, len(addresses))
             meters = shapes.distances(level.origin, *shapes.coordinates(self._shard, level.column, addresses))
             ahead = sign * (meters - after) if after is not None else np.full(len(meters), np.inf)
             sure = np.flatnonzero(ahead > _DOUBT_METERS)

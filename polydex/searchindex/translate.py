@@ -165,9 +165,12 @@ class Translator:
             found = (
                 self._substring(name, term) if condition.analyzer.finds_substrings else self._words(name, [(0, term)])
             )
-            if edits:  # The exact word keeps its BM25 score on top, so it ranks above near ones.
-                near = Query.fuzzy_term_query(schema, name, term, edits)
-                found = Clause(either([found.query, Query.const_score_query(near, 0.1)]), 2 * found.rows + 10)
+            if edits:  # Each edit less adds to the score, and the exact word has its BM25 score on top.
+                distances = range(1 if self._scoring else edits, edits + 1)
+                near = [
+                    Query.const_score_query(Query.fuzzy_term_query(schema, name, term, it), 0.1) for it in distances
+                ]
+                found = Clause(either([found.query, *near]), 2 * found.rows + 10)
             clauses.append(found)
         query = either([query for query, _ in clauses], condition.needed)
         sizes = sorted(rows for _, rows in clauses)

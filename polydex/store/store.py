@@ -211,7 +211,7 @@ class Store:
             self._ids = {name: table_id for name, table_id in self._ids.items() if table_id != table.id}
             return
         progress = {**before.progress, **batch.progress} if before else batch.progress
-        if batch.table:
+        if len(progress) != len(table.indexes):  # A follower can save once more after its index is dropped.
             progress = {index.id: progress[index.id] for index in table.indexes.values()}
         self._states[table.id] = TableState(table, batch.stats or (before.stats if before else Stats()), progress)
         if not before:

@@ -49,7 +49,7 @@ def test_a_first_tour_from_table_to_comparison(http, remote):
     }
     assert plan["path"] == "by_seller"
     explained = ok(http.post("/v1/tables/orders/explain", content=QUERY))
-    assert {path["path"] for path in explained["paths"]} == {"table", "by_seller", "find"}
+    assert {path["path"] for path in explained["paths"]} == {"table", "by_seller", "find", "find + by_seller"}
     compared = ok(http.post("/v1/tables/orders/compare", content=QUERY))
     assert (compared["agree"], compared["chosen"]) == (True, "by_seller")
 

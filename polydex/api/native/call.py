@@ -73,7 +73,9 @@ class Call:
         return {column["name"]: _key_value(column, _unquote(part)) for column, part in zip(columns, parts, strict=True)}
 
     def writer(self) -> Writer:
-        return Writer(None if self._numbers == "tagged" else self.db.decimal_columns(self.table))
+        if self._numbers == "tagged":
+            return Writer(None)
+        return Writer(self.db.decimal_columns(self.table) if "table" in self._path else frozenset())
 
 
 def _body(data: bytes) -> Json:

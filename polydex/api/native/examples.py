@@ -60,6 +60,8 @@ EXAMPLES: dict[str, dict[str, Json]] = {
     },
     "explain": {"filter": _QUERY},
     "compare": {"filter": _QUERY},
+    "sql": {"groups": {"sql": "SELECT seller, count(*), avg(price) FROM orders GROUP BY seller"}},
+    "advise": {"recent": {}, "workload": {"workload": "SELECT * FROM orders WHERE price = 2.5"}},
     "add_source": {"debezium": {"brokers": "127.0.0.1:9092", "topic": "shop.public.orders", "format": "debezium"}},
     "resume_source": {"after_a_pause": {}, "after_a_loss": {"skip": True}},
     "reset_source": {"everything": {}, "only_new_records": {"start": "latest", "keep_rows": True}},

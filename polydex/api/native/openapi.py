@@ -33,7 +33,7 @@ _NUMBERS = {
     "description": 'With `tagged`, every decimal is `{"$number": ...}`, also in `number` columns and aggregates.',
     "schema": {"enum": ["plain", "tagged"], "default": "plain"},
 }
-_WITH_ROWS = (shapes.OneRow, shapes.RangePage, shapes.QueryPage, shapes.Comparison)
+_WITH_ROWS = (shapes.OneRow, shapes.RangePage, shapes.QueryPage, shapes.Comparison, shapes.SqlResult)
 _ERRORS = {
     400: "The request is wrong, and changed nothing.",
     401: "The server has keys, and the secret is missing or wrong.",
@@ -50,7 +50,10 @@ _FREE_FORM = {
     "Op": {"put": "Row", "update": "Row", "delete": "Row", "set": "Row", "if": "Condition"},
     "GetRequest": {"key": "Row"},
     "RangeRequest": {"prefix": "Row", "start": "Row", "end": "Row", "where": "Condition"},
-    "QueryRequest": {"where": "Condition", "post_filter": "Condition", "aggs": "Aggregates"},
+    **{
+        name: {"where": "Condition", "post_filter": "Condition", "aggs": "Aggregates"}
+        for name in ("QueryRequest", "ExplainRequest", "CompareRequest")
+    },
     "OneRow": {"row": "Row"},
     "RangePage": {"rows": "Row"},
     "QueryPage": {"rows": "Row"},
@@ -141,7 +144,7 @@ def _parameters(route: Route, components: Json) -> list[Json]:
 def _errors(route: Route) -> list[int]:
     possible = {
         401: route.path not in OPEN_PATHS,
-        404: "{table}" in route.path,
+        404: "{table}" in route.path or route.response is shapes.SqlResult,
         409: route.conflicts,
         413: route.request is not None,
         415: route.request is not None,

@@ -25,6 +25,13 @@ class Writer:
             written["aggs"] = self._aggregates(page["aggs"])
         return written
 
+    def table(self, result: Json) -> Json:
+        """A result of `sql`. A decimal that is a whole cell is written as in an aggregate."""
+        rows = [
+            [self._result(cell) if type(cell) is Decimal else wire.tag(cell) for cell in row] for row in result["rows"]
+        ]
+        return result | {"rows": rows}
+
     def _aggregates(self, named: Json) -> Json:
         """The keys here are the caller's names, so one called `rows` or `aggs` means nothing special."""
         written = {name: self._result(result) for name, result in named.items()}

@@ -7,7 +7,17 @@ from typing import Any
 from polydex.api.native import shapes, sources
 from polydex.api.native.call import Call
 from polydex.model.errors import NotFound, invalid, shown
-from polydex.model.requests import GetRequest, Json, QueryRequest, RangeRequest, WriteRequest
+from polydex.model.requests import (
+    AdviseRequest,
+    CompareRequest,
+    ExplainRequest,
+    GetRequest,
+    Json,
+    QueryRequest,
+    RangeRequest,
+    SqlRequest,
+    WriteRequest,
+)
 from polydex.model.source_specs import ResetRequest, ResumeRequest, RetryRequest, SourceSpec
 from polydex.model.specs import IndexSpec, TableSpec, TenantFields, parse
 
@@ -177,6 +187,17 @@ def compare(call: Call) -> Json:
     return comparison | {"result": writer.page(comparison["result"])}
 
 
+def sql(call: Call) -> Json:
+    """Run one SELECT or EXPLAIN."""
+    return call.writer().table(call.db.sql(parse(call.body, SqlRequest).sql))
+
+
+def advise(call: Call) -> Json:
+    """Recommend indexes for a workload, and point out what is wrong with those there are."""
+    request = parse(call.body, AdviseRequest)
+    return call.db.advise(call.table, request.workload, request.prove)
+
+
 @dataclass(frozen=True)
 class Route:
     method: str
@@ -220,8 +241,10 @@ ROUTES = (
     Route("POST", _TABLE + "/get", get, "Rows", GetRequest, shapes.OneRow),
     Route("POST", _TABLE + "/range", read_range, "Rows", RangeRequest, shapes.RangePage),
     Route("POST", _TABLE + "/query", query, "Queries", QueryRequest, shapes.QueryPage),
-    Route("POST", _TABLE + "/explain", explain, "Queries", QueryRequest, shapes.Explanation),
-    Route("POST", _TABLE + "/compare", compare, "Queries", QueryRequest, shapes.Comparison),
+    Route("POST", _TABLE + "/explain", explain, "Queries", ExplainRequest, shapes.Explanation),
+    Route("POST", _TABLE + "/compare", compare, "Queries", CompareRequest, shapes.Comparison),
+    Route("POST", "/v1/sql", sql, "Queries", SqlRequest, shapes.SqlResult),
+    Route("POST", _TABLE + "/advise", advise, "Queries", AdviseRequest, shapes.Advice),
     Route("PUT", _SOURCE, sources.add_source, "Sources", SourceSpec, _STATUS, conflicts=True),
     Route("GET", _SOURCE, sources.source_status, "Sources", None, _STATUS),
     Route("POST", _SOURCE + "/pause", sources.pause_source, "Sources", None, _STATUS),

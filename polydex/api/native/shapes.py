@@ -12,7 +12,7 @@ from polydex.model.requests import Json
 from polydex.model.specs import FieldSpec, GlobalSpec, KeyColumn, LocalSpec, SearchSpec, Spec, Ttl
 from polydex.model.values import ColumnType
 
-PathKind: TypeAlias = Literal["table", "local", "global", "search"]
+PathKind: TypeAlias = Literal["table", "local", "global", "search", "bitmap", "split"]
 LogPosition: TypeAlias = Annotated[str, Meta(description="A place in the change log, usable as `min_position`.")]
 NextToken: TypeAlias = Annotated[str | None, Meta(description="Send as `token` for the next page. Null at the end.")]
 Total: TypeAlias = Annotated[int | None, Meta(description="Null unless `count` is true.")]
@@ -127,6 +127,9 @@ class Plan(Spec, frozen=True):
     partial: Partial
     position: LogPosition
     shards: Shards | UnsetType = UNSET
+    given_up: Annotated[list[str], Meta(description="Paths tried first, whose estimates were wrong.")] | UnsetType = (
+        UNSET
+    )
 
 
 class RangePage(Spec, frozen=True):
@@ -148,6 +151,12 @@ class Estimate(Spec, frozen=True):
     ms: float
 
 
+class Actual(Spec, frozen=True):
+    ms: float
+    examined: int
+    rows: Annotated[int, Meta(description="The `total` if it was asked for, else the rows of the page.")]
+
+
 class ExplainedPath(Spec, frozen=True):
     """A path that is not eligible has a `reason` and no estimate."""
 
@@ -160,6 +169,8 @@ class ExplainedPath(Spec, frozen=True):
     partial: Partial | UnsetType = UNSET
     estimate: Estimate | UnsetType = UNSET
     shards: Shards | UnsetType = UNSET
+    rejected: Annotated[str, Meta(description="Why another path was chosen.")] | UnsetType = UNSET
+    actual: Annotated[Actual | None, Meta(description="With `analyze`. Null if out of time.")] | UnsetType = UNSET
 
 
 class Explanation(Spec, frozen=True):
@@ -177,6 +188,8 @@ class ComparedPath(Spec, frozen=True):
     ms: float | UnsetType = UNSET
     examined: int | UnsetType = UNSET
     agrees: bool | UnsetType = UNSET
+    runs_ms: Annotated[list[float], Meta(description="With `repeats`; `ms` is their median.")] | UnsetType = UNSET
+    timed_out: Annotated[bool, Meta(description="It ran past `budget_ms`, and gave no result.")] | UnsetType = UNSET
 
 
 class ComparedResult(Spec, frozen=True):
@@ -193,3 +206,39 @@ class Comparison(Spec, frozen=True):
     position: LogPosition
     paths: list[ComparedPath]
     result: ComparedResult
+
+
+class SqlResult(Spec, frozen=True):
+    columns: list[str]
+    rows: list[list[Any]]
+
+
+class Figures(Spec, frozen=True):
+    gain: Annotated[float, Meta(description="How many times faster the workload gets.")]
+    bytes: int
+    write_micros: Annotated[float, Meta(description="What it adds to writing one row.")]
+
+
+class Recommendation(Figures, frozen=True):
+    name: str
+    spec: Annotated[Json, Meta(description="The body that creates it.")]
+    reason: str
+    command: str
+    measured: Annotated[Figures | None, Meta(description="With `prove`, projected to the table's size.")]
+
+
+class Finding(Spec, frozen=True):
+    code: str
+    index: str | None
+    message: str
+    remedy: str
+
+
+class Advice(Spec, frozen=True):
+    table: str
+    rows: int
+    queries: int
+    gain: float
+    measured_gain: float | None
+    recommendations: list[Recommendation]
+    findings: list[Finding]

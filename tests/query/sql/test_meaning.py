@@ -11,7 +11,6 @@ from typer.testing import CliRunner
 
 import polydex
 from polydex.cli.sql import sql as command
-from polydex.database import Database
 from polydex.model import limits as native_limits
 from polydex.query.sql import run, to_request, to_requests
 from tests.support import ID, add_index, by, fill, refused, search
@@ -174,19 +173,12 @@ def test_explain_shows_each_path_and_what_is_left(shop, duckdb_jobs):
     assert (rest["step"], "WHERE" in rest["detail"], duckdb_jobs) == ("duckdb", False, [])
 
 
-def test_explain_analyze_adds_the_actual_figures(shop, monkeypatch):
-    def measured(table, *, analyze, **request):
-        actual = {"actual": {"ms": 0.5, "examined": 4, "rows": 1}} if analyze else {}
-        found = Database.explain(shop, table, **request)
-        return found | {"paths": [path | actual if path["eligible"] else path for path in found["paths"]]}
-
-    monkeypatch.setattr(shop, "explain", measured)
+def test_explain_analyze_adds_the_actual_figures(shop):
     table, index = explained(shop, "EXPLAIN ANALYZE SELECT s FROM t WHERE n = 1")
     assert (table["actual_rows"], table["actual_examined"], index["actual_ms"]) == (1, 4, None)
 
 
-def test_the_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(Database, "sql", getattr(Database, "sql", run), raising=False)
+def test_the_command(tmp_path):
     with polydex.open(tmp_path / "data") as db:
         fill(db, [{"id": 7}])
     (tmp_path / "q.sql").write_text("\ufeffSELECT id, id FROM t;")
