@@ -222,7 +222,7 @@ _ROW = _TABLE + "/rows/{key:path}"
 
 ROUTES = (
     Route("GET", "/health", health, "Server", None, shapes.Health),
-    Route("POST", "/v1/promote", promote, "Server", None, Json, conflicts=True),
+    Route("POST", "/v1/promote", promote, "Server", None, shapes.Log, conflicts=True),
     Route("GET", "/v1/tables", list_tables, "Tables", None, shapes.Tables),
     Route("PUT", _TABLE, create_table, "Tables", TableSpec, shapes.Table, conflicts=True),
     Route("GET", _TABLE, describe_table, "Tables", None, shapes.Table),

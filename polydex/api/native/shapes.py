@@ -37,10 +37,21 @@ class Error(Spec, frozen=True):
     error: Problem
 
 
+class Log(Spec, frozen=True):
+    """The node's part in the change log."""
+
+    kind: Literal["embedded", "kafka"]
+    role: str
+    epoch: int
+    lag: Annotated[int | None, Meta(description="How far relaying to Kafka, or reading from it, is behind.")]
+    error: str | None
+
+
 class Health(Spec, frozen=True):
     status: Literal["ok", "degraded"]
     version: str
     failing_indexes: int
+    log: Log
 
 
 def _described(name: str, spec: type[Spec], *extra: tuple[str, Any]) -> Any:
@@ -96,6 +107,7 @@ class Table(Spec, frozen=True):
     rows: int
     bytes: int
     position: LogPosition
+    relay_lag: Annotated[int, Meta(description="Changes that Kafka does not have yet; 0 without it.")]
     indexes: list[Index]
 
 
