@@ -52,11 +52,12 @@ class Ledger:
         self._undeclarable: set[str] = set()
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, any_run: bool = False) -> Iterator[None]:
         with self._writer.exclusive(self.table_id):
             self._store.state(self.table_id)
             (stored,) = notes.latest(self._store, self.table_id, [notes.CURSOR])
-            if stored is None or (cursor := notes.decode_cursor(stored)).run != self.cursor.run:
+            cursor = None if stored is None else notes.decode_cursor(stored)
+            if cursor is None or not (any_run or cursor.run == self.cursor.run):
                 raise Overtaken
             self.cursor = cursor  # Retries change its counts from other threads.
             yield
@@ -72,9 +73,15 @@ class Ledger:
         if stored is None or notes.decode_cursor(stored).run != self.cursor.run:
             raise Overtaken
 
-    def update(self, change: Callable[[Cursor], Cursor], more: Notes | None = None) -> None:
+    def update(self, change: Callable[[Cursor], Cursor]) -> None:
         with self._locked():
-            self._commit(change(self.cursor), more=more)
+            self._commit(change(self.cursor))
+        self._store.sync_derived()
+
+    def steer(self, change: Callable[[Cursor], Cursor], more: Notes | None = None) -> None:
+        """For a verb: ends whatever run is under way, and begins a new one."""
+        with self._locked(any_run=True):
+            self._commit(replace(change(self.cursor), run=new_run()), more=more)
         self._store.sync_derived()
 
     def _format(self) -> tuple[Schema, Format]:

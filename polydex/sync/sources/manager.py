@@ -68,6 +68,7 @@ class Sources(SourceVerbs):
         if spec.format != "debezium" and (extra := spec.public().keys() & {"unavailable_value", "decimals_as_text"}):
             raise invalid(f"{min(extra)} applies only to the format debezium")
         client_options(spec)
+        self._writer.check_writable()
         self._check_fit(table, spec)
         with closing(Topic(spec)) as topic:
             bounds = topic.bounds()
@@ -83,7 +84,7 @@ class Sources(SourceVerbs):
             self._check_fit(table, spec)
             settings = {notes.SETTINGS: notes.encode(spec)}
             if ledger := self._existing(table):
-                ledger.update(lambda cursor: replace(cursor, run=new_run()), settings)
+                ledger.steer(lambda cursor: cursor, settings)
             else:
                 cursor = continuity.begin(new_run(), bounds, spec.start)
                 self._forget(self._store.table_id(table))  # A crash during a removal can leave notes.
@@ -147,7 +148,7 @@ class Sources(SourceVerbs):
 
     def _steer(self, table: str, change: Callable[[Cursor], Cursor]) -> Json:
         with self._steering:
-            self._ledger(table).update(lambda cursor: replace(change(cursor), run=new_run()))
+            self._ledger(table).steer(change)
         return self._changed(table)
 
     def pause(self, table: str, /) -> Json:
@@ -163,14 +164,14 @@ class Sources(SourceVerbs):
             # Held still while the brokers are asked, or its offsets could pass the end that they give.
             ledger = self._ledger(table)
             was_paused = ledger.cursor.paused
-            ledger.update(lambda cursor: replace(cursor, paused=True, run=new_run()))
+            ledger.steer(lambda cursor: replace(cursor, paused=True))
             try:
                 bounds = self._bounds(ledger)
             except PolydexError:
-                ledger.update(lambda cursor: replace(cursor, paused=was_paused, run=new_run()))
+                ledger.steer(lambda cursor: replace(cursor, paused=was_paused))
                 self._wake(ledger.table_id)
                 raise
-            ledger.update(lambda cursor: replace(continuity.skip(cursor, bounds), paused=False, run=new_run()))
+            ledger.steer(lambda cursor: replace(continuity.skip(cursor, bounds), paused=False))
         return self._changed(table)
 
     def _wake(self, table_id: int) -> None:
@@ -184,7 +185,7 @@ class Sources(SourceVerbs):
             ledger = self._ledger(table)
             # Asked first, so that no row is deleted unless the topic can be read.
             fresh = continuity.begin(new_run(), self._bounds(ledger), parsed.start)
-            ledger.update(lambda old: replace(fresh, paused=old.paused, clearing=tuple({*old.clearing, *kinds})))
+            ledger.steer(lambda old: replace(fresh, paused=old.paused, clearing=tuple({*old.clearing, *kinds})))
         self._wake(ledger.table_id)
         # The consumer clears too, so that a reset is finished after a crash. Whoever is done first ends the run.
         with suppress(Overtaken):

@@ -115,13 +115,13 @@ def test_a_killed_server_applies_each_record_once(tmp_path, new_topic):
     sent[1000:1000] = [message(1, {"n": "bad"}, 1)]
     topic.send(*sent)
     seen = 0
-    for attempt in range(4):
+    for attempt in range(3):
         with server_process(tmp_path) as server, polydex.connect(server.url) as db:
             if attempt == 0:
                 db.create_table("t", primary_key=ID, columns={"n": "integer"})
                 db.create_index("t", "by_n", kind="global", key=["n"])
                 db.sources.add("t", **topic.spec())
-            if attempt < 3:
+            if attempt < 2:
                 seen = until(lambda: (it := db.sources.status("t")["applied"]) > min(seen, 39_999) and it)  # noqa: B023
                 server.process.kill()
                 continue

@@ -2,10 +2,14 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
+import polydex
 from polydex import NotFound
 from polydex.model import limits
-from polydex.sync.sources.ledger import Overtaken
+from polydex.sync.sources.ledger import ROWS, Overtaken
+from polydex.sync.sources.notes import REJECT
+from tests.support import eventually
 from tests.sync.sources.records import change, message
 
 
@@ -68,6 +72,19 @@ def test_rejects_come_in_pages(source):
     second = source.db.sources.rejects("t", limit=2, after=first["next_after"])
     assert [kept["offset"] for kept in first["rejects"] + second["rejects"]] == [0, 1, 2, 3, 4]
     assert (second["next_after"], second["rejects"][0]["value"]) == (None, b"\xff")
+
+
+def test_a_reset_that_was_cut_short_is_finished_after_a_restart(source):
+    source.send(*(message(n, {"n": n or "bad"}) for n in range(3000)))
+    ledger, folder = source.ledger, source.db._store.folder
+    source.db.sources.close()
+    ledger.steer(lambda cursor: replace(cursor, clearing=(ROWS, REJECT), rejected=0))
+    assert not ledger.clear(ledger.cursor.clearing, iter([False, True]).__next__)
+    assert len(source.rows()) == 999
+    source.db.close()
+    with polydex.open(folder) as source.db:
+        eventually(lambda: not source.ledger.cursor.clearing)
+        assert (source.rows(), source.rejects()) == ([], [])
 
 
 def test_a_consumer_cannot_commit_after_a_removal(source):
