@@ -23,7 +23,6 @@ from polydex.model.requests import (
 from polydex.model.specs import TableSpec, TenantFields, parse, parse_index
 from polydex.model.values import Row
 from polydex.query import lookups
-from polydex.query.advisor.advice import advise
 from polydex.query.compare import compare, explain
 from polydex.query.engine import Engine
 from polydex.query.moments import Moments
@@ -192,6 +191,8 @@ class Database(Polydex):
         return compare(self._engine, moments, parsed, self._writer.exclusive(moments.table_id))
 
     def advise(self, table: str, /, workload: str | None = None, prove: bool = False) -> Json:
+        from polydex.query.advisor.advice import advise  # Few processes need it.
+
         return advise(self, self._engine, self._moments(table, QueryRequest()), workload, prove, Database)
 
     def sql(self, sql: str, /) -> Json:
