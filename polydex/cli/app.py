@@ -2,7 +2,7 @@
 
 import typer
 
-from polydex.cli import demo, indexes, promote, queries, rows, serve, sources, sql, tables, transfer
+from polydex.cli import advise, demo, indexes, promote, queries, rows, serve, sources, sql, tables, transfer
 
 # Plain help keeps examples pasteable, and starts faster than rich's.
 app = typer.Typer(
@@ -73,6 +73,7 @@ app.command("export")(transfer.export_command)
 app.command("query")(queries.query)
 app.command("explain")(queries.explain)
 app.command("compare")(queries.compare)
+app.command("advise")(advise.advise)
 app.command("sql")(sql.sql)
 
 app.add_typer(table, name="table")

@@ -99,14 +99,26 @@ def print_explanation(explanation: Json) -> None:
             f"{path['estimate']['rows']:,.0f}",
             f"{path['estimate']['examined']:,.0f}",
             time_text(path["estimate"]["ms"]),
+            *(_actual_figures(path["actual"]) if "actual" in path else ()),
         )
         for path in explanation["paths"]
         if path["eligible"]
     ]
-    print_grid(("Path", "Kind", "Access", "Rows", "Examined", "Time"), lines, right=("Rows", "Examined", "Time"))
+    analyzed = any("actual" in path for path in explanation["paths"])
+    figures = ("Rows", "Examined", "Time", *(("Actual rows", "Actual examined", "Actual time") if analyzed else ()))
+    print_grid(("Path", "Kind", "Access", *figures), lines, right=figures)
     say()
+    for path in explanation["paths"]:
+        if path.get("rejected"):
+            say(f"{path['path']} is rejected: {path['rejected']}", "dim")
     _print_reasons(explanation["paths"])
-    say(f"The planner chooses {explanation['chosen']} (*). The figures are estimates.")
+    say(f"The planner chooses {explanation['chosen']} (*).{'' if analyzed else ' The figures are estimates.'}")
+
+
+def _actual_figures(actual: Json | None) -> tuple[str, str, str]:
+    if actual is None:
+        return "", "", "timed out"
+    return f"{actual['rows']:,}", f"{actual['examined']:,}", time_text(actual["ms"])
 
 
 def print_comparison(comparison: Json) -> None:
@@ -119,9 +131,11 @@ def print_comparison(comparison: Json) -> None:
         (
             _path_name(path, comparison["chosen"]),
             path["kind"],
-            time_text(path["ms"]),
-            f"{path['examined']:,}",
-            verdict(path["agrees"]),
+            *(
+                (f"over {time_text(path['ms'])}", "", "timed out")
+                if path.get("timed_out")
+                else (time_text(path["ms"]), f"{path['examined']:,}", verdict(path["agrees"]))
+            ),
         )
         for path in comparison["paths"]
         if path["eligible"]
@@ -134,6 +148,8 @@ def print_comparison(comparison: Json) -> None:
     outcome = (
         "Only one path can answer" if len(lines) == 1 else f"The paths {'' if comparison['agree'] else 'dis'}agree"
     )
+    if late := sum(bool(path.get("timed_out")) for path in comparison["paths"]):
+        say(f"{counted(late, 'path')} ran out of time and could not be checked.", "yellow")
     say(f"{outcome} at position {comparison['position']}. The planner chooses {comparison['chosen']} (*).")
 
 

@@ -1,0 +1,48 @@
+"""Figures as text, the same in the terminal and in the report."""
+
+from polydex.model.requests import Json
+
+PATH_HEADERS = ("Queries", "Chosen", "p50", "p99", "Examined", "Agreement")
+CHOICE = "Planner's choice"
+
+
+def milliseconds(ms: float) -> str:
+    return f"{ms:,.0f} ms" if ms >= 100 else f"{ms:.1f} ms" if ms >= 1 else f"{ms:.2f} ms"
+
+
+def percent(share: float) -> str:
+    return f"{float(f'{share * 100:.2g}'):.10f}".rstrip("0").rstrip(".") + "%"
+
+
+def write_cost(micros: float | None) -> str:
+    return "" if micros is None else f"{micros:,.0f} µs a row"
+
+
+def path_cells(figures: Json) -> list[str]:
+    late = figures["timed_out"]
+    finished, at_least = figures["queries"] - late, "≥ " if late else ""
+    agreement = [f"{figures['agreed']:,} of {finished:,}"] * bool(finished) + [f"{late:,} timed out"] * bool(late)
+    return [
+        f"{figures['queries']:,}",
+        f"{figures['chosen']:,}",
+        at_least + milliseconds(figures["p50_ms"]),
+        at_least + milliseconds(figures["p99_ms"]),
+        "" if figures["examined"] is None else f"{figures['examined']:,}",
+        ", ".join(agreement),
+    ]
+
+
+def crossover(found: Json) -> str:
+    return f"{found['below']} is faster up to about {percent(found['selectivity'])} of the rows, then {found['above']}."
+
+
+def verdict(result: Json) -> str:
+    queries = [query for table in result["tables"] for query in table["queries"]]
+    if wrong := sorted({query["line"] for query in queries if not query["agree"]}):
+        return f"The paths disagree on line{'s' * (len(wrong) > 1)} {', '.join(map(str, wrong))}."
+    checked = sum(sum("agrees" in path for path in query["paths"]) > 1 for query in queries)
+    if checked == len(queries):
+        return "The paths agree on every query."
+    if not checked:
+        return "No query was answered by two paths, so there was nothing to check."
+    return f"The paths agree on the {checked:,} of {len(queries):,} queries that two or more of them answered."

@@ -1,0 +1,55 @@
+"""Command lines that carry advice out, quoted for a POSIX shell. They use flags where those can say it, else JSON."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+
+from polydex.model.requests import Json
+from polydex.store.catalog import Table
+
+_PLAIN = re.compile(r"\w[\w.]*")
+
+
+def _plain(names: Iterable[str]) -> bool:
+    return all(_PLAIN.fullmatch(name) and name != "all" for name in names)
+
+
+def _pairs(types: Mapping[str, str]) -> str:
+    return ",".join(f"{name}:{kind}" for name, kind in types.items())
+
+
+def declare_columns(table: Table, columns: Mapping[str, str]) -> str:
+    key = {column.name: column.type for column in table.spec.primary_key}
+    if _plain([*key, *columns]):
+        words = ["--key", _pairs(key), "--columns", _pairs(columns)]
+    else:
+        primary_key = [{"name": name, "type": kind} for name, kind in key.items()]
+        words = [json.dumps({"primary_key": primary_key, "columns": columns})]
+    return shlex.join(["polydex", "table", "create", table.name, *words])
+
+
+def create_index(table: Table, name: str, spec: Json) -> str:
+    return shlex.join(["polydex", "index", "create", table.name, name, *(_flags(spec) or [json.dumps(spec)])])
+
+
+def drop_index(table: Table, name: str) -> str:
+    return shlex.join(["polydex", "index", "drop", table.name, name])
+
+
+def _flags(spec: Json) -> list[str] | None:
+    fields = spec.get("fields", {})
+    if not _plain([*fields, *spec.get("key", ()), *spec.get("include", ()), *spec.get("routing", ())]):
+        return None
+    if any(field.keys() != {"type"} for field in fields.values()):
+        return None
+    flags = {
+        "kind": spec["kind"],
+        "key": ",".join(spec.get("key", ())),
+        "include": ",".join(spec.get("include", ())),
+        "fields": _pairs({name: field["type"] for name, field in fields.items()}),
+        "shards": str(spec.get("shards", "")),
+        "routing": ",".join(spec.get("routing", ())),
+        "presort": _pairs({key["field"]: key["order"] for key in spec.get("presort", ())}),
+    }
+    return [word for flag, value in flags.items() if value for word in (f"--{flag}", value)]

@@ -1,0 +1,113 @@
+"""The fields that a search index needs to answer queries, without changing what any of their names means."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from polydex.model.aggregates import Buckets, TopRows, flatten
+from polydex.model.analyzers import Analyzer
+from polydex.model.conditions import And, Condition, Match, Nested, Not, Or, Phrase, leaves
+from polydex.model.fields import Field
+from polydex.model.ordering import SCORE
+from polydex.model.specs import FieldSpec, FieldType, SearchSpec
+from polydex.query.advisor.columns import type_of
+from polydex.query.advisor.whatif import WhatIf
+from polydex.query.binding import Query
+
+_FIELD_TYPES: dict[str | None, FieldType] = {
+    "string": "keyword",
+    "integer": "long",
+    "double": "double",
+    "number": "number",
+    "boolean": "boolean",
+    "timestamp": "date",
+    "geo_point": "geo_point",
+}
+
+
+class Use(NamedTuple):
+    field: Field
+    how: str
+    """A test's name in lower case, such as `terms`; or `sort` or `aggregate`."""
+    analyzer: Analyzer | None = None
+
+
+def _conditions(query: Query) -> list[Condition]:
+    buckets = (found.buckets for found in flatten(query.aggs) if isinstance(found, Buckets))
+    return [query.where, query.post_filter, *(test for tests in buckets for _, test in tests)]
+
+
+def uses(query: Query) -> Iterator[Use]:
+    for leaf in leaves(And(tuple(_conditions(query)))):
+        yield Use(leaf.field, type(leaf).__name__.lower(), leaf.analyzer if isinstance(leaf, Match | Phrase) else None)
+    sorts = list(query.ordering.fields) if query.ordering else []
+    for found in flatten(query.aggs):
+        if isinstance(found, TopRows):
+            sorts += found.ordering.fields
+        elif not isinstance(found, Buckets):
+            yield Use(found.field, "aggregate")
+    yield from (Use(sort.field, "sort") for sort in sorts if sort.field is not SCORE)
+    if query.collapse:
+        yield Use(query.collapse, "sort")
+
+
+def _nested_paths(condition: Condition) -> Iterator[str]:
+    if isinstance(condition, Nested):
+        yield condition.path
+    parts = condition.parts if isinstance(condition, And | Or) else ()
+    for part in (condition.part,) if isinstance(condition, Not | Nested) else parts:
+        yield from _nested_paths(part)
+
+
+def fields_for(queries: Iterable[Query], world: WhatIf) -> dict[str, FieldSpec]:
+    """A field that no type can hold is left out, and the planner then rules the index out for its queries."""
+    queries = list(queries)
+    every = [use for query in queries for use in uses(query)]
+    patterned = {use.field for use in every if use.how in ("prefix", "wildcard")}
+    flat: dict[str, FieldSpec] = {}
+    # Text comes first, so that it gets a column's own name if whole values are needed too.
+    for field, analyzer in sorted(dict.fromkeys((it.field, it.analyzer) for it in every), key=lambda it: not it[1]):
+        if known := _existing(field, analyzer, world):
+            flat.setdefault(*known)
+            continue
+        kind = _FIELD_TYPES.get(field.type or type_of(it for row in world.sample.rows for it in field.values(row)))
+        kind = "text" if analyzer else "keyword" if kind == "date" and field in patterned else kind
+        if kind is None:
+            continue
+        if (source := field.sources[0]) in flat:
+            flat.setdefault(f"{source}_{kind}", FieldSpec(kind, source=source))
+        else:
+            flat[source] = FieldSpec(kind)
+    paths = {path for query in queries for test in _conditions(query) for path in _nested_paths(test)}
+    return _nest(flat, paths)
+
+
+def _existing(field: Field, analyzer: Analyzer | None, world: WhatIf) -> tuple[str, FieldSpec] | None:
+    for name, definitions in world.table.definitions.items():
+        spec = world.table.indexes[name].spec
+        for found in definitions.values():
+            if (found.field, found.analyzer) == (field, analyzer) and found.type != "nested" and not spec.replaces:
+                assert isinstance(spec, SearchSpec)
+                return found.name, dict(_flat(spec.fields))[found.name]
+    return None
+
+
+def _flat(fields: Mapping[str, FieldSpec], parent: str = "") -> Iterator[tuple[str, FieldSpec]]:
+    for name, spec in fields.items():
+        yield parent + name, spec
+        yield from _flat(spec.fields or {}, f"{parent}{name}.")
+
+
+def _nest(flat: dict[str, FieldSpec], paths: set[str]) -> dict[str, FieldSpec]:
+    for path in sorted(paths, key=lambda path: (-len(path), path)):
+        prefix = path + "."
+        inside = {
+            name.removeprefix(prefix): replace(spec, source=spec.source and spec.source.removeprefix(prefix))
+            for name, spec in flat.items()
+            if name.startswith(prefix)
+        }
+        flat = {name: spec for name, spec in flat.items() if not name.startswith(prefix)}
+        if inside:
+            flat[path] = FieldSpec("nested", fields=inside)
+    return flat
