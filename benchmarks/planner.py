@@ -20,7 +20,7 @@ from polydex.model.specs import parse
 from polydex.query.engine import prepare
 from polydex.query.planning.costs import PRICES
 
-_BUDGET_MS = 40
+_BUDGET_MS = 25
 
 
 class Outcome(NamedTuple):
@@ -39,7 +39,7 @@ def _median(run: Callable[[], object], times: int) -> float:
 
 def _survey(db: Database, table: str, request: Json) -> dict[str, float]:
     """Milliseconds by path. A path is given a short time, and longer only if none finishes in that."""
-    for budget in (_BUDGET_MS, 600_000):
+    for budget in (_BUDGET_MS * 4**step for step in range(8)):
         paths = db.explain(table, **request, analyze=True, budget_ms=budget)["paths"]
         if found := {path["path"]: path["actual"]["ms"] for path in paths if path.get("actual")}:
             return found

@@ -116,8 +116,10 @@ NOTHING = Or(())
 
 
 def all_of(conditions: Iterable[Condition]) -> Condition:
-    parts = tuple(part for condition in conditions for part in conjuncts(condition))
-    return parts[0] if len(parts) == 1 else And(parts)
+    parts: list[Condition] = []
+    for condition in conditions:
+        parts += condition.parts if type(condition) is And else (condition,)
+    return parts[0] if len(parts) == 1 else And(tuple(parts)) if parts else EVERYTHING
 
 
 def any_of(conditions: Iterable[Condition]) -> Condition:

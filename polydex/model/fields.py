@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
 from polydex.model import geo, timestamps
+from polydex.model.caching import cached_property
 from polydex.model.errors import InvalidRequest, shown
 from polydex.model.values import (
     COERCE,
@@ -64,6 +64,9 @@ class Field:
     """The scalar column type (or `geo_point`) of every value, where that is known."""
     single: bool = field(default=False, compare=False)
     """Whether a row has at most one value."""
+
+    def __hash__(self) -> int:
+        return hash(self.sources)  # Planning looks fields up often, and the generated hash builds a tuple each time.
 
     @cached_property
     def column(self) -> str | None:

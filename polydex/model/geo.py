@@ -5,9 +5,10 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
+
+from polydex.model.caching import cached_property
 
 EARTH_METERS = 6_371_008.8
 _SLACK = 1e-6  # Degrees. It keeps rounding from cutting a point off a covering box.

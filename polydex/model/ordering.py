@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from polydex.model import geo, keys
+from polydex.model.caching import cached_property
 from polydex.model.errors import invalid
 from polydex.model.fields import Field
 from polydex.model.meanings import Scope

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from itertools import islice
 
 import msgspec
 from pyroaring import BitMap64
 
+from polydex.model.caching import cached_property
 from polydex.model.conditions import Condition
 from polydex.model.evaluation import predicate
 from polydex.model.ordering import Cursor

@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
+from polydex.model.caching import cached_property
 from polydex.model.conditions import EVERYTHING, Condition, all_of, conjuncts, sources
 from polydex.model.evaluation import Predicate, predicate
 from polydex.model.ordering import Cursor

@@ -14,7 +14,7 @@ from polydex.model.schema import Schema
 from polydex.model.values import COERCE, KIND_OF, clean, to_double
 
 _VERSION = b"\x01"
-_canonical = msgspec.json.Encoder(order="sorted").encode
+_canonical = msgspec.json.Encoder(order="sorted", enc_hook=clean).encode
 
 
 class Token(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True):
@@ -28,7 +28,9 @@ class Token(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True):
     pin: str | None = None
 
     def encode(self) -> str:
-        body = _VERSION + wire.dumps(msgspec.to_builtins(self, builtin_types=(bytes, *KIND_OF)))
+        body = _VERSION + wire.encode(
+            msgspec.structs.replace(self, values=wire.tag(self.values), key=wire.tag(self.key))
+        )
         return base64.urlsafe_b64encode(zlib.crc32(body).to_bytes(4) + body).rstrip(b"=").decode()
 
     def cursor(self, ordering: Ordering, schema: Schema) -> Cursor | None:
@@ -50,7 +52,10 @@ class Token(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True):
 
 def fingerprint(*parts: Any) -> int:
     """Stable across restarts, and whatever the order of names in the JSON."""
-    return zlib.crc32(_canonical(wire.tag(parts)))
+    try:
+        return zlib.crc32(_canonical(parts))
+    except (TypeError, ValueError, RecursionError):  # No query with such a part is valid, so none has a token.
+        return -1
 
 
 def decode(text: str, expected: int) -> Token:

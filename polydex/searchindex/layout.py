@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import tantivy
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from polydex.model import keys, limits
 from polydex.model.analyzers import Analyzer
+from polydex.model.caching import cached_property
 from polydex.model.errors import InvalidRequest, hint, over_limit, shown
 from polydex.model.expiry import Expiry
 from polydex.model.fields import Field

@@ -4,13 +4,13 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from pyroaring import BitMap64
 from tantivy import FieldType, Query
 
 from polydex.model.bounds import fit_value
+from polydex.model.caching import cached_property
 from polydex.model.conditions import Condition, all_of, fixed_values
 from polydex.model.ordering import Ordering
 from polydex.searchindex.clauses import Clause, all_hits, both, ids_of, without

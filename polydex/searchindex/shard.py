@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 import tantivy
 from tantivy import Query
 
+from polydex.model.caching import cached_property
 from polydex.searchindex import documents
 from polydex.searchindex.bkd import Leaves, Tree
 from polydex.searchindex.columns import SKIPPED, TOKENIZER, Column, to_hex

@@ -1,11 +1,11 @@
 """What the store knows about each table: its definition, its size, and how far each index has come."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 
+from polydex.model.caching import cached_property
 from polydex.model.errors import NotFound, hint
 from polydex.model.meanings import Definition, Scope, StoredColumns, define
 from polydex.model.schema import Schema, check_name

@@ -33,7 +33,7 @@ class Store:
         self._idle = threading.Condition(self._lock)
         self._sync_lock = threading.Lock()
         self._views = 0
-        self._closed = False
+        self.closed = False
         self.failure: str | None = None
         """Set once a sync has failed."""
         self._marker = rocks.claim(folder)
@@ -80,9 +80,9 @@ class Store:
 
     def close(self) -> None:
         with self._sync_lock, self._lock:
-            if self._closed:
+            if self.closed:
                 return
-            self._closed = True
+            self.closed = True
         with self._idle:
             self._idle.wait_for(lambda: not self._views)
             self._log_handle = None
@@ -123,7 +123,7 @@ class Store:
         return self._node.last_id
 
     def table_id(self, name: str) -> int:
-        if self._closed:
+        if self.closed:
             raise rocks.closed()
         if type(name) is str and (found := self._ids.get(name)):
             return found
@@ -132,7 +132,7 @@ class Store:
 
     def state(self, table_id: int) -> TableState:
         """The newest state, which may not be on disk yet."""
-        if self._closed:
+        if self.closed:
             raise rocks.closed()
         if found := self._states.get(table_id):
             return found
@@ -140,7 +140,7 @@ class Store:
 
     def states(self) -> list[TableState]:
         with self._lock:
-            if self._closed:
+            if self.closed:
                 raise rocks.closed()
             return list(self._states.values())
 
@@ -152,12 +152,18 @@ class Store:
             raise rocks.failure(error) from None
         return values
 
+    def latest_if_unchanged(self, state: TableState, keys: list[bytes]) -> list[bytes | None] | None:
+        """The values of a table's keys at this state; None if the table has had a commit since."""
+        with self._lock:
+            newest = self._states.get(state.table.id)
+            return self.latest(keys) if newest and newest.stats is state.stats else None
+
     def view(self, table_id: int) -> View:
         with self._lock:
             state = self.state(table_id)
             if state.table.rebuilding:
                 raise Unavailable("rebuilding", f"this node is still building table {state.table.name!r} from Kafka")
-            view = View(state, self._db, self._release, lambda: self._closed)
+            view = View(state, self._db, self)
             self._views += 1
         if view.state.stats.seq > self._synced:
             try:
@@ -167,10 +173,10 @@ class Store:
                 raise
         return view
 
-    def _release(self) -> None:
+    def release_view(self) -> None:
         with self._lock:
             self._views -= 1
-            if self._closed:
+            if self.closed:
                 self._idle.notify_all()
 
     def commit(self, batch: Batch, seq: int) -> None:
@@ -186,7 +192,7 @@ class Store:
         node = _Node(self._node.epoch, max(seq, self._node.seq), self._node.last_id)
         batch.put(keyspace.NODE, msgspec.msgpack.encode(node))
         with self._lock:
-            if batch.log is not None and not self._closed:
+            if batch.log is not None and not self.closed:
                 batch.put(keyspace.log(batch.table_id, seq), batch.log, self._log_handle)
             self._write(batch)
             self._node = node
@@ -218,7 +224,7 @@ class Store:
             self._ids = {**self._ids, table.name: table.id}
 
     def _check_writable(self) -> None:
-        if self._closed:
+        if self.closed:
             raise rocks.closed()
         if self.failure:
             raise StorageError("storage_failed", f"a sync failed, so the folder must be opened again: {self.failure}")

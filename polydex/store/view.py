@@ -1,7 +1,7 @@
 """One table with its secondary indexes, frozen at a commit that is on disk."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol, Self
 
 from polydex.model.keys import successor
 from polydex.store import keyspace, rocks
@@ -10,21 +10,29 @@ from polydex.store.catalog import TableState
 _LARGEST_CHUNK = 2048
 
 
+class Owner(Protocol):
+    """The store, as its views need it."""
+
+    @property
+    def closed(self) -> bool: ...
+
+    def release_view(self) -> None: ...
+
+    def latest_if_unchanged(self, state: TableState, keys: list[bytes]) -> list[bytes | None] | None: ...
+
+
 class View:
     """Close it promptly, as it pins old data. It belongs to one thread."""
 
-    __slots__ = ("_iterator", "_release", "_rows", "_snapshot", "_stopped", "state")
+    __slots__ = ("_iterator", "_owner", "_rows", "_snapshot", "state")
 
-    def __init__(
-        self, state: TableState, database: Any, release: Callable[[], None], stopped: Callable[[], bool]
-    ) -> None:
+    def __init__(self, state: TableState, database: Any, owner: Owner) -> None:
         self.state = state
         # A snapshot isolates only point reads in rocksdict; a plain iterator is pinned when it is made.
         self._snapshot = database.snapshot()
         self._iterator = database.iter()
         self._rows = keyspace.rows(state.table.id)
-        self._release = release
-        self._stopped = stopped
+        self._owner = owner
 
     def __enter__(self) -> Self:
         return self
@@ -36,7 +44,7 @@ class View:
         if self._snapshot is not None:
             # RocksDB keeps its lock while either lives, and a traceback can keep this object for long.
             self._snapshot = self._iterator = None
-            self._release()
+            self._owner.release_view()
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -47,12 +55,17 @@ class View:
             raise rocks.failure(error) from None
         return value
 
+    def _get_all(self, keys: list[bytes]) -> list[bytes | None]:
+        # A snapshot reads one key per call, which is half as fast.
+        values = self._owner.latest_if_unchanged(self.state, keys) if len(keys) > 2 else None
+        return list(map(self.get, keys)) if values is None else values
+
     def records(self, keys: Iterable[bytes]) -> list[bytes | None]:
-        return [self.get(self._rows + key) for key in keys]
+        return self._get_all([self._rows + key for key in keys])
 
     def keys_of(self, row_ids: Iterable[int]) -> list[bytes | None]:
         prefix = keyspace.row_ids(self.state.table.id)
-        return [self.get(prefix + row_id.to_bytes(8)) for row_id in row_ids]
+        return self._get_all([prefix + row_id.to_bytes(8) for row_id in row_ids])
 
     def has_had_column(self, name: str) -> bool:
         return self.get(keyspace.names(self.state.table.id) + name.encode()) is not None
@@ -69,7 +82,7 @@ class View:
         """The keys and values in [start, end), in chunks that grow from `first` pairs. Scans may interleave."""
         count, more = min(first, _LARGEST_CHUNK), True
         while more:
-            if self._stopped():
+            if self._owner.closed:
                 raise rocks.closed()
             keys, values, more = rocks.read(self._iterator, start, end, count, reverse)
             if keys:

@@ -45,6 +45,8 @@ class Distribution:
             (count + 1) * times[count + 1] / times[count] if times[count] >= 20 and not sample.complete else count
             for count in range(FEW)
         ]
+        self.even = times[FEW - 1] >= 20 and self.smoothed[0] * 2 > self.smoothed[FEW - 1]
+        """Whether rare values are all about as rare, so that there is no need to look one up."""
 
 
 class Words:

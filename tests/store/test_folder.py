@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import polydex
-from tests.support import fill, ids, refused
+from tests.support import fill, ids, refused, search
 
 
 def test_a_second_process_is_refused(tmp_path):
@@ -56,11 +56,13 @@ def test_a_vanished_store_is_not_taken_for_a_new_one(tmp_path):
 
 def test_a_damaged_block_is_an_error_and_never_a_shorter_answer(tmp_path):
     with polydex.open(tmp_path) as db:
-        fill(db, ({"id": n, "text": f"{n * 2654435761 % 2**32:x}" * 9} for n in range(6000)))
+        fill(db, ({"id": n, "text": f"{n * 2654435761 % 2**32:x}" * 9} for n in range(6000)), s=search(id="long"))
     polydex.open(tmp_path).close()
     file = max((tmp_path / "store").glob("*.sst"), key=lambda path: path.stat().st_size)
     data = bytearray(file.read_bytes())
     data[len(data) // 2 : len(data) // 2 + 64] = bytes(64)
     file.write_bytes(data)
-    with polydex.open(tmp_path) as db, refused("storage_failed", "orruption"):
-        db.query("t", where={"exists": "text"}, count=True)
+    with polydex.open(tmp_path) as db:
+        for request in ({"where": {"exists": "text"}, "count": True}, {"using": "s", "limit": 6000}):
+            with refused("storage_failed", "orruption"):
+                db.query("t", **request)

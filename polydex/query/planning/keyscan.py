@@ -34,8 +34,10 @@ def _encode(field: Field, value: object) -> bytes:
 def _fixed(field: Field, where: Condition) -> list[bytes] | None:
     if (values := fixed_values(where, field)) is None:
         return None
-    fitted = (fit_value(field.type or "", value) for value in values)
-    return sorted({_encode(field, value) for value in fitted if value is not None})
+    column_type = field.type or ""
+    encode = keys.ENCODE[column_type]
+    encoded = [encode(fitted) for value in values if (fitted := fit_value(column_type, value)) is not None]
+    return sorted(set(encoded)) if len(encoded) > 1 else encoded
 
 
 def key_ranges(namespace: bytes, fields: Sequence[Field], where: Condition) -> KeyRanges:
@@ -73,15 +75,17 @@ def _conjunction(namespace: bytes, fields: Sequence[Field], where: Condition) ->
     used: list[Condition] = []
     names: list[str] = []
     for field in fields:
-        options = [(found, part) for part in rest if (found := _fixed(field, part)) is not None]
-        values, part = min(options, key=lambda option: len(option[0]), default=(None, where))
+        values, part = None, where
+        for other in rest:
+            if (found := _fixed(field, other)) is not None and (values is None or len(found) < len(values)):
+                values, part = found, other
         if values is None or len(values) * len(prefixes) > limits.TERMS:
             bounding = [part for part in rest if isinstance(part, Range | Prefix) and part.field == field]
             spans = [span for prefix in prefixes if (span := _bounded(prefix, field, bounding))[0] < span[1]]
-            residual = all_of(part for part in rest if not any(part is other for other in bounding))
-            return KeyRanges(
-                spans, all_of([*used, *bounding]), residual, (*names, field.name) if bounding else (*names,)
-            )
+            if bounding:
+                rest = [part for part in rest if not any(part is other for other in bounding)]
+                names.append(field.name)
+            return KeyRanges(spans, all_of(used + bounding), all_of(rest), tuple(names))
         prefixes = [prefix + value for prefix in prefixes for value in values]
         names.append(field.name)
         if isinstance(part, Terms):

@@ -101,7 +101,7 @@ class Estimator:
             count = spread.counts.get(spread.key(value), 0)
             if count >= FEW:
                 total += count / spread.size
-            elif self._counted and (rows := self._counted(field, value)) is not None:
+            elif self._counted and not spread.even and (rows := self._counted(field, value)) is not None:
                 total += rows / max(1, self.rows)
             else:
                 total += spread.smoothed[count] / spread.size
