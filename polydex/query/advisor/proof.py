@@ -23,7 +23,7 @@ from polydex.verbs import Polydex
 COPIED_ROWS = 20_000
 COPIED_BYTES = 32 * 2**20
 _COPY = "copy"
-_MOST_QUERIES = 50
+_MOST_QUERIES = 25
 _RUNS = 9
 _ENOUGH_SECONDS = 0.05
 
@@ -37,8 +37,9 @@ class Proof(NamedTuple):
 
 def prove(db: Polydex, world: WhatIf, chosen: Sequence[Candidate], rows: list[Row]) -> Proof:
     before, after = world.outcomes(()), world.outcomes(chosen)
-    # The dearest queries, and the dearest of each index.
-    places = set(range(min(len(after), _MOST_QUERIES)))
+    # The dearest queries before, those after, and the dearest of each index.
+    remaining = sorted(range(len(after)), key=lambda at: -world.typical[at].weight * after[at].micros)
+    places = {*range(len(after))[:_MOST_QUERIES], *remaining[:_MOST_QUERIES]}
     places.update(next((at for at, it in enumerate(after) if one.name in it.indexes), 0) for one in chosen)
     table: Json = msgspec.to_builtins(replace(world.real.spec, ttl=None))
     db.create_table(_COPY, **table)
@@ -60,7 +61,22 @@ def prove(db: Polydex, world: WhatIf, chosen: Sequence[Candidate], rows: list[Ro
         if was and (now := was if same else _projected(db, world, chosen, at, after[at], len(rows))):
             micros[at] = was, now
     db.drop_table(_COPY)
-    return Proof(micros, sizes, write_costs(db, table, rows, specs))
+    return Proof(_with_the_rest(micros, before, after), sizes, write_costs(db, table, rows, specs))
+
+
+def _with_the_rest(
+    timed: dict[int, tuple[float, float]], before: Sequence[Outcome], after: Sequence[Outcome]
+) -> dict[int, tuple[float, float]]:
+    """The dearest queries gain the most, so the others count too: by estimates, corrected as the timed ones were."""
+    if not timed:
+        return {}
+    old_error = median(old / before[at].micros for at, (old, _) in timed.items())
+    new_error = median(new / after[at].micros for at, (_, new) in timed.items())
+    rest = {
+        at: (old.micros * old_error, new.micros * (old_error if old.path == new.path else new_error))
+        for at, (old, new) in enumerate(zip(before, after, strict=True))
+    }
+    return rest | timed
 
 
 def _build(db: Polydex, name: str, spec: Json) -> int:
