@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from polydex.model.errors import Conflict
 from polydex.model.requests import (
+    AdviseRequest,
     CompareRequest,
     ExplainRequest,
     GetRequest,
@@ -193,7 +194,8 @@ class Database(Polydex):
     def advise(self, table: str, /, workload: str | None = None, prove: bool = False) -> Json:
         from polydex.query.advisor.advice import advise  # Few processes need it.
 
-        return advise(self, self._engine, self._moments(table, QueryRequest()), workload, prove, Database)
+        asked = parse({"workload": workload, "prove": prove}, AdviseRequest)
+        return advise(self, self._engine, self._moments(table, QueryRequest()), asked.workload, asked.prove, Database)
 
     def sql(self, sql: str, /) -> Json:
         return run_sql(self, parse({"sql": sql}, SqlRequest).sql)

@@ -106,6 +106,13 @@ class Polydex(ABC):
     def sql(self, sql: str, /) -> Json:
         """Runs one SELECT or EXPLAIN: `{"columns": [name, ...], "rows": [[value, ...], ...]}`."""
 
+    @abstractmethod
+    def advise(self, table: str, /, workload: str | None = None, prove: bool = False) -> Json:
+        """Recommends indexes for a workload (lines of SQL or JSON), or for the table's recent queries.
+
+        With `prove`, it builds them on a copy of some rows and measures them.
+        """
+
     def list_indexes(self, table: str, /) -> list[Json]:
         indexes: list[Json] = self.describe_table(table)["indexes"]
         return indexes

@@ -69,7 +69,7 @@ def advise(
 
 
 def _ask(db: polydex.Polydex, table: str, text: str | None, prove: bool) -> Json:
-    advice: Json = db.advise(table, workload=text, prove=prove)  # type: ignore[attr-defined]
+    advice: Json = db.advise(table, workload=text, prove=prove)
     return advice
 
 

@@ -6,6 +6,8 @@ Reading the sample costs a few microseconds for each change since the last one, 
 import random
 import threading
 from collections import Counter, OrderedDict
+from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -68,13 +70,26 @@ class Sample:
         self.changes = changes
         self.share = len(rows) / max(1, table_rows)
         self.complete = len(rows) >= table_rows
-        self._distributions: dict[Field, Distribution] = {}
+        self._distributions: dict[tuple[Field, str | None], Distribution] = {}
+        self._bunching: dict[tuple[Field, Field], float] = {}
         self._words: dict[tuple[Field, Analyzer], Words] = {}
         self._points: dict[Field, np.ndarray] = {}
 
     def distribution(self, field: Field) -> Distribution:
-        if (found := self._distributions.get(field)) is None:
-            found = _keep(self._distributions, field, Distribution(field, self))
+        key = field, field.type  # Declaring a column changes how its values are kept here, but not the field.
+        if (found := self._distributions.get(key)) is None:
+            found = _keep(self._distributions, key, Distribution(field, self))
+        return found
+
+    def bunching(self, field: Field, along: Field) -> float:
+        """From 0 to 1: how much more often than by chance neighbours in the order of a key column share a value."""
+        if (found := self._bunching.get((field, along))) is None:
+            rows = sorted((row for row in self.rows if row.get(along.name) is not None), key=itemgetter(along.name))
+            values = [tuple(field.scalars(row)) for row in rows]
+            pairs = max(1, len(values) - 1)
+            by_chance = sum(count * (count - 1) for count in Counter(values).values()) / (pairs * (pairs + 1))
+            alike = sum(before == after for before, after in pairwise(values)) / pairs
+            found = _keep(self._bunching, (field, along), max(0.0, alike - by_chance) / max(1e-9, 1 - by_chance))
         return found
 
     def words(self, field: Field, analyzer: Analyzer) -> Words:

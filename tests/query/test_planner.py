@@ -100,6 +100,14 @@ def test_statistics_follow_the_data(embedded):
     assert estimate() == 700
 
 
+def test_a_sample_outlives_the_declaration_of_a_column(embedded):
+    fill(embedded, ({"id": n, "v": n} for n in range(9000)))
+    where = {"range": {"v": {"gte": 10, "lt": 12}}}
+    assert ids(embedded.query("t", where=where)["rows"]) == [10, 11]
+    embedded.create_table("t", primary_key=ID, columns={"v": "integer"})
+    assert ids(embedded.query("t", where=where)["rows"]) == [10, 11]
+
+
 def test_a_known_shape_is_not_planned_again_but_a_rare_value_gets_its_own_plan(shop, monkeypatch):
     def by_seller(seller):
         return ids(shop.query("orders", where={"term": {"seller": seller}}, sort=by("-ts"), limit=3)["rows"])

@@ -235,6 +235,9 @@ class Recommendation(Figures, frozen=True):
     name: str
     spec: Annotated[Json, Meta(description="The body that creates it.")]
     reason: str
+    share: Annotated[float, Meta(description="The part of the workload that it serves.")]
+    declare: Annotated[dict[str, ColumnType], Meta(description="Columns to declare before creating it.")]
+    steps: list[str]
     command: str
     measured: Annotated[Figures | None, Meta(description="With `prove`, projected to the table's size.")]
 
@@ -252,5 +255,6 @@ class Advice(Spec, frozen=True):
     queries: int
     gain: float
     measured_gain: float | None
+    copied_rows: int | None
     recommendations: list[Recommendation]
     findings: list[Finding]

@@ -32,45 +32,45 @@ from polydex.query.planning.selectivity import Estimator
 from polydex.query.plans import Estimate, KeyAccess, Plan
 from polydex.searchindex.layout import Layout
 from polydex.secondaryindex import entries
-from polydex.store.catalog import TableState
+from polydex.store.catalog import Table, TableState
 
 Work: TypeAlias = defaultdict[str, float]
 
 PRICES = {
     "key start": 25.0,
-    "seek": 6.0,
-    "table row": 1.0,
-    "entry": 0.7,
-    "entry decoded": 0.9,
-    "row fetched": 4.0,
-    "kilobyte decoded": 3.5,
-    "test": 0.15,
-    "character analyzed": 0.03,
-    "point tested": 2.0,
-    "row sorted": 0.8,
-    "row aggregated": 0.1,
-    "row grouped": 0.3,
-    "id collected": 0.6,
-    "id fetched": 8.0,
-    "search start": 80.0,
-    "shard": 40.0,
-    "clause": 10.0,
-    "posting": 0.003,
-    "match sorted": 0.01,
-    "match counted": 0.005,
-    "range start": 40.0,
-    "range read": 1.0,
+    "seek": 49.0,
+    "table row": 0.91,
+    "entry": 0.95,
+    "entry decoded": 0.57,
+    "row fetched": 2.8,
+    "kilobyte decoded": 4.8,
+    "test": 0.036,
+    "character analyzed": 0.038,
+    "point tested": 3.0,
+    "row sorted": 1.1,
+    "row aggregated": 0.11,
+    "row grouped": 0.68,
+    "id collected": 0.87,
+    "id fetched": 9.0,
+    "search start": 100.0,
+    "shard": 43.0,
+    "clause": 67.0,
+    "posting": 0.0019,
+    "match sorted": 0.015,
+    "match counted": 0.0054,
+    "range start": 250.0,
+    "range read": 0.64,
     "text column scanned": 0.003,
-    "pattern start": 200.0,
-    "term character scanned": 0.02,
-    "position read": 0.05,
-    "shape start": 300.0,
-    "shape edge": 0.3,
-    "window document": 0.5,
-    "text hit sorted": 25.0,
-    "aggregation start": 80.0,
-    "match aggregated": 0.008,
-    "bucket": 2.0,
+    "pattern start": 180.0,
+    "term character scanned": 0.094,
+    "position read": 0.038,
+    "shape start": 62.0,
+    "shape edge": 0.67,
+    "window document": 4.9,
+    "text hit sorted": 18.0,
+    "aggregation start": 72.0,
+    "match aggregated": 0.012,
+    "bucket": 6.1,
 }
 _CATCH_UP = {"global": (200.0, 8.0), "search": (6000.0, 40.0)}  # Once, and for each change.
 _OVERSHOOT = 1.4  # A scan reads in chunks that double, so it passes the row that would have been its last.
@@ -133,11 +133,13 @@ def add_aggregates(work: Work, aggs: Aggregates, rows: float, estimator: Estimat
             add_aggregates(work, found.aggs, rows, estimator)
 
 
-def of_keys(query: Query, plan: Plan, layout: entries.Layout | None, estimator: Estimator, row_kb: float) -> Estimate:
+def of_keys(query: Query, plan: Plan, table: Table, estimator: Estimator, row_kb: float) -> Estimate:
     assert plan.keys
+    layout = entries.layouts(table)[plan.index.name] if plan.index else None
+    key = layout.fields if layout else table.schema.key_fields
     ranges, order = plan.keys.ranges, plan.keys.order
     in_ranges = min(
-        estimator.rows, len(ranges.spans) if ranges.unique else estimator.rows * estimator.share(ranges.used)
+        estimator.rows, len(ranges.spans) if ranges.unique else estimator.rows * estimator.in_key(ranges.used)
     )
     in_ranges *= bool(ranges.spans)
     kept = min(1.0, estimator.share(query.where) * estimator.rows / in_ranges) if in_ranges else 1.0
@@ -151,6 +153,9 @@ def of_keys(query: Query, plan: Plan, layout: entries.Layout | None, estimator: 
                 estimator.sample.distribution(sort.field).distinct for sort in plan.ordering.fields[: order.fields]
             )
             ties = in_ranges / max(1.0, min(groups, in_ranges))
+        if conjuncts(ranges.residual) and len(ranges.columns) < len(key):
+            # Matches that lie together can all be far from the start.
+            ties += in_ranges * (1 - kept) * estimator.bunching(ranges.residual, key[len(ranges.columns)]) ** 2 / 4
         exact = order.complete and not conjuncts(ranges.residual)
         early = min(in_ranges, (count / kept + ties) * (1 if exact else _OVERSHOOT))
 

@@ -10,7 +10,6 @@ from polydex.query.planning.combined import Combiner
 from polydex.query.planning.selectivity import Estimator
 from polydex.query.plans import TABLE, Plan, Situation
 from polydex.searchindex import layout as search_layout
-from polydex.secondaryindex import entries
 from polydex.store.catalog import IndexDef
 
 _LEAST_BUDGET = 64
@@ -50,8 +49,7 @@ class Planner:
     def _costed(self, query: Query, index: IndexDef | None) -> Plan:
         plan, row_kb = paths.plan_path(query, self._table, index), costs.row_kilobytes(self._situation.state)
         if plan.keys:
-            layout = entries.layouts(self._table)[index.name] if index else None
-            plan.estimate = costs.of_keys(query, plan, layout, self._estimator, row_kb)
+            plan.estimate = costs.of_keys(query, plan, self._table, self._estimator, row_kb)
         elif index and not plan.reason:
             search = search_layout.layout_for(self._table, index, query.tenant)
             plan.estimate = costs.of_search(query, plan, search, self._estimator, row_kb)

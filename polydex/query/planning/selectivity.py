@@ -25,6 +25,8 @@ from polydex.model.conditions import (
     Terms,
     Wildcard,
     Within,
+    conjuncts,
+    leaves,
 )
 from polydex.model.fields import Field
 from polydex.sync.statistics import FEW, Distribution, Sample
@@ -71,6 +73,15 @@ class Estimator:
         share = min(1.0, max(share, 0.5 / (self.rows + 1)))
         self._known[id(condition)] = condition, share  # Holding the condition keeps its id from being used again.
         return share
+
+    def in_key(self, used: Condition) -> float:
+        """The share within key ranges. People ask for combinations that exist, so later equalities count for less."""
+        equal = sorted(self.share(part) for part in conjuncts(used) if isinstance(part, Terms))
+        return self.share(used) / math.prod(share**0.35 for share in equal[1:])
+
+    def bunching(self, condition: Condition, along: Field) -> float:
+        fields = (leaf.field for leaf in leaves(condition) if isinstance(leaf, Terms | Range | Prefix))
+        return max((self.sample.bunching(field, along) for field in fields), default=0.0)
 
     def _leaf(self, leaf: Leaf) -> float:
         match leaf:

@@ -1,5 +1,6 @@
 """An equivalent condition that is easier to plan: flat, with one test per declared column, and no contradiction."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from polydex.model.bounds import Bound, fit_bound, fit_value
@@ -14,6 +15,7 @@ from polydex.model.conditions import (
     Not,
     Or,
     Phrase,
+    Prefix,
     Range,
     Terms,
     all_of,
@@ -67,6 +69,11 @@ def _and(parts: tuple[Condition, ...]) -> Condition:
         else:
             kept.append(part)
     merged = [found[0] if len(found) == 1 else _one_test(found[0].field, found) for found in tests.values()]
+    for at, listed in enumerate(merged):
+        if isinstance(listed, Terms):  # Other tests of its column can be made on the values themselves.
+            own = [part for part in kept if _only_tests(part, listed.field)]
+            kept = [part for part in kept if not any(part is other for other in own)]
+            merged[at] = _one_test(listed.field, [listed, *own]) if own else listed
     whole = And((*merged, *kept))
     for part in whole.parts:
         if type(part) is Or and not part.parts:
@@ -76,12 +83,17 @@ def _and(parts: tuple[Condition, ...]) -> Condition:
     return all_of(whole.parts)
 
 
+def _only_tests(condition: Condition, field: Field) -> bool:
+    test = condition.part if isinstance(condition, Not) else condition
+    return isinstance(test, Terms | Range | Prefix | Exists) and test.field == field
+
+
 def _needs_missing(part: Not, whole: And) -> bool:
     column = part.part.field.column if isinstance(part.part, Exists) else None
     return column is not None and implies_present(whole, column)
 
 
-def _one_test(field: Field, parts: list[Terms | Range]) -> Condition:
+def _one_test(field: Field, parts: Sequence[Condition]) -> Condition:
     assert field.type and field.column
     if listed := next((part for part in parts if isinstance(part, Terms)), None):
         holds = predicate(And(tuple(parts)))
