@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DATA ?= polydex-data
 
-.PHONY: install demo serve test lint lock
+.PHONY: install demo demo-kafka serve test test-kafka lint lock
 
 install: $(VENV)/installed
 
@@ -15,11 +15,19 @@ $(VENV)/installed: pyproject.toml requirements.lock
 demo: install
 	$(BIN)/polydex demo --data $(DATA)
 
+demo-kafka: install
+	$(BIN)/python -m scripts.demo_kafka
+
 serve: install
 	$(BIN)/polydex serve --data $(DATA)
 
 test: install
 	$(BIN)/pytest -q -n 2
+
+# These need Java 17 or later, Maven and openssl.
+test-kafka: install
+	scripts/kafka-broker --fetch
+	$(BIN)/pytest -q -m kafka
 
 lint: install
 	$(BIN)/ruff check .

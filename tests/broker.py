@@ -1,5 +1,7 @@
 """A real Kafka broker on a free loopback port, for tests and benchmarks."""
 
+import atexit
+import functools
 import socket
 import subprocess
 import time
@@ -68,3 +70,12 @@ class Broker:
     def restart(self):
         self.kill()
         self.start()
+
+
+@functools.cache
+def shared_broker(base_folder):
+    """One broker for all the tests of a run, in whichever folder they are."""
+    broker = Broker(base_folder / "shared-broker", {"log.cleaner.backoff.ms": "200"})
+    atexit.register(broker.kill)
+    broker.start()
+    return broker

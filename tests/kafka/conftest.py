@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.broker import Broker
+from tests.broker import shared_broker
 from tests.kafka.nodes import Nodes
 
 
@@ -17,8 +17,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def broker_process(tmp_path_factory):
     """The shared broker. A test that kills it must start it again."""
-    with Broker(tmp_path_factory.mktemp("broker"), {"log.cleaner.backoff.ms": "200"}) as running:
-        yield running
+    return shared_broker(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,7 @@ class Nodes:
     def open(self, name, **settings):
         """The same name gives the same folder."""
         settings = {"kafka": self.broker, "kafka_prefix": self.prefix, "kafka_partitions": 2, **settings}
-        self._opened.append(polydex.open(self.folder / name, cache_mb=8, **settings))
+        self._opened.append(polydex.open(self.folder / name, **{"cache_mb": 8, **settings}))
         return self._opened[-1]
 
     def writer(self, rows=(), **settings):
@@ -44,7 +44,7 @@ class Nodes:
 
     def topics(self):
         with self.admin() as admin:
-            return sorted(topic for topic in admin.list_topics() if topic.startswith(f"{self.prefix}."))
+            return sorted(topic for topic in admin.list_topics() if topic.startswith(self.prefix))
 
     def records(self, topic):
         """Everything that is committed to `<prefix>.<topic>`."""

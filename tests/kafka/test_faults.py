@@ -1,11 +1,14 @@
 """A broker that is down, topics that are compacted, and topics that are lost."""
 
 import pytest
+from kafka import TopicPartition
+from kafka.admin import ConfigResource
+from kafka.errors import PolicyViolationError
 
 import polydex
 from polydex.sync.kafka.mirror import Mirror
 from tests.kafka.nodes import contents, put, relayed, rows
-from tests.support import eventually, ids, refused
+from tests.support import eventually, fill, ids, refused
 
 
 def test_writes_go_on_while_the_broker_is_down(nodes, broker_process):
@@ -110,6 +113,9 @@ def test_a_topic_that_is_deleted_and_made_again_is_filled_from_the_tables(nodes,
     db.delete("t", {"id": 0})
     position = put(db, [51])
     assert contents(reader, position) == contents(nodes.reader("new"), position) == contents(db) == rows(range(1, 52))
+    with nodes.admin() as admin:
+        configs = admin.describe_configs([ConfigResource("TOPIC", name)])["topic"][name]
+    assert configs["cleanup.policy"]["value"] == "compact"
 
 
 def test_a_read_node_can_take_over_when_the_writer_and_the_topics_are_lost(nodes):
@@ -121,3 +127,27 @@ def test_a_read_node_can_take_over_when_the_writer_and_the_topics_are_lost(nodes
     eventually(lambda: not nodes.topics())
     reader.promote()
     assert contents(nodes.reader("new"), put(reader, [5])) == rows(range(6))
+
+
+def test_a_topic_that_has_lost_its_start_is_reported_and_holds_up_no_other_table(nodes):
+    db, topic = nodes.writer(rows(range(10)), kafka_partitions=1), f"{nodes.prefix}.t.1"
+    with nodes.admin() as admin:
+        admin.alter_configs([ConfigResource("TOPIC", topic, {"cleanup.policy": "delete"})])
+        eventually(lambda: _deletes_first_records(admin, topic))
+        reader = nodes.reader()
+        eventually(lambda: "does not hold all of its rows" in (reader.health()["log"]["error"] or ""))
+        with refused("rebuilding", kind=polydex.Unavailable):
+            reader.query("t")
+        with refused("rebuilding", kind=polydex.Unavailable):
+            reader.promote()
+        fill(db, rows([1]), table="other")
+        assert contents(reader, db.describe_table("other")["position"], "other") == rows([1])
+        admin.delete_topics([topic])
+    assert contents(reader, put(db, [10])) == rows(range(11))
+
+
+def _deletes_first_records(admin, topic):
+    try:
+        return admin.delete_records({TopicPartition(topic, 0): 5})
+    except PolicyViolationError:  # The broker has yet to hear of the new policy.
+        return False

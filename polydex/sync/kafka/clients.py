@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import kafka
+from kafka.admin import ConfigResource
 from kafka.errors import KafkaError, KafkaTimeoutError, TopicAlreadyExistsError, UnknownTopicOrPartitionError
 
 from polydex.model import limits
@@ -53,8 +54,11 @@ class Clients:
         if waited > _SLOW_SECONDS:
             self._slow("Kafka is not answering")
 
-    def call(self, work: Callable[[], T]) -> T:
-        """Runs it on a thread that can be left behind, as some calls of kafka-python take no timeout."""
+    def call(self, work: Callable[[], T], progress: Callable[[], int] = int) -> T:
+        """Runs it on a thread that can be left behind, as some calls of kafka-python take no timeout.
+
+        It is given more time whenever `progress` grows.
+        """
         outcome: Future[T] = Future()
 
         def run() -> None:
@@ -63,9 +67,11 @@ class Clients:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        since = time.monotonic()
+        done, since = 0, time.monotonic()
         threading.Thread(target=run, name="polydex: a call to Kafka", daemon=True).start()
         while not wait([outcome], 0.05).done:
+            if (now := progress()) > done:
+                done, since = now, time.monotonic()
             self.check(since)
         return outcome.result()
 
@@ -132,11 +138,10 @@ class Clients:
 
     def create_topic(self, topic: str, partitions: int, configs: dict[str, int]) -> str | None:
         """The new, compacted topic's id, or None if the name is taken."""
-        own = {name: str(value) for name, value in (configs | {"max.message.bytes": MESSAGE_BYTES}).items()}
         wanted = {
             "num_partitions": partitions,
             "replication_factor": self.settings.kafka_replication or -1,
-            "configs": {"cleanup.policy": "compact", **own},
+            "configs": _compacted(configs),
         }
         try:
             made = self._administer(lambda admin: admin.create_topics({topic: wanted}))
@@ -147,6 +152,14 @@ class Clients:
             self.check(since)
             time.sleep(0.01)
         return topic_id
+
+    def keep_compacted(self, topic: str, configs: dict[str, int]) -> None:
+        """For a topic that someone else may have made, with a retention that would delete its records."""
+        described = self._administer(lambda admin: admin.describe_configs([ConfigResource("TOPIC", topic)]))
+        if described["topic"][topic].get("cleanup.policy", {}).get("value") != "compact":
+            wanted = ConfigResource("TOPIC", topic, _compacted(configs))
+            if self._administer(lambda admin: admin.alter_configs([wanted]))["topic"][topic] != "OK":
+                raise trouble("the catalog topic is not compacted, and this node may not change that")
 
     def delete_topic(self, topic: str) -> None:
         with suppress(UnknownTopicOrPartitionError):
@@ -164,6 +177,11 @@ class Clients:
         closing = threading.Thread(target=close_all, name="polydex: closing Kafka clients", daemon=True)
         closing.start()
         closing.join(2)
+
+
+def _compacted(configs: dict[str, int]) -> dict[str, str]:
+    own = {name: str(value) for name, value in configs.items()}
+    return {"cleanup.policy": "compact", "max.message.bytes": str(MESSAGE_BYTES), **own}
 
 
 def _close_producer(producer: Any) -> None:

@@ -48,7 +48,7 @@ class KafkaLog:
     def receive(self, table_id: int, after: int, upto: int, changes: list[tuple[int, Change]]) -> None:
         size = sum(len(change.record or b"") + 200 for _, change in changes)
         with self._lock:
-            kept = self._received.setdefault(table_id, deque())
+            kept = self._received.setdefault(table_id, deque(maxlen=256))
             kept.append(_Received(after, upto, changes, size + 200))
             while len(kept) > 1 and sum(part.size for part in kept) > _KEPT_BYTES:
                 kept.popleft()

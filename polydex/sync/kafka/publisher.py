@@ -25,6 +25,8 @@ def open_catalog(clients: Clients, *, create: bool) -> Catalog:
     topic_id = clients.topic_ids([topic]).get(topic)
     if topic_id is None and create:
         topic_id = clients.create_topic(topic, 1, _CATALOG_CONFIGS)
+    elif create:
+        clients.keep_compacted(topic, _CATALOG_CONFIGS)
     if topic_id is None:
         raise trouble("there is no catalog topic with this prefix; a writer has to start first")
     catalog = Catalog(clients, topic_id)
@@ -87,7 +89,7 @@ class Publisher:
             if commit:
                 self._producer.commit_transaction()
 
-        self._clients.call(confirm)
+        self._clients.call(confirm, lambda: sum(future.is_done for future in futures))
 
     def commit(self, claim: Claim) -> Claim:
         """Ends the transaction with the next turn of `claim`, and returns that."""

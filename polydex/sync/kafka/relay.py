@@ -189,7 +189,7 @@ class Relay(Worker):
         self._notify(table_id)
 
     def _report(self, error: str | None) -> None:
-        self.error = self._log.error = error
+        self.error = self._log.error = self.error or error  # The last failure says more than a delay does.
         self._notify(None)
 
     def succeeded(self) -> None:

@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 _AUDIT_SECONDS = 1.0
 _LARGEST_STEP = BATCH_BYTES * 3 // 2
 _ATTEMPTS = 5
+_RETRY_SECONDS = 60.0
 _TRUNCATED = "a table's topic does not hold all of its rows; delete the topic, and the writer will fill it again"
 
 
@@ -51,6 +52,8 @@ class Replica(Worker):
         self._clients: Clients | None = None
         self._rebuilds: dict[int, Iterator[None]] = {}
         self._problems: dict[int, str] = {}
+        self._gone: set[str] = set()
+        self._retry_at: dict[str, float] = {}  # By the id of a topic that did not give a whole table.
         self._audited = 0.0
         self._busy = True
 
@@ -98,6 +101,8 @@ class Replica(Worker):
         for table_id, mark in latest.items():
             if mark.topic_id in self._gone:
                 self._problems[table_id] = "a table's topic was deleted; the writer will fill it again"
+            elif time.monotonic() < self._retry_at.get(mark.topic_id, 0):
+                self._problems[table_id] = _TRUNCATED
             elif mark.topic_id and mark != self._ledger.marks.get(table_id):
                 self._move(clients, table_id)
                 busy = True
@@ -172,7 +177,8 @@ class Replica(Worker):
             try:
                 changes = self._topics.read(table.schema, offsets, goal, STEP_BYTES)
             except Truncated:
-                raise trouble(_TRUNCATED) from None
+                self._retry_at[goal.topic_id] = time.monotonic() + _RETRY_SECONDS
+                return
             self._mirror.fill(table_id, (change for _, change in changes))
             expected -= len(changes)
             if tuple(offsets) == goal.offsets:
@@ -188,7 +194,8 @@ class Replica(Worker):
             if self._newest(table_id).topic_id != goal.topic_id:
                 return
         if goal.rows not in (None, self._store.state(table_id).stats.rows):
-            raise trouble(_TRUNCATED)
+            self._retry_at[goal.topic_id] = time.monotonic() + _RETRY_SECONDS
+            return
         self._mirror.apply(table_id, (), goal, self._definition(table_id))
 
     def take_over(self) -> None:
@@ -237,7 +244,7 @@ class Replica(Worker):
         raise AssertionError
 
     def _report(self, error: str) -> None:
-        self.error = error
+        self.error = self.error or error
 
     def succeeded(self) -> None:
         self.error = next(iter(self._problems.values()), None)
