@@ -8,10 +8,10 @@ import { badge, kindBadge } from "./widgets.js";
 // The server's resolution. It also keeps logarithms and ratios finite.
 const LEAST_MS = 0.001;
 
-export function comparison(compared, plan, { budget, sorted }) {
+export function comparison(compared, plan, sorted) {
   const runs = compared.paths
     .filter((path) => path.eligible)
-    .map((path) => ({ ...path, ms: Math.max(path.ms ?? budget, LEAST_MS) }))
+    .map((path) => ({ ...path, ms: Math.max(path.ms, LEAST_MS) }))
     .sort((a, b) => Boolean(a.timed_out) - Boolean(b.timed_out) || a.ms - b.ms);
   return [
     headline(compared, runs),

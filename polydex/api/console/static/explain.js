@@ -29,6 +29,7 @@ export function planTable({ chosen, paths }) {
       isChosen && badge("chosen", "accent"),
       path.covering && badge("covering"),
       path.partial && badge("partial", "warn"),
+      path.actual === null && badge("timed out", "warn"),
     ];
     const figure = (key, format) =>
       h("td.number", format(path.estimate[key]), path.actual && [" / ", h("strong", format(path.actual[key]))]);

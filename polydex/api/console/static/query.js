@@ -10,7 +10,7 @@ import { sample } from "./sample.js";
 import { starters } from "./starters.js";
 import { answerLoader, button, checkbox, codeEditor, empty, problem, segments } from "./widgets.js";
 
-// Keeps a scan of a large table from holding up a comparison.
+// Keeps a scan of a large table from holding up the other paths.
 const BUDGET_MS = 10_000;
 
 export function queryView(context) {
@@ -21,7 +21,7 @@ export function queryView(context) {
   let language = "json";
   let offered = [];
 
-  /** `budget_ms` may be typed into the query, but only `compare` takes it. */
+  /** `budget_ms` may be typed into the query, but is sent only where every path is run. */
   function request() {
     const { budget_ms: budget = BUDGET_MS, ...body } = parseBody(editor.value);
     return { body, budget };
@@ -33,7 +33,8 @@ export function queryView(context) {
   const explain = () =>
     load(async () => {
       if (language === "sql") return sqlResults(editor.value.replace(/^(?!\s*explain\b)/i, "EXPLAIN "));
-      return explanation(await post("explain", { ...request().body, ...(analyze.checked && { analyze: true }) }));
+      const { body, budget } = request();
+      return explanation(await post("explain", analyze.checked ? { ...body, analyze: true, budget_ms: budget } : body));
     });
 
   const compare = () =>
@@ -41,7 +42,7 @@ export function queryView(context) {
       const { body, budget } = request();
       const plan = await post("explain", body);
       const compared = await post("compare", { ...body, budget_ms: budget });
-      return comparison(compared, plan, { budget, sorted: body.sort?.length > 0 || Number(body.limit) === 0 });
+      return comparison(compared, plan, body.sort?.length > 0 || Number(body.limit) === 0);
     });
 
   function use(starter) {

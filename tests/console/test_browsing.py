@@ -1,0 +1,215 @@
+"""The frame, the key, rows and indexes."""
+
+import re
+from decimal import Decimal
+
+import pytest
+from playwright.sync_api import expect
+
+from polydex.api.access import Keys
+from polydex.api.server import create_app
+from tests.console.support import ITEMS_TABLE, add_index, column, press, texts
+from tests.servers import server_thread
+
+pytestmark = pytest.mark.browser
+
+SECRET = "correct-horse"
+
+
+def come_back(page):
+    """Returning to the tab refreshes it, which saves waiting for the next poll."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
+def test_a_new_user_is_told_what_to_do_and_sees_the_data_arrive(page, remote, server_url):
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto(server_url)
+    expect(page.get_by_text(f"polydex demo --rows 50000 --url {server_url}")).to_be_visible()
+    remote.create_table("items", **ITEMS_TABLE)
+    come_back(page)
+    expect(page.get_by_text(f"polydex import items FILE --url {server_url}")).to_be_visible()
+    remote.put("items", {"id": 7})
+    expect(column(page, "id")).to_have_text(["7"])
+    page.goto(f"{server_url}/#/gone/rows")
+    expect(page.get_by_text("There is no table gone")).to_be_visible()
+    assert all(url.startswith(f"{server_url}/") for url in requested)
+
+
+def test_rows_are_paged_by_keyboard(page, items):
+    page.goto(items + "rows")
+    ids, following = column(page, "id"), page.get_by_role("button", name="Next")
+    expect(ids).to_have_text(texts(range(1, 51)))
+    following.focus()
+    for wanted in (range(51, 101), range(101, 121)):
+        page.keyboard.press("Enter")
+        expect(ids).to_have_text(texts(wanted))
+    expect(page.get_by_role("status")).to_have_text("Rows 101–120")
+    expect(following).to_be_disabled()
+    page.keyboard.press("Shift+Tab")
+    page.keyboard.press("Enter")
+    expect(ids).to_have_text(texts(range(51, 101)))
+
+
+def test_values_and_column_names_are_shown_as_they_are(page, remote, server_url):
+    markup, digits = "<img src=x> &amp; <b>bold</b>", "1234567890123456789012345678.9012345678"
+    remote.create_table("odd", primary_key=[{"name": "id", "type": "integer"}], columns={"exact": "number"})
+    row = {"id": 2**63 - 1, "exact": Decimal(digits), "loose": Decimal(digits), "<i>name</i>": markup, "__proto__": 0}
+    remote.put("odd", row | {"none": None, "no": False, "list": [-(2**63), {"a": b"\0"}]})
+    remote.put("odd", {"id": 1, "constructor": ""})
+    page.goto(server_url)
+    for name, value in row.items():
+        expect(column(page, name).last).to_have_text(str(value))
+    expect(column(page, "none")).to_have_text(["", "null"])
+    expect(column(page, "no")).to_have_text(["", "false"])
+    expect(column(page, "constructor")).to_have_text(['""', ""])
+    expect(column(page, "list").last).to_have_text('[-9223372036854775808, {"a": {"$binary": "AA=="}}]')
+    press(page, "Open row 2")
+    for text in ('"id": 9223372036854775807', f'"exact": {digits}', markup):
+        expect(page.get_by_role("dialog")).to_contain_text(text)
+    assert page.locator("img, b, i").count() == 0
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Open row 2")).to_be_focused()
+
+
+def test_an_index_is_created_from_the_pickers_and_dropped(page, items, remote):
+    page.goto(items + "indexes")
+    expect(page.get_by_text("No indexes yet")).to_be_visible()
+    press(page, "Create index")
+    dialog = page.get_by_role("dialog")
+    expect(dialog.get_by_label("Name")).to_be_focused()
+    page.keyboard.type("bad name")
+    for group, name in [("Key", "price"), ("Key", "seller"), ("Also include", "title")]:
+        press(dialog.get_by_role("group", name=group), name)
+    press(dialog, "Create")
+    expect(dialog.get_by_role("alert")).to_contain_text("'bad name' is not a valid index name")
+    dialog.get_by_label("Name").fill("by_price")
+    page.keyboard.press("Enter")
+
+    expect(column(page, "State", "Indexes")).to_have_text(["active"])
+    expect(column(page, "Rows", "Indexes")).to_have_text(["120"])
+    expect(column(page, "Size", "Indexes")).to_have_text([re.compile(r"^[\d.]+ K?B$")])
+    index = remote.describe_index("items", "by_price")
+    assert (index["kind"], index["key"], index["include"]) == ("global", ["price", "seller"], ["title"])
+
+    press(page, "Drop by_price")
+    press(dialog, "Cancel")
+    assert len(remote.list_indexes("items")) == 1
+    press(page, "Drop by_price")
+    press(dialog, "Drop index")
+    expect(page.get_by_text("No indexes yet")).to_be_visible()
+    expect(page.get_by_role("button", name="Create index")).to_be_focused()
+    assert remote.list_indexes("items") == []
+
+
+def test_a_typed_definition_and_the_pickers_edit_one_index(page, items, remote):
+    page.goto(items + "indexes")
+    press(page, "Create index")
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Name").fill("find")
+    typed = '{"kind": "search", "shards": 2, "fields": {"title": {"type": "text", "analyzer": "english"}}}'
+    dialog.get_by_role("textbox", name="Definition").fill(typed)
+    expect(dialog.get_by_role("radio", name="Search")).to_be_checked()
+    expect(dialog.get_by_role("combobox", name="title")).to_have_value("text")
+    dialog.get_by_role("combobox", name="price").select_option("long")
+    press(dialog, "Create")
+    expect(column(page, "On", "Indexes")).to_have_text([re.compile("title, price.*2 shards")])
+    fields = remote.describe_index("items", "find")["fields"]
+    assert (fields["title"]["analyzer"], fields["price"]["type"]) == ("english", "long")
+
+
+def test_a_backfill_is_followed_without_taking_the_focus(page, items, remote):
+    def slowed(route):
+        # A real backfill of a small table is over before the page can ask.
+        response = route.fetch()
+        answer = response.json()
+        answer["tables"][0]["indexes"][0] |= {"state": "backfilling", "progress": 0.42, "lag": 1234}
+        route.fulfill(response=response, json=answer)
+
+    add_index(remote, "by_price", kind="global", key=["price"])
+    page.route("**/v1/tables", slowed)
+    page.goto(items + "indexes")
+    expect(column(page, "State", "Indexes")).to_have_text(["backfilling 42%"])
+    expect(page.get_by_role("progressbar")).to_have_attribute("value", "0.42")
+    expect(column(page, "Lag", "Indexes")).to_have_text(["1,234"])
+    drop = page.get_by_role("button", name="Drop by_price")
+    drop.focus()
+    page.unroute_all(behavior="wait")
+    expect(column(page, "State", "Indexes")).to_have_text(["active"])
+    expect(drop).to_be_focused()
+
+
+def test_a_lost_server_is_reported_until_it_is_back(page, items):
+    page.route("**/v1/tables", lambda route: route.abort())
+    page.goto(items + "rows")
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    page.unroute_all()
+    come_back(page)
+    expect(column(page, "id")).to_have_count(50)
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+@pytest.fixture
+def guarded_url(embedded):
+    embedded.create_table("items", **ITEMS_TABLE)
+    embedded.put("items", {"id": 7})
+    with server_thread(create_app(embedded, Keys("tester", SECRET))) as url:
+        yield url
+
+
+def enter_key(page, key):
+    page.get_by_label("Secret access key").fill(key)
+    page.keyboard.press("Enter")
+
+
+def test_the_key_is_asked_for_and_kept_for_the_tab_only(guarded_url, page):
+    def stored():
+        return page.evaluate("[Object.values(sessionStorage), localStorage.length, document.cookie]")
+
+    page.goto(guarded_url)
+    for key, message in [("wrong", "the secret access key is wrong"), ("钥匙", "printable ASCII")]:
+        enter_key(page, key)
+        expect(page.get_by_role("alert")).to_contain_text(message)
+    assert stored() == [[], 0, ""]
+    enter_key(page, SECRET)
+    expect(column(page, "id")).to_have_text(["7"])
+    page.reload()
+    expect(column(page, "id")).to_have_text(["7"])
+    assert stored() == [[SECRET], 0, ""]
+    assert SECRET not in page.url
+    press(page, "Forget key")
+    expect(page.get_by_label("Secret access key")).to_be_focused()
+    assert stored() == [[], 0, ""]
+
+
+def test_the_scripts_of_the_api_reference_cannot_read_the_key(guarded_url, page):
+    page.goto(guarded_url)
+    enter_key(page, SECRET)
+    expect(column(page, "id")).to_have_text(["7"])
+    script = (
+        "function SwaggerUIBundle() { try { sessionStorage.length } catch (error) { document.title = error.name } }"
+    )
+    body = f"{script}; SwaggerUIBundle.presets = {{}}"
+    page.route(lambda url: not url.startswith(guarded_url), lambda route: route.fulfill(body=body))
+    page.goto(f"{guarded_url}/docs")
+    expect(page).to_have_title("SecurityError")
+
+
+def test_every_tab_fits_a_narrow_window_and_follows_the_colour_scheme(page, items, remote):
+    add_index(remote, "by_price", kind="global", key=["price"])
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(items + "rows")
+    for tab, part in [("Rows", "tbody"), ("Indexes", "tbody tr"), ("Advisor", "textarea"), ("Query", ".chip")]:
+        page.get_by_role("link", name=tab, exact=True).click()
+        expect(page.get_by_role("link", name=tab, exact=True)).to_have_attribute("aria-current", "page")
+        page.wait_for_selector(part)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, tab
+    press(page, "Compare paths")
+    expect(page.get_by_role("figure")).to_be_in_viewport()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    def brightness(scheme):
+        page.emulate_media(color_scheme=scheme)
+        return sum(map(int, re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))))
+
+    assert brightness("dark") < 100 < 700 < brightness("light")
