@@ -125,7 +125,7 @@ def rate(db: polydex.Polydex, rows: int, indexed: bool, fill: Callable[[], objec
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=200_000)
+    parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--indexes", action="store_true", help="fill a local, a global and a search index too")
     given = parser.parse_args()
     print(f"{platform.machine()}, Python {platform.python_version()}, {given.rows:,} orders")

@@ -52,15 +52,10 @@ class Topic:
             producer.close()
 
 
-@pytest.fixture(scope="session")
-def _admin(broker):
-    with KafkaAdminClient(bootstrap_servers=broker) as admin:
-        yield admin
-
-
 @pytest.fixture
-def new_topic(broker, _admin):
-    return lambda partitions=1: Topic(broker, _admin, partitions)
+def new_topic(broker):
+    with KafkaAdminClient(bootstrap_servers=broker) as admin:
+        yield lambda partitions=1: Topic(broker, admin, partitions)
 
 
 @pytest.fixture
