@@ -1,13 +1,17 @@
 """A broker that is down, topics that are compacted, and topics that are lost."""
 
+import shutil
+from contextlib import closing
+
 import pytest
-from kafka import TopicPartition
+from kafka import KafkaProducer, TopicPartition
 from kafka.admin import ConfigResource
 from kafka.errors import PolicyViolationError
 
 import polydex
 from polydex.sync.kafka.mirror import Mirror
-from tests.kafka.nodes import contents, put, relayed, rows
+from tests.broker import Broker
+from tests.kafka.nodes import Nodes, contents, put, relayed, rows
 from tests.support import eventually, fill, ids, refused
 
 
@@ -151,3 +155,32 @@ def _deletes_first_records(admin, topic):
         return admin.delete_records({TopicPartition(topic, 0): 5})
     except PolicyViolationError:  # The broker has yet to hear of the new policy.
         return False
+
+
+def test_the_open_transaction_of_a_dead_writer_is_never_shown(nodes):
+    nodes.writer(rows([1]), kafka_partitions=1).close()
+    (sent,) = nodes.records("t.1")
+    with closing(KafkaProducer(**nodes.connection.options(), transactional_id=f"{nodes.prefix}.writer")) as dead:
+        dead.init_transactions()
+        dead.begin_transaction()
+        dead.send(sent.topic, b'{"id":9,"v":0}', b'{"id":9}', sent.headers).get()
+        reader, db = nodes.reader(), nodes.open("writer")
+        position = put(db, [2])
+        for node in (reader, nodes.reader("new"), db):
+            assert contents(node, position) == rows([1, 2])
+
+
+@pytest.mark.kafka
+def test_a_broker_that_comes_back_without_its_last_records_is_given_them_again(tmp_path):
+    with Broker(tmp_path / "broker") as broker, closing(Nodes(broker.address, tmp_path)) as nodes:
+        db, reader = nodes.writer(rows([1, 2])), nodes.reader()
+        shutil.copytree(broker.folder, tmp_path / "backup")
+        db.delete("t", {"id": 1})
+        contents(reader, put(db, [3]))
+        broker.kill()
+        shutil.rmtree(broker.folder)
+        (tmp_path / "backup").rename(broker.folder)
+        broker.start()
+        position = put(db, [4])
+        for node in (reader, nodes.reader("new"), db):
+            assert contents(node, position) == rows([2, 3, 4])

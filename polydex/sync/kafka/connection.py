@@ -1,4 +1,4 @@
-"""How to reach a Kafka cluster, as keyword arguments for any of kafka-python's clients."""
+"""How to reach a Kafka cluster, as keyword arguments for any of kafka-python's clients. It does not import kafka."""
 
 import os
 import re
@@ -74,9 +74,6 @@ class Connection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
     def consumer_options(self) -> dict[str, Any]:
         """For a consumer that keeps its own offsets, reads only what is committed, and never skips."""
-        from polydex.sync.kafka.transport import enlarge_reads  # It imports kafka, which an embedded start avoids.
-
-        enlarge_reads()
         return self.options() | {
             "enable_auto_commit": False,
             "auto_offset_reset": "none",
