@@ -1,11 +1,18 @@
 """A broker that is down, topics that are compacted, and topics that are lost."""
 
+import shutil
+from contextlib import closing
+
 import pytest
+from kafka import KafkaProducer, TopicPartition
+from kafka.admin import ConfigResource
+from kafka.errors import PolicyViolationError
 
 import polydex
 from polydex.sync.kafka.mirror import Mirror
-from tests.kafka.nodes import contents, put, relayed, rows
-from tests.support import eventually, ids, refused
+from tests.broker import Broker
+from tests.kafka.nodes import Nodes, contents, put, relayed, rows
+from tests.support import eventually, fill, ids, refused
 
 
 def test_writes_go_on_while_the_broker_is_down(nodes, broker_process):
@@ -110,6 +117,9 @@ def test_a_topic_that_is_deleted_and_made_again_is_filled_from_the_tables(nodes,
     db.delete("t", {"id": 0})
     position = put(db, [51])
     assert contents(reader, position) == contents(nodes.reader("new"), position) == contents(db) == rows(range(1, 52))
+    with nodes.admin() as admin:
+        configs = admin.describe_configs([ConfigResource("TOPIC", name)])["topic"][name]
+    assert configs["cleanup.policy"]["value"] == "compact"
 
 
 def test_a_read_node_can_take_over_when_the_writer_and_the_topics_are_lost(nodes):
@@ -121,3 +131,56 @@ def test_a_read_node_can_take_over_when_the_writer_and_the_topics_are_lost(nodes
     eventually(lambda: not nodes.topics())
     reader.promote()
     assert contents(nodes.reader("new"), put(reader, [5])) == rows(range(6))
+
+
+def test_a_topic_that_has_lost_its_start_is_reported_and_holds_up_no_other_table(nodes):
+    db, topic = nodes.writer(rows(range(10)), kafka_partitions=1), f"{nodes.prefix}.t.1"
+    with nodes.admin() as admin:
+        admin.alter_configs([ConfigResource("TOPIC", topic, {"cleanup.policy": "delete"})])
+        eventually(lambda: _deletes_first_records(admin, topic))
+        reader = nodes.reader()
+        eventually(lambda: "does not hold all of its rows" in (reader.health()["log"]["error"] or ""))
+        with refused("rebuilding", kind=polydex.Unavailable):
+            reader.query("t")
+        with refused("rebuilding", kind=polydex.Unavailable):
+            reader.promote()
+        fill(db, rows([1]), table="other")
+        assert contents(reader, db.describe_table("other")["position"], "other") == rows([1])
+        admin.delete_topics([topic])
+    assert contents(reader, put(db, [10])) == rows(range(11))
+
+
+def _deletes_first_records(admin, topic):
+    try:
+        return admin.delete_records({TopicPartition(topic, 0): 5})
+    except PolicyViolationError:  # The broker has yet to hear of the new policy.
+        return False
+
+
+def test_the_open_transaction_of_a_dead_writer_is_never_shown(nodes):
+    nodes.writer(rows([1]), kafka_partitions=1).close()
+    (sent,) = nodes.records("t.1")
+    with closing(KafkaProducer(**nodes.connection.options(), transactional_id=f"{nodes.prefix}.writer")) as dead:
+        dead.init_transactions()
+        dead.begin_transaction()
+        dead.send(sent.topic, b'{"id":9,"v":0}', b'{"id":9}', sent.headers).get()
+        reader, db = nodes.reader(), nodes.open("writer")
+        position = put(db, [2])
+        for node in (reader, nodes.reader("new"), db):
+            assert contents(node, position) == rows([1, 2])
+
+
+@pytest.mark.kafka
+def test_a_broker_that_comes_back_without_its_last_records_is_given_them_again(tmp_path):
+    with Broker(tmp_path / "broker") as broker, closing(Nodes(broker.address, tmp_path)) as nodes:
+        db, reader = nodes.writer(rows([1, 2])), nodes.reader()
+        shutil.copytree(broker.folder, tmp_path / "backup")
+        db.delete("t", {"id": 1})
+        contents(reader, put(db, [3]))
+        broker.kill()
+        shutil.rmtree(broker.folder)
+        (tmp_path / "backup").rename(broker.folder)
+        broker.start()
+        position = put(db, [4])
+        for node in (reader, nodes.reader("new"), db):
+            assert contents(node, position) == rows([2, 3, 4])
