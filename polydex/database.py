@@ -61,7 +61,7 @@ class Database(Polydex):
             self._catalog = CatalogWriter(self._writer, self._catalog_changed)
             self.sources = self._sources = Sources(store, self._writer, self._catalog)
             self._pins = Pins(self.settings.pin_seconds)
-            self._engine = Engine(store, self._pins)
+            self._engine = Engine(store, self._pins, self._writer.exclusive)
             self._backfill = LocalBackfill(self._writer)
             self._status = Status(store, followers, self._backfill, kafka.relay_lag if kafka else lambda _: 0)
             followers.reconcile()
@@ -188,8 +188,7 @@ class Database(Polydex):
 
     def compare(self, table: str, /, **request: Any) -> Json:
         parsed = parse(request, CompareRequest)
-        moments = self._moments(table, parsed)
-        return compare(self._engine, moments, parsed, self._writer.exclusive(moments.table_id))
+        return compare(self._engine, self._moments(table, parsed), parsed)
 
     def advise(self, table: str, /, workload: str | None = None, prove: bool = False) -> Json:
         from polydex.query.advisor.advice import advise  # Few processes need it.

@@ -17,7 +17,7 @@ class Secret(str):
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    cache_mb: Annotated[int, Meta(ge=1, description="Memory for cached table and index blocks.")] = 256
+    cache_mb: Annotated[int, Meta(ge=1, le=2**24, description="Memory for cached table and index blocks.")] = 256
     refresh_ms: Annotated[
         int, Meta(ge=0, description="How soon a search index shows a write to eventual reads, unless it is busy.")
     ] = 50

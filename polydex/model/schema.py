@@ -126,7 +126,8 @@ class Schema:
         name = ""
         try:
             for name, value in given.items():
-                row[name] = None if value is None else coercers.get(name, clean)(value)
+                coerce = coercers.get(name)
+                row[name if coerce else clean(name)] = None if value is None else (coerce or clean)(value)
         except InvalidRequest as error:
             raise InvalidRequest(error.code, f"column {shown(name)}: {error}") from None
         return row

@@ -10,6 +10,8 @@ MICROS = {"s": 1_000_000, "ms": 1000, "us": 1}
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
+# `fromisoformat` alone takes any character between date and time, and reads any fraction as one of a second.
+_ISO = re.compile(r"[0-9W-]{7,10}([Tt ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? ?(Z|[+-]\d\d(:?\d\d(:?\d\d)?)?)?)?")
 _TOO_FINE = re.compile(r"[.,]\d{6}0*[1-9]")
 
 
@@ -23,7 +25,7 @@ def canonical(text: str, zone: tzinfo = UTC) -> str:
     if _TOO_FINE.search(text):
         raise ValueError("it is finer than a microsecond")
     try:
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(text if _ISO.fullmatch(text) else "")
     except ValueError:
         raise ValueError("expected a form such as 2024-02-29 or 2024-02-29T12:00:00Z") from None
     return from_datetime(moment, zone)

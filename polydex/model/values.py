@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable
 from decimal import Decimal
+from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 from polydex.model import limits, timestamps
@@ -157,7 +158,7 @@ def clean(value: Any, depth: int = 0) -> Any:
         return value
     if isinstance(value, float):
         return to_double(value)
-    if hasattr(value, "__index__"):
+    if isinstance(value, Integral):
         whole = operator.index(value)
         return int(whole) if INT_MIN <= whole <= INT_MAX else _canonical(whole)
     if isinstance(value, Decimal):

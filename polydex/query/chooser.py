@@ -13,16 +13,19 @@ from polydex.model.errors import InvalidRequest
 from polydex.model.fields import Field
 from polydex.query.binding import Query
 from polydex.query.planning import paths, planner
+from polydex.query.planning.combined import again
 from polydex.query.planning.planner import Planner
 from polydex.query.planning.selectivity import Estimator
 from polydex.query.planning.shapes import Record, Shape, shape_of
 from polydex.query.plans import Plan, Situation
 from polydex.searchindex import layout as search_layout
+from polydex.searchindex.eligibility import within_window
 from polydex.store.catalog import IndexDef, Table
 from polydex.store.view import View
 from polydex.sync.statistics import Sample, Statistics
 
 _MOST_PLANS = 4096
+_MOST_TESTS = 64
 _MOST_RECORDS = 256
 _MOST_SHARDS_ASKED = 2
 
@@ -66,8 +69,10 @@ class Chooser:
             )
         table, shape = situation.state.table, shape_of(query)
         self.record(table.id).add(shape, None)
-        key = table, shape, query.tenant, meaning, path and path.id
-        known = self._known.get(key) or self._keep(key, [(paths.plan_path(query, table, path), math.inf)])
+        key = table, shape, _sorted_by(query), query.tenant, meaning, path and path.id
+        known = self._known.get(key) or self._keep(
+            key, [(paths.template(paths.plan_path(query, table, path)), math.inf)]
+        )
         return planner.check(paths.with_values(known[0][0], query, table), query, situation, True)
 
     def best(
@@ -84,10 +89,8 @@ class Chooser:
         if any(map(situation.is_behind, table.followed)):
             known = sorted(known, key=lambda pair: planner.total_cost(pair[0], situation))
         for template, budget in known:
-            if template.parts:
-                break  # Which indexes it combines, and how, can depend on the values.
-            plan = planner.check(paths.with_values(template, query, table), query, situation)
-            if not plan.reason:
+            plan = again(template, query, situation) if template.parts else paths.with_values(template, query, table)
+            if plan and not planner.check(plan, query, situation).reason:
                 plan.budget = budget
                 return plan
         return self._afresh(query, situation, estimator, key, given_up)
@@ -97,10 +100,11 @@ class Chooser:
     ) -> Plan:
         plans = Planner(query, situation, estimator).plans()
         possible = sorted((plan for plan in plans if not plan.reason), key=lambda plan: plan.estimate.micros)
-        templates = [plan if plan.parts else paths.with_values(plan, query, situation.state.table) for plan in possible]
+        templates = [paths.template(plan) for plan in possible]
         for plan in plans:
             planner.check(plan, query, situation)
-        self._keep(key, [(plan, planner.budget(plan, plans, ())) for plan in templates])
+        if len(list(leaves(query.where))) <= _MOST_TESTS:
+            self._keep(key, [(plan, planner.budget(plan, plans, ())) for plan in templates])
         left = [plan for plan in plans if not plan.reason and plan.path not in given_up]
         if given_up and left:  # The estimates were wrong once, so this takes the plan that rests least on them.
             chosen: Plan | None = min(left, key=lambda plan: plan.estimate.worst)
@@ -130,4 +134,11 @@ def _key(
 ) -> Hashable:
     # Combined plans are made only of active indexes, so there are more once a backfill ends.
     active = sum([progress.active for progress in situation.state.progress.values()])
-    return table, sample.changes, active, shape, query.tenant, meaning, profile
+    hot = [layout.expiry for layout in search_layout.layouts(table).values() if layout.expiry]
+    in_window = tuple([within_window(query.where, expiry, situation.now) for expiry in hot])
+    return table, sample.changes, active, in_window, shape, _sorted_by(query), query.tenant, meaning, profile
+
+
+def _sorted_by(query: Query) -> Hashable:
+    """A shape has the names only, and the order that a token pins can read a name in another way."""
+    return query.ordering and tuple([sort.field for sort in query.ordering.fields])

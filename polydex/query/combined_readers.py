@@ -15,7 +15,7 @@ from polydex.model.requests import Json
 from polydex.query.binding import Query
 from polydex.query.hits import Hit, Reader, Summary
 from polydex.query.key_reader import KeyReader
-from polydex.query.plans import INTERSECT, SPLIT, Plan, Situation
+from polydex.query.plans import INTERSECT, SPLIT, OutOfStep, Plan, Situation
 from polydex.query.search_reader import SearchReader
 from polydex.query.stream_reader import StreamReader
 from polydex.searchindex.layout import slot
@@ -39,6 +39,13 @@ def open_reader(query: Query, plan: Plan, view: View, situation: Situation) -> R
 class BitmapReader(StreamReader):
     """Entries only name candidates. Every row that is fetched is tested against the whole condition."""
 
+    def __init__(self, query: Query, plan: Plan, view: View, situation: Situation) -> None:
+        super().__init__(query, plan, view, situation)
+        if self.replaced is not None:
+            self.position = view.state.stats.seq  # The rows that changed since are candidates too.
+        elif query.summarizes:
+            raise OutOfStep
+
     def top(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
         return self.sort_all(extra, after, count)
 
@@ -56,11 +63,12 @@ class BitmapReader(StreamReader):
                 ids if combined is None else combined & ids if self.plan.operator == INTERSECT else combined | ids
             )
         assert combined is not None
-        return combined
+        changed = (record for record in self.view.records(self.replaced or ()) if record)
+        return combined | BitMap64([records.header(record)[0] for record in changed])
 
     def matches(self, decode: bool = True) -> Iterator[list[Hit]]:
         holds, slots, remaining = predicate(self.query.where), self.query.slots, iter(self._candidates)
-        while chunk := list(islice(remaining, 256)):
+        while chunk := list(islice(remaining, min(256, self.view.chunk_rows))):
             keys = [
                 key for key in self.view.keys_of(chunk) if key is not None and (slots is None or slot(key) in slots)
             ]
@@ -80,6 +88,8 @@ class SplitReader(StreamReader):
         (hot, recent), (cold, older) = plan.parts
         self._hot = SearchReader(replace(query, request=rows_only, where=recent, aggs={}), hot, view, situation)
         self._cold = KeyReader(replace(query, request=rows_only, where=older, aggs={}), cold, view, situation)
+        if query.summarizes and self._hot.position != self._cold.position:
+            raise OutOfStep  # A row could have moved from one part to the other in between.
 
     def top(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
         ordering = self.plan.ordering
@@ -93,6 +103,7 @@ class SplitReader(StreamReader):
 
     def matches(self, decode: bool = True) -> Iterator[list[Hit]]:
         yield from self._hot.matches()
+        self._cold.summing = True
         yield from self._cold.matches(decode)
 
     def summary(self) -> Summary:

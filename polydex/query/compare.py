@@ -2,7 +2,7 @@
 
 import math
 import time
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from statistics import median
@@ -31,7 +31,7 @@ def explain(engine: Engine, moments: Moments, request: ExplainRequest) -> Json:
         if state.progress[index.id].active:
             with suppress(Unavailable):  # Its estimate then includes the wait, or its reason says what failed.
                 moments.wait_for(index, _EXPLAIN_WAIT_SECONDS)
-    view, situation = moments.open()
+    view, situation = engine.open_in_step(moments) if request.analyze else moments.open()
     with view:
         prepared = prepare(request, view)
         plans = engine.chooser.plans(prepared.query, view, situation, prepared.named_index)
@@ -70,11 +70,8 @@ def _rejection(plan: Plan, chosen: Plan, situation: Situation, named: bool) -> s
     return f"it should take {cost / max(least, 1e-9):,.1f} times as long, mostly for {cause}"
 
 
-def compare(engine: Engine, moments: Moments, request: CompareRequest, no_writes: AbstractContextManager[None]) -> Json:
-    _catch_up(engine, moments)
-    with no_writes:  # Only for the few changes that came meanwhile.
-        _catch_up(engine, moments)
-        view, situation = moments.open()
+def compare(engine: Engine, moments: Moments, request: CompareRequest) -> Json:
+    view, situation = engine.open_in_step(moments)
     with view:
         asked = prepare(request, view)
         if asked.token and asked.token.pin:
@@ -111,15 +108,6 @@ def compare(engine: Engine, moments: Moments, request: CompareRequest, no_writes
             "paths": paths,
             "result": {name: value for name, value in first.items() if name not in ("plan", "next_token")},
         }
-
-
-def _catch_up(engine: Engine, moments: Moments) -> None:
-    state = engine.store.state(moments.table_id)
-    engine.store.sync(state.stats.seq)
-    moments.needed = state.stats.seq
-    for index in state.table.followed:
-        if state.progress[index.id].active:
-            moments.try_waiting_for(index)
 
 
 def _measure(

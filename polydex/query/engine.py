@@ -1,5 +1,7 @@
 """`query`: choose a plan, wait for its indexes if they are behind, and read a page from it."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +16,7 @@ from polydex.query.pages import read_page
 from polydex.query.pins import Pins, Ranking
 from polydex.query.planning import paths
 from polydex.query.planning.combined import newest_first
-from polydex.query.plans import SPLIT, TABLE, OverBudget, Plan, Situation
+from polydex.query.plans import SPLIT, TABLE, OutOfStep, OverBudget, Plan, Situation
 from polydex.query.tokens import Token
 from polydex.store.catalog import IndexDef, Table
 from polydex.store.store import Store
@@ -73,7 +75,8 @@ def refuse(plan: Plan, situation: Situation) -> InvalidRequest | Unavailable:
 
 
 class Engine:
-    def __init__(self, store: Store, pins: Pins) -> None:
+    def __init__(self, store: Store, pins: Pins, no_writes: Callable[[int], AbstractContextManager[None]]) -> None:
+        self._no_writes = no_writes
         self.store = store
         self.chooser = Chooser()
         self._pins = pins
@@ -83,16 +86,37 @@ class Engine:
             return self.chooser.named(prepared.query, view, situation, prepared.path, prepared.meaning)
         return self.chooser.best(prepared.query, view, situation, prepared.meaning, given_up)
 
+    def open_in_step(self, moments: Moments) -> tuple[View, Situation]:
+        """A moment at which every index is at the table's position, but for those that cannot get there."""
+        self._catch_up(moments)
+        with ExitStack() as on_failure:
+            with self._no_writes(moments.table_id):  # Writers wait only for the few changes that came meanwhile.
+                self._catch_up(moments)
+                view, situation = moments.open()
+                on_failure.enter_context(view)
+            on_failure.pop_all()
+        late = {index.id: "it is behind" for index in view.state.table.followed if situation.is_behind(index)}
+        return view, situation._replace(failures={**late, **situation.failures})
+
+    def _catch_up(self, moments: Moments) -> None:
+        state = self.store.state(moments.table_id)
+        self.store.sync(state.stats.seq)
+        moments.needed = state.stats.seq
+        for index in state.table.followed:
+            if state.progress[index.id].active:
+                moments.try_waiting_for(index)
+
     def query(self, moments: Moments, request: QueryRequest) -> Json:
         given_up: tuple[str, ...] = ()
+        in_step = False
         while True:
-            view, situation = moments.open()
+            view, situation = self.open_in_step(moments) if in_step else moments.open()
             with view:
                 prepared = prepare(request, view)
                 ranking = None
                 if prepared.token and prepared.token.pin and (pinned := prepared.named_index):
                     ranking, snapshot = self._pins.find(prepared.token.pin)
-                    if snapshot:
+                    if snapshot and not in_step:
                         situation = situation._replace(snapshots={pinned.id: snapshot}, needed=0)
                 while not (behind := _stale_indexes(prepared, situation)):
                     plan = self.choose(prepared, view, situation, given_up)
@@ -104,6 +128,9 @@ class Engine:
                         result = self._answer(prepared, plan, view, situation, ranking)
                     except OverBudget:
                         given_up += (plan.path,)
+                    except OutOfStep:
+                        in_step = True
+                        break
                     else:
                         if given_up:
                             result["plan"]["given_up"] = list(given_up)
@@ -116,8 +143,8 @@ class Engine:
     ) -> Json:
         query, token, table = prepared.query, prepared.token, situation.state.table
         ranking = ranking or (Ranking() if plan.ordering.by_score else None)
-        result, following = read_page(query, plan, view, situation, token, ranking)
-        result["plan"]["position"] = self.store.position(plan.position(situation))
+        result, position, following = read_page(query, plan, view, situation, token, ranking)
+        result["plan"]["position"] = self.store.position(position)
         uses = self.chooser.record(table.id).uses
         for index in plan.indexes:
             uses[index.id] += 1

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
+from polydex.model.caching import cached_property
 from polydex.model.conditions import Condition
 from polydex.model.evaluation import Predicate
 from polydex.model.expiry import cutoff_of
@@ -13,7 +14,7 @@ from polydex.model.ordering import Cursor, Ordering, Place
 from polydex.model.requests import Json
 from polydex.model.values import Row
 from polydex.query.binding import Query
-from polydex.query.plans import OverBudget, Plan, Situation
+from polydex.query.plans import OutOfStep, OverBudget, Plan, Situation
 from polydex.store import records
 from polydex.store.view import View
 
@@ -80,6 +81,10 @@ class Reader(ABC):
         self.position = plan.position(situation)
         self._deadline = situation.deadline
         self.cutoff = cutoff_of(self.schema.expiry, situation.now)
+        self.exact = query.request.consistency == "strong"
+        """Whether rows are read as they were at the index's position. Otherwise newer ones are checked again."""
+        self.summing = False
+        """Set while making a summary, which is exact or not made at all."""
         self.examined = 0
         self.fetched = 0
 
@@ -105,14 +110,42 @@ class Reader(ABC):
     def place_of(self, cursor: Cursor | None, ordering: Ordering) -> Place | None:
         return cursor and ordering.place_of(cursor.values, self.schema.key.encode(cursor.key))
 
+    @property
+    def is_behind(self) -> bool:
+        return self.position < self.view.state.stats.seq
+
+    @cached_property
+    def replaced(self) -> dict[bytes, bytes | None] | None:
+        return self.view.replaced_since(self.position) if self.is_behind else {}
+
+    def _earlier(self) -> dict[bytes, bytes | None]:
+        """The records to take in place of the table's."""
+        if not self.is_behind or not (self.exact or self.summing):
+            return {}
+        if self.replaced is None and self.summing:
+            raise OutOfStep
+        return self.replaced or {}
+
+    @cached_property
+    def _earlier_keys(self) -> dict[int, bytes]:
+        return {records.header(record)[0]: key for key, record in (self.replaced or {}).items() if record}
+
+    def keys_of(self, row_ids: Sequence[int]) -> list[bytes | None]:
+        keys = self.view.keys_of(row_ids)
+        if None in keys and self._earlier():
+            return [key or self._earlier_keys.get(row_id) for key, row_id in zip(keys, row_ids, strict=True)]
+        return keys
+
     def fetch(self, keys: Sequence[bytes | None], still_matches: Predicate) -> Fetched:
-        """Reads rows from the table, and checks again those that are newer than the index."""
+        """Reads the rows that an index named."""
         self.spend(0)
         present = [key for key in keys if key is not None]
         found = self.view.records(present)
         self.fetched += len(present)
-        if self.view.state.stats.seq <= self.position and None not in found and len(present) == len(keys):
+        if not self.is_behind and None not in found and len(present) == len(keys):
             return Fetched(list(zip(present, records.decode_all(found), strict=True)), [], 0)  # type: ignore[arg-type]
+        if earlier := self._earlier():
+            found = [earlier.get(key, record) for key, record in zip(present, found, strict=True)]
         unchanged, changed = [], []
         for key, record in zip(present, found, strict=True):
             if record is not None:

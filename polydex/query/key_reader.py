@@ -52,7 +52,9 @@ class KeyReader(StreamReader):
             return self.sort_all(extra, after, count)
         wanted = filter_of(self.query.post_filter, extra)
         if after:
-            spans = order.resume(self._namespace, spans, self.query.where, ordering, after)
+            if (ahead := order.resume(self._namespace, spans, self.query.where, ordering, after)) is None:
+                return self.sort_all(extra, after, count)
+            spans = ahead
         moved: list[Hit] = []
         decode = wanted is not None or not order.complete or self.plan.covering
         chunks = self._matches(spans, order.reverse, count, decode, moved)
@@ -94,7 +96,7 @@ class KeyReader(StreamReader):
                 self.spend(len(more_keys))
                 keys += more_keys
                 values += more_values
-                if len(keys) >= first or len(spans) == 1:
+                if len(keys) >= min(first, self.view.chunk_rows) or len(spans) == 1:
                     yield read(keys, values, decode, moved)
                     keys, values = [], []
         if keys:

@@ -53,7 +53,12 @@ def read_range(moments: Moments, request: RangeRequest, runner: engine.Engine) -
 def _page(request: RangeRequest, plan: Plan, view: View, situation: Situation, runner: engine.Engine) -> Json:
     table = view.state.table
     layout = plan.index and entries.layouts(table)[plan.index.name]
-    query = bind(QueryRequest(where=request.where, limit=request.limit, columns=request.columns), view)
+    query = bind(
+        QueryRequest(
+            where=request.where, limit=request.limit, columns=request.columns, consistency=request.consistency
+        ),
+        view,
+    )
     if layout and (request.columns is not None or layout.columns is not None):
         # An index read directly gives its entries: always its key, and by default the columns that it includes.
         columns = [*layout.key.names, *(layout.columns or () if request.columns is None else request.columns)]
@@ -66,11 +71,11 @@ def _page(request: RangeRequest, plan: Plan, view: View, situation: Situation, r
     )
     fingerprint = tokens.fingerprint(table.id, plan.path_id, start, end, request.reverse, request.where)
     token = None if request.token is None else tokens.decode(request.token, fingerprint)
-    result, following = read_page(query, plan, view, situation, token)
+    result, position, following = read_page(query, plan, view, situation, token)
     return {
         "rows": result["rows"],
         "next_token": following and replace(following, fingerprint=fingerprint).encode(),
-        "plan": result["plan"] | {"position": runner.store.position(situation.position(plan.index))},
+        "plan": result["plan"] | {"position": runner.store.position(position)},
     }
 
 

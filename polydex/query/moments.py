@@ -33,8 +33,8 @@ class Moments:
         self._followers = followers
         self._seconds = settings.wait_seconds
         self._given_up: dict[int, str] = {}
-        least = 0 if min_position is None else Position.parse(min_position).seq
-        if least > store.seq:
+        epoch, least = (0, 0) if min_position is None else Position.parse(min_position)
+        if least > store.seq or epoch > store.epoch:
             raise invalid(f"min_position {min_position} is ahead of every write here; use one that a write returned")
         head = store.state(self.table_id).stats.seq
         self.needed = head if strong else min(least, head)

@@ -25,6 +25,7 @@ from polydex.store.view import View
 class Page(NamedTuple):
     result: Json
     """All but `next_token` and the plan's position."""
+    position: int
     following: Token | None
     """Where the next page starts, without its fingerprint, path and pin."""
 
@@ -89,7 +90,7 @@ def read_page(
         result["scores"] = scores or []
     if request.highlight:
         result["highlights"] = [highlight.highlights(row, query.highlighted, request.highlight) for _, row in hits]
-    return Page(result, following)
+    return Page(result, reader.position, following)
 
 
 def _by_cursor(reader: Reader, token: Token | None, skip: int) -> tuple[list[Hit], Token | None]:

@@ -79,6 +79,8 @@ class Plan:
     operator: str | None = None
     """How `parts` combine: INTERSECT, UNITE or SPLIT."""
     parts: Sequence[Part] = ()
+    choice: int = 0
+    """For a union: which part of the condition is the `or` whose branches its parts answer."""
     follows_split: bool = False
     """Whether the order is by the time that a split divides, so that one part comes before the other."""
     budget: float = math.inf
@@ -87,7 +89,8 @@ class Plan:
     @property
     def path(self) -> str:
         if self.operator:
-            return f" {self.operator} ".join(dict.fromkeys(part.plan.path for part in self.parts))
+            names = dict.fromkeys(part.plan.path for part in self.parts)
+            return f" {self.operator} ".join(names if self.operator == SPLIT else sorted(names))
         return self.index.name if self.index else TABLE
 
     @property
@@ -134,3 +137,7 @@ class Plan:
 
 class OverBudget(Exception):
     """A read has examined more rows than its plan's budget, or has run past the situation's deadline."""
+
+
+class OutOfStep(Exception):
+    """A count or an aggregate needs rows and indexes at one position, and they are not."""

@@ -35,7 +35,7 @@ class SearchReader(Reader):
         return {"access": access, "examined": self._work.examined, "shards": self._matching.shards}
 
     def _fetch(self, row_ids: Sequence[int], search: Search) -> Fetched:
-        return self.fetch(self.view.keys_of(row_ids), _lazy(search.where))
+        return self.fetch(self.keys_of(row_ids), _lazy(search.where))
 
     def top(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
         search = self._listed.narrow(extra) if conjuncts(extra) else self._listed
@@ -56,6 +56,7 @@ class SearchReader(Reader):
             wanted = count + 2 * found.stale + (wanted - count) * 2
 
     def summary(self) -> Summary:
+        self.summing = True
         aggs = self.query.aggs and SearchAggregator(self.schema, self._rows, self._top).results(
             self._matching, self.query.aggs
         )
@@ -64,10 +65,11 @@ class SearchReader(Reader):
         return Summary(self._listed.count() if self.query.request.count else None, aggs or {})
 
     def matches(self) -> Iterator[list[Hit]]:
+        self.summing = True
         return self._rows(self._matching)
 
     def _rows(self, search: Search) -> Iterator[list[Hit]]:
-        for row_ids in search.row_ids():
+        for row_ids in search.row_ids(self.view.chunk_rows):
             found = self._fetch(row_ids, search)
             yield found.unchanged + found.changed
 
@@ -81,13 +83,13 @@ class SearchReader(Reader):
                 chunk = ranking.hits[start : start + size]
             if not chunk:
                 return
-            keys = self.view.keys_of([row_id for _, row_id in chunk])
+            keys = self.keys_of([row_id for _, row_id in chunk])
             found = self.fetch(keys, _lazy(self._listed.where))
             rows = dict(found.unchanged + found.changed)
             for place, (key, (score, _)) in enumerate(zip(keys, chunk, strict=True), start):
                 if key is not None and key in rows:
                     yield place, score, (key, rows[key])
-            start, size = start + len(chunk), min(2 * size, 2048)
+            start, size = start + len(chunk), min(2 * size, self.view.chunk_rows)
 
     def _extend(self, ranking: Ranking, count: int) -> None:
         if len(self.query.request.sort or ()) == 1 and self.plan.ordering.fields[0].descending:
@@ -107,9 +109,9 @@ class SearchReader(Reader):
         complete = asked is None or len(hits) < asked
         hits = hits if complete else [hit for hit in hits if hit[0] > hits[-1][0]]
         placed = []
-        for start in range(0, len(hits), 2048):
-            chunk = hits[start : start + 2048]
-            keys = self.view.keys_of([row_id for _, row_id in chunk])
+        for start in range(0, len(hits), self.view.chunk_rows):
+            chunk = hits[start : start + self.view.chunk_rows]
+            keys = self.keys_of([row_id for _, row_id in chunk])
             found = self.fetch(keys, _lazy(self._listed.where))
             rows = dict(found.unchanged + found.changed)
             for key, hit in zip(keys, chunk, strict=True):

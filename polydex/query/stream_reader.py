@@ -26,7 +26,8 @@ class StreamReader(Reader):
     def sort_all(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
         wanted = filter_of(self.query.post_filter, extra)
         best = Best(self.plan.ordering, count, self.place_of(after, self.plan.ordering))
-        for hits in self._summarizing(True):
+        # An eventual read lists the newest rows but sums up those at the index's position, so it needs two passes.
+        for hits in self._summarizing(True) if self.exact or not self.is_behind else self.matches():
             best.add(hits if wanted is None else [hit for hit in hits if wanted(hit[1])])
         return best.hits()
 
@@ -41,6 +42,7 @@ class StreamReader(Reader):
         if self._summary or not self.query.summarizes:
             yield from self.matches(decode)
             return
+        self.summing = True
         counted, total = filter_of(self.query.post_filter), 0
         aggregates = Accumulators(self.query.aggs, self.schema)
         for hits in self.matches(decode):

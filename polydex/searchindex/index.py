@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from polydex.model import timestamps
 from polydex.model.expiry import cutoff_of
 from polydex.model.values import KINDS
+from polydex.searchindex import files
 from polydex.searchindex.columns import Column
 from polydex.searchindex.documents import Incoming
-from polydex.searchindex.layout import INDEX_STAMP, Layout, layout_for, layouts
+from polydex.searchindex.layout import INDEX_STAMP, Layout, layouts, writing_layout
 from polydex.searchindex.shard import Shard, ShardView
 from polydex.store import records
 from polydex.store.batch import Batch
@@ -26,6 +27,7 @@ from polydex.store.store import Store
 
 _log = logging.getLogger(__name__)
 _BATCH = 2000
+_BATCH_BYTES = 8 * 2**20
 
 
 class Snapshot(NamedTuple):
@@ -78,6 +80,7 @@ class SearchIndex:
         self._folder = store.folder / "search" / str(index.id)
         self._shards: list[Shard] = []
         self._pending: dict[bytes, bytes | None] = {}
+        self._pending_bytes = 0
         self.snapshot: Snapshot | None = None
 
     def recover(self, table: Table, progress: Progress) -> Progress:
@@ -87,12 +90,13 @@ class SearchIndex:
         folders = [self._folder / str(number) for number in range(layout.spec.shards)]
         if progress.marks:
             try:
-                self._shards = [Shard(folder, layout, create=False) for folder in folders]
-                if any(shard.mark < mark for shard, mark in zip(self._shards, progress.marks, strict=True)):
-                    raise ValueError("its files are older than its saved position")
-            except (ValueError, OSError, KeyError) as error:
+                marks = [files.last_commit(folder) for folder in folders]
+                if any(found < saved for found, saved in zip(marks, progress.marks, strict=True)):
+                    raise files.Damaged("its files are older than its saved position")
+            except files.Damaged as error:
                 _log.warning("rebuilding search index %r of table %r: %s", self._index.name, table.name, error)
             else:
+                self._shards = [Shard(folder, layout, mark) for folder, mark in zip(folders, marks, strict=True)]
                 self._publish(progress)
                 return progress
         self.snapshot, self._shards = None, []
@@ -101,18 +105,20 @@ class SearchIndex:
             self._save_progress(progress := replace(progress, marks=(), cursor=b"", copied=0))
             self._store.sync_derived()
         shutil.rmtree(self._folder, ignore_errors=True)
-        self._shards = [Shard(folder, layout, create=True) for folder in folders]
+        self._shards = [Shard(folder, layout, None) for folder in folders]
         self._publish(progress)
         return progress
 
     def apply(self, table: Table, changes: Sequence[Change]) -> None:
         self._pending.update(changes)
-        if len(self._pending) >= _BATCH:
+        self._pending_bytes += sum([len(record or b"") for _, record in changes])
+        if len(self._pending) >= _BATCH or self._pending_bytes >= _BATCH_BYTES:
             self._index_pending(table)
 
     def _index_pending(self, table: Table) -> None:
-        layout, schema = layouts(table)[self._index.id], table.schema
-        pending, self._pending = self._pending, {}
+        index = next(index for index in table.followed if index.id == self._index.id)
+        layout, schema = writing_layout(table, index, None), table.schema
+        pending, self._pending, self._pending_bytes = self._pending, {}, 0
         # Every shard is asked, because a row's routing value may have changed.
         for shard in self._shards:
             shard.delete(list(pending))
@@ -129,9 +135,8 @@ class SearchIndex:
                 groups[number, schema.partition(row) if layout.pool else None].append(
                     Incoming(key, row, row_id, schema.stamp(row, written), stamp)
                 )
-        index = next(index for index in table.followed if index.id == self._index.id)
         for (number, tenant), incoming in groups.items():
-            self._shards[number].add(layout_for(table, index, tenant), incoming)
+            self._shards[number].add(writing_layout(table, index, tenant), incoming)
 
     def save(self, table: Table, progress: Progress) -> None:
         self._index_pending(table)

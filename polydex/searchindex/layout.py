@@ -178,14 +178,20 @@ def _pooled(definition: Definition, number: int, changed: int = 0) -> Column:
 
 def layout_for(table: Table, index: IndexDef, tenant_key: bytes | None) -> Layout:
     tenant = table.tenants.get(index.id, {}).get(tenant_key or b"")
-    return _tenant_layout(table, index.name, tenant) if tenant else layouts(table)[index.id]
+    return _layout(table, index.name, tenant, False) if tenant else layouts(table)[index.id]
+
+
+def writing_layout(table: Table, index: IndexDef, tenant_key: bytes | None) -> Layout:
+    """It trusts only the columns declared when the index was made: the log can hold rows from before later ones."""
+    return _layout(table, index.name, table.tenants.get(index.id, {}).get(tenant_key or b""), True)
 
 
 @lru_cache(maxsize=4096)
-def _tenant_layout(table: Table, name: str, tenant: Tenant) -> Layout:
+def _layout(table: Table, name: str, tenant: Tenant | None, writing: bool) -> Layout:
     index = table.indexes[name]
     assert isinstance(index.spec, SearchSpec)
-    return Layout(index.spec, table.schema, index.columns, tenant)
+    schema = Schema(replace(table.spec, columns=index.columns, ttl=None)) if writing else table.schema
+    return Layout(index.spec, schema, index.columns, tenant)
 
 
 @lru_cache(maxsize=256)

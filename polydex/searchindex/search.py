@@ -138,12 +138,12 @@ class Search:
         found.sort(key=lambda hit: -hit[0])
         return found[:count]
 
-    def row_ids(self) -> Iterator[Sequence[int]]:
+    def row_ids(self, size: int) -> Iterator[Sequence[int]]:
         """Every match, in chunks."""
         ids = BitMap64().union(*(ids_of(shard, clause.query, ROW_ID) for shard, clause in self.clauses))
         self.work.saw(len(ids))
         remaining = iter(ids)
-        while chunk := list(itertools.islice(remaining, 2048)):
+        while chunk := list(itertools.islice(remaining, size)):
             yield chunk
 
     def column_values(self, field: str) -> Counter[Any]:

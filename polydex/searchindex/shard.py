@@ -1,6 +1,5 @@
 """One shard: a tantivy index with its writer, and the frozen view of it that queries read."""
 
-import json
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -84,9 +83,10 @@ class ShardView:
 class Shard:
     """Written by one thread."""
 
-    def __init__(self, folder: Path, layout: Layout, *, create: bool) -> None:
+    def __init__(self, folder: Path, layout: Layout, mark: int | None) -> None:
+        """`mark` is the last commit of the files in the folder; None makes a new shard there."""
         self._folder = folder
-        if create:
+        if create := mark is None:
             folder.mkdir(parents=True)
             for made in (folder.parent, folder.parent.parent, folder.parent.parent.parent):
                 sync_folder(made)
@@ -102,7 +102,7 @@ class Shard:
         self._sampled: list[str] = []
         self._deleted = 0
         self.dirty = False
-        self.mark: int = json.loads((folder / "meta.json").read_bytes())["opstamp"]
+        self.mark = mark or 0
         self.view = ShardView(self._index, {}, None)
 
     def _writing(self) -> tantivy.IndexWriter:

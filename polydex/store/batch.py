@@ -35,6 +35,8 @@ class Batch:
         self.stats: Stats | None = None
         self.progress: dict[int, Progress] = {}
         self.log: bytes | None = None
+        self.before: list[Change] | None = None
+        """The records that it replaces, if some index will be behind it."""
 
     def set_table(self, table: Table) -> None:
         self.table = table

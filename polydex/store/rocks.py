@@ -10,6 +10,7 @@ import rocksdict
 from polydex.model.errors import Conflict, InvalidRequest, PolydexError, StorageError, Unavailable
 
 FORMAT = 1
+CHUNK_BYTES = 8 * 2**20
 
 
 def failure(error: Exception) -> PolydexError:
@@ -93,7 +94,7 @@ def _options(new: bool) -> rocksdict.Options:
 
 
 def read(
-    iterator: Any, start: bytes, end: bytes, count: int, reverse: bool = False, most_bytes: int = 8 * 2**20
+    iterator: Any, start: bytes, end: bytes, count: int, reverse: bool = False, most_bytes: int = CHUNK_BYTES
 ) -> tuple[list[bytes], list[bytes], bool]:
     """The keys and values of up to `count` pairs from [start, end), and whether there may be more."""
     keys: list[bytes] = []

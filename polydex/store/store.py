@@ -13,6 +13,7 @@ from polydex.model.schema import check_name
 from polydex.store import keyspace, rocks
 from polydex.store.batch import Batch, LogRecord
 from polydex.store.catalog import Progress, Stats, Table, TableState, Tenant
+from polydex.store.history import History
 from polydex.store.view import View
 
 _decode_log = msgspec.msgpack.Decoder(LogRecord).decode
@@ -33,6 +34,7 @@ class Store:
         self._idle = threading.Condition(self._lock)
         self._sync_lock = threading.Lock()
         self._views = 0
+        self._history: dict[int, History] = {}
         self.closed = False
         self.failure: str | None = None
         """Set once a sync has failed."""
@@ -194,8 +196,25 @@ class Store:
         with self._lock:
             if batch.log is not None and not self.closed:
                 batch.put(keyspace.log(batch.table_id, seq), batch.log, self._log_handle)
+            before = self._states.get(batch.table_id)
             self._write(batch)
             self._node = node
+            if before and batch.before is not None:
+                self._history.setdefault(batch.table_id, History(before.stats.seq)).add(seq, batch.before)
+            elif not (before and batch.stats and batch.stats.changes == before.stats.changes):
+                self._history.pop(batch.table_id, None)
+
+    def replaced_since(self, state: TableState, position: int) -> dict[bytes, bytes | None] | None:
+        """For each key that changed after `position` and up to this state, its record then. None if not known."""
+        with self._lock:
+            history = self._history.get(state.table.id)
+            commits = history.between(position, state.stats.seq) if history else None
+        return None if commits is None else {key: record for before in commits for key, record in before}
+
+    def forget_history(self, table_id: int, upto: int) -> None:
+        with self._lock:
+            if history := self._history.get(table_id):
+                history.forget(upto)
 
     def apply(self, batch: Batch) -> None:
         """Applies data derived from the table. It needs no sync: if it is lost, so is the progress saved with it."""

@@ -18,6 +18,8 @@ class Owner(Protocol):
 
     def release_view(self) -> None: ...
 
+    def replaced_since(self, state: TableState, position: int) -> dict[bytes, bytes | None] | None: ...
+
     def latest_if_unchanged(self, state: TableState, keys: list[bytes]) -> list[bytes | None] | None: ...
 
 
@@ -67,27 +69,38 @@ class View:
         prefix = keyspace.row_ids(self.state.table.id)
         return self._get_all([prefix + row_id.to_bytes(8) for row_id in row_ids])
 
+    def replaced_since(self, position: int) -> dict[bytes, bytes | None] | None:
+        """The rows that have changed since an index's position, as they were then. None if that is too long ago."""
+        return self._owner.replaced_since(self.state, position)
+
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows to hold at a time."""
+        stats = self.state.stats
+        return max(1, min(_LARGEST_CHUNK, rocks.CHUNK_BYTES * (stats.rows + 1) // (stats.bytes + 1)))
+
     def has_had_column(self, name: str) -> bool:
         return self.get(keyspace.names(self.state.table.id) + name.encode()) is not None
 
     def column_names(self) -> list[str]:
         """Some of the names that rows have had; enough to suggest one."""
         prefix = keyspace.names(self.state.table.id)
-        keys, _ = next(self.scan(prefix, successor(prefix), first=1000), ([], []))
+        keys, _, _ = rocks.read(self._iterator, prefix, successor(prefix), 1000)
         return [key[len(prefix) :].decode() for key in keys]
 
     def scan(
         self, start: bytes, end: bytes, reverse: bool = False, first: int = 256
     ) -> Iterator[tuple[list[bytes], list[bytes]]]:
         """The keys and values in [start, end), in chunks that grow from `first` pairs. Scans may interleave."""
-        count, more = min(first, _LARGEST_CHUNK), True
+        largest = self.chunk_rows  # Small entries can stand for large rows.
+        count, more = min(first, largest), True
         while more:
             if self._owner.closed:
                 raise rocks.closed()
             keys, values, more = rocks.read(self._iterator, start, end, count, reverse)
             if keys:
                 start, end = (start, keys[-1]) if reverse else (keys[-1] + b"\x00", end)
-                count = min(count * 2, _LARGEST_CHUNK)
+                count = min(count * 2, largest)
                 yield keys, values
 
     def scan_rows(

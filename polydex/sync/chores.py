@@ -45,14 +45,17 @@ class LogTrimmer(Worker):
         self._store = store
         self._log = log
         self._trimmed: dict[int, int] = {}
+        self._passed: dict[int, int] = {}
 
     def step(self) -> float:
-        trimmed = {}
+        trimmed, passed = {}, {}
         for table, stats, progress in self._store.states():
-            trimmed[table.id] = min((progress[index.id].position for index in table.followed), default=stats.seq)
-            if trimmed[table.id] != self._trimmed.get(table.id):
-                trimmed[table.id] = self._log.trim(table.id, trimmed[table.id])
-        self._trimmed = trimmed
+            # One step late, as a query may just have opened an index at the older position.
+            self._store.forget_history(table.id, self._passed.get(table.id, 0))
+            passed[table.id] = min((progress[index.id].position for index in table.followed), default=stats.seq)
+            unchanged = passed[table.id] == self._trimmed.get(table.id)
+            trimmed[table.id] = passed[table.id] if unchanged else self._log.trim(table.id, passed[table.id])
+        self._trimmed, self._passed = trimmed, passed
         return 1.0
 
 

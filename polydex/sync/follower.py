@@ -123,6 +123,14 @@ class Follower(Worker):
 
     def step(self) -> float | None:
         try:
+            return self._step()
+        except Exception:
+            if any(self._index_id in state.progress for state in self._store.states()):
+                raise
+            return None  # It was dropped meanwhile.
+
+    def _step(self) -> float | None:
+        try:
             with self._store.view(self.table_id) as view:
                 state = view.state
         except (NotFound, Unavailable):  # The table was dropped, or is being rebuilt.

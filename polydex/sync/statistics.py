@@ -15,6 +15,7 @@ import numpy as np
 from polydex.model.analyzers import Analyzer
 from polydex.model.fields import Field
 from polydex.model.keys import successor
+from polydex.model.specs import TableSpec
 from polydex.model.values import Row, order_key
 from polydex.store import keyspace, records
 from polydex.store.view import View
@@ -64,21 +65,21 @@ class Words:
 class Sample:
     """Its rows are in random order. What is derived from them is kept; threads may share it."""
 
-    def __init__(self, rows: list[Row], table_rows: int, changes: int) -> None:
+    def __init__(self, rows: list[Row], table_rows: int, changes: int, spec: TableSpec | None = None) -> None:
+        self.spec = spec
         self.rows = rows
         self.table_rows = table_rows
         self.changes = changes
         self.share = len(rows) / max(1, table_rows)
         self.complete = len(rows) >= table_rows
-        self._distributions: dict[tuple[Field, str | None], Distribution] = {}
+        self._distributions: dict[Field, Distribution] = {}
         self._bunching: dict[tuple[Field, Field], float] = {}
         self._words: dict[tuple[Field, Analyzer], Words] = {}
         self._points: dict[Field, np.ndarray] = {}
 
     def distribution(self, field: Field) -> Distribution:
-        key = field, field.type  # Declaring a column changes how its values are kept here, but not the field.
-        if (found := self._distributions.get(key)) is None:
-            found = _keep(self._distributions, key, Distribution(field, self))
+        if (found := self._distributions.get(field)) is None:
+            found = _keep(self._distributions, field, Distribution(field, self))
         return found
 
     def bunching(self, field: Field, along: Field) -> float:
@@ -131,7 +132,7 @@ def draw(view: View, size: int = _ROWS, most_bytes: int = _BYTES) -> Sample:
             if len(keys) == size:
                 break
         found = [record for record in view.records(keys) if record]
-    return Sample(records.decode_all(found), stats.rows, stats.changes)
+    return Sample(records.decode_all(found), stats.rows, stats.changes, view.state.table.spec)
 
 
 class Statistics:
@@ -140,15 +141,17 @@ class Statistics:
         self._drawing = threading.Lock()
 
     def sample(self, view: View) -> Sample:
-        table_id = view.state.table.id
+        table_id, spec = view.state.table.id, view.state.table.spec
         kept = self._samples.get(table_id)
+        if kept and kept.spec is not spec:
+            kept = None  # Its rows may not fit the columns that were declared since.
         if kept and view.state.stats.changes - kept.changes <= kept.table_rows // 5:
             return kept
         if not self._drawing.acquire(blocking=kept is None):
             assert kept
             return kept  # Another query is drawing one, and this one need not wait for it.
         try:
-            if (newest := self._samples.get(table_id)) is None or newest is kept:
+            if (newest := self._samples.get(table_id)) is None or newest is kept or newest.spec is not spec:
                 self._samples[table_id] = newest = draw(view)
                 self._samples.move_to_end(table_id)
                 if len(self._samples) > _TABLES:

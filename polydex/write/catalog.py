@@ -1,7 +1,7 @@
 """Changes to tables and indexes. Each is a commit in the same sequence as the rows."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -19,6 +19,8 @@ from polydex.store.batch import Batch, Notes
 from polydex.store.catalog import IndexDef, Progress, Stats, Table, TableState, Tenant
 from polydex.write.operations import Operation
 from polydex.write.writer import Writer, live_row
+
+_DECLARE_ROWS = 500
 
 
 class CatalogWriter:
@@ -89,8 +91,15 @@ class CatalogWriter:
             raise Conflict("table_exists", "drop the indexes before removing a TTL by field, or just make it very long")
         for index in altered.indexes.values():
             _check_index(index.spec, altered.schema)
-            for tenant in altered.tenants.get(index.id, {}).values():
-                define(tenant.fields, altered.schema)
+            own = [define(tenant.fields, altered.schema) for tenant in altered.tenants.get(index.id, {}).values()]
+            fields = [
+                found.field for defined in (*own, altered.definitions.get(index.name, {})) for found in defined.values()
+            ]
+            for column in {source for field in fields for source in field.sources if "." in source}:
+                if column in altered.schema.types and column not in table.schema.types:
+                    raise Conflict(
+                        "index_exists", f"index {index.name!r} reads {column!r} as a path into a map; drop it first"
+                    )
         try:
             self._declare(table, altered.schema)
             self._commit(table.id, lambda *_: altered)
@@ -103,21 +112,21 @@ class CatalogWriter:
         with self._writer.exclusive(table.id):
             self._writer.check_writable()
             self._writer.declaring[table.id] = schema
-        unconverted: list[bytes] = []
+        cursors: list[bytes] = []  # Where each chunk with a row to convert begins.
         with self._store.view(table.id) as view:
-            added = [column for column in added if view.has_had_column(column)]
-            for chunk in view.scan_rows() if added else ():
-                for key, record in chunk:
-                    row = live_row(record, table.schema, timestamps.now())
-                    if row is None or _conversions(row, added, schema):
-                        unconverted.append(key)
-        for start in range(0, len(unconverted), 100):
-            with self._writer.exclusive(table.id):
-                operations = []
-                for key, newest in self._writer.stored(table.id, unconverted[start : start + 100]).items():
-                    row = live_row(newest, table.schema, timestamps.now())
-                    operations.append(Operation(key, row and row | _conversions(row, added, schema)))
-                self._writer.commit(self._store.state(table.id), operations, "schema")
+            added, cursor = [column for column in added if view.has_had_column(column)], b""
+            while chunk := next(view.scan_rows(cursor, first=_DECLARE_ROWS), []) if added else []:
+                if _converted(chunk, added, table.schema, schema):
+                    cursors.append(cursor)
+                cursor = chunk[-1][0]
+            # The same view gives the same chunks again. Rows written since then already fit.
+            for cursor in cursors:
+                keys = [key for key, _ in next(view.scan_rows(cursor, first=_DECLARE_ROWS))]
+                with self._writer.exclusive(table.id):
+                    newest = self._writer.stored(table.id, keys).items()
+                    self._writer.commit(
+                        self._store.state(table.id), _converted(newest, added, table.schema, schema), "schema"
+                    )
 
     def drop_table(self, name: str) -> None:
         with self._lock:
@@ -230,6 +239,18 @@ def _check_index(spec: IndexSpec, schema: Schema) -> None:
         search_layout.Layout(spec, schema, schema.spec.columns)
     else:
         entries.check(spec, schema)
+
+
+def _converted(
+    stored: Iterable[tuple[bytes, bytes | None]], added: list[str], old: Schema, new: Schema
+) -> list[Operation]:
+    """Puts of the rows that declaring changes, and deletes of expired ones, which a longer TTL could bring back."""
+    operations = []
+    for key, record in stored:
+        row = live_row(record, old, timestamps.now())
+        if row is None or (changed := _conversions(row, added, new)):
+            operations.append(Operation(key, row and row | changed))
+    return operations
 
 
 def _conversions(row: Row, columns: list[str], schema: Schema) -> Row:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from polydex.model.errors import InvalidRequest, invalid, shown
 from polydex.model.evaluation import Predicate, predicate
+from polydex.model.meanings import StoredColumns
 from polydex.model.parsing import ConditionParser
 from polydex.model.requests import Op
 from polydex.model.schema import Schema
@@ -29,13 +30,31 @@ class Operation(NamedTuple):
         return row
 
 
-def check_operations(ops: Sequence[Op], table: Table, schema: Schema) -> list[Operation]:
+class _Columns:
+    """The columns that an `if` may name: those that a row has had, and those that its own batch writes."""
+
+    def __init__(self, ops: Sequence[Op], stored: StoredColumns) -> None:
+        self._written = {name for op in ops for name in op.put or op.set or ()}
+        self._stored = stored
+
+    def has_had_column(self, name: str) -> bool:
+        return name in self._written or self._stored.has_had_column(name)
+
+    def column_names(self) -> list[str]:
+        return self._stored.column_names()
+
+
+def check_operations(
+    ops: Sequence[Op], table: Table, schema: Schema, stored: StoredColumns | None = None
+) -> list[Operation]:
+    """With `stored`, a misspelt name in a condition is refused, where it would turn the guard off."""
+    scope = table.scope(None, _Columns(ops, stored) if stored else None)
     checked: list[Operation] = []
     try:
         for op in ops:
             operation = _check(op, schema)
             if op.condition is not None:
-                condition = ConditionParser(table.scope()).parse(op.condition)
+                condition = ConditionParser(scope).parse(op.condition)
                 operation = operation._replace(condition=predicate(condition))
             checked.append(operation)
     except InvalidRequest as error:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import msgspec
@@ -65,7 +65,9 @@ class Writer:
         self.throttle(table_id)
         state = self.store.state(table_id)
         schema = self.schema(state)
-        operations = check_operations(ops, state.table, schema)
+        guarded = state.stats.changes and any(op.condition for op in ops)
+        with self.store.view(table_id) if guarded else nullcontext() as view:
+            operations = check_operations(ops, state.table, schema, view)
         with self.exclusive(table_id):
             state = self.store.state(table_id)
             if state.table.sourced:
@@ -150,6 +152,8 @@ class Writer:
             check_column_name(name)
             batch.put(keyspace.names(table.id) + name.encode(), b"")
         _edit_local_indexes(batch, state, edits)
+        if table.followed:
+            batch.before = [Change(key, old) for key, old, _, _ in edits]
         if table.followed or self.logs_everything:
             batch.append_log(msgspec.structs.replace(log, changes=[Change(key, record) for key, _, record, _ in edits]))
         batch.set_stats(Stats(seq, stats.changes + len(edits), rows, size, last_row_id))

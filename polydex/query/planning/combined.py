@@ -8,7 +8,8 @@ from polydex.model.conditions import Condition, Not, Or, Range, all_of, conjunct
 from polydex.model.ordering import Ordering, SortField
 from polydex.query.binding import Query
 from polydex.query.planning import costs
-from polydex.query.planning.paths import plan_path
+from polydex.query.planning.keyscan import worth_expanding
+from polydex.query.planning.paths import plan_path, with_values
 from polydex.query.planning.selectivity import Estimator
 from polydex.query.planning.simplify import simplify
 from polydex.query.plans import INTERSECT, SPLIT, UNITE, Estimate, Part, Plan, Situation
@@ -17,13 +18,53 @@ from polydex.searchindex.eligibility import within_window
 from polydex.store.catalog import IndexDef, Table
 
 _MOST_INTERSECTED = 3
-_MOST_UNITED = 16
 
 
 def newest_first(table: Table, hot: IndexDef) -> Ordering:
     """The order of a split with no sort: its recent rows are the cheap ones."""
     expiry = search_layout.layouts(table)[hot.id].expiry
     return Ordering.of([SortField(expiry.field, True)] if expiry and expiry.field else [], table.schema)
+
+
+def _branches(where: Condition, choice: int) -> list[Condition]:
+    parts = list(conjuncts(where))
+    either = parts.pop(choice)
+    assert isinstance(either, Or)
+    return [all_of([*parts, branch]) for branch in either.parts]
+
+
+def _halves(query: Query, situation: Situation, hot: IndexDef) -> tuple[Query, Query] | None:
+    """The query for the rows that a hot index holds, and for the rest."""
+    table = situation.state.table
+    expiry = search_layout.layouts(table)[hot.id].expiry
+    if not (expiry and expiry.field) or (boundary := expiry.first_alive(situation.now)) is None:
+        return None
+    older, ordering = Range(expiry.field, None, Bound(boundary, False)), query.ordering or newest_first(table, hot)
+    # Rows without a time never expire, so they belong to the recent part.
+    timed = expiry.field.column is not None and implies_present(query.where, expiry.field.column)
+    recent = Range(expiry.field, Bound(boundary, True), None) if timed else Not(older)
+    hot_query, cold_query = (
+        replace(query, where=simplify(all_of([query.where, side])), ordering=ordering) for side in (recent, older)
+    )
+    return hot_query, cold_query
+
+
+def again(known: Plan, query: Query, situation: Situation) -> Plan | None:
+    """The combination that an earlier query of the same shape had, for this query's values."""
+    table, hot = situation.state.table, known.parts[0].plan.index
+    if known.operator != SPLIT:
+        wheres = _branches(query.where, known.choice) if known.operator == UNITE else [query.where] * len(known.parts)
+        queries: Sequence[Query] | None = [replace(query, where=where) for where in wheres]
+    else:
+        queries = _halves(query, situation, hot) if hot else None
+    if queries is None:
+        return None
+    # A bitmap needs only its parts' ranges. The halves of a split can simplify to other shapes than before.
+    parts = [
+        Part(plan_path(own, table, part.index) if known.operator == SPLIT else with_values(part, own, table), own.where)
+        for (part, _), own in zip(known.parts, queries, strict=True)
+    ]
+    return replace(known, ordering=query.ordering or known.ordering, parts=parts)
 
 
 class Combiner:
@@ -36,7 +77,10 @@ class Combiner:
         paths: Sequence[IndexDef | None],
         estimator: Estimator,
         costed: Callable[[Query, IndexDef | None], Plan],
+        named: bool = False,
     ) -> None:
+        """If the caller `named` the paths, they are combined even where that gains nothing."""
+        self._named = named
         self._query = query
         self._situation = situation
         self._table = situation.state.table
@@ -67,7 +111,9 @@ class Combiner:
         for rows, part in self._narrowing(self._query.where, [path for path in self._keyed if path]):
             assert part.plan.keys
             new = [test for test in conjuncts(part.plan.keys.ranges.used) if test not in used]
-            if new and len(chosen) < _MOST_INTERSECTED:
+            if self._named:
+                chosen.append((rows, part))
+            elif new and len(chosen) < _MOST_INTERSECTED:
                 candidates = self._estimator.rows * self._estimator.share(all_of(used))
                 if len(chosen) < 2 or rows * costs.PRICES["id collected"] < candidates * costs.PRICES["id fetched"] / 2:
                     chosen.append((rows, part))
@@ -78,13 +124,13 @@ class Combiner:
 
     def _union(self) -> Plan | None:
         options = []
-        for choice in conjuncts(self._query.where):
-            if isinstance(choice, Or) and len(choice.parts) <= _MOST_UNITED:
-                rest = [part for part in conjuncts(self._query.where) if part is not choice]
-                branches = [self._narrowing(all_of([*rest, part]), self._keyed) for part in choice.parts]
-                best = [found[0] for found in branches if found]
-                if len(best) == len(branches) and len({part.plan.path for _, part in best}) > 1:
-                    options.append(self._bitmap(UNITE, best, sum(rows for rows, _ in best)))
+        where = self._query.where
+        for choice in worth_expanding(where, where):
+            at = next(at for at, part in enumerate(conjuncts(where)) if part is choice)
+            branches = [self._narrowing(branch, self._keyed) for branch in _branches(where, at)]
+            best = [found[0] for found in branches if found]
+            if len(best) == len(branches) and (self._named or len({part.plan.path for _, part in best}) > 1):
+                options.append(replace(self._bitmap(UNITE, best, sum(rows for rows, _ in best)), choice=at))
         return min(options, key=lambda plan: plan.estimate.micros, default=None)
 
     def _bitmap(self, operator: str, chosen: list[tuple[float, Part]], candidates: float) -> Plan:
@@ -97,32 +143,26 @@ class Combiner:
         work["test"] = 2 * candidates * len(conjuncts(query.where))
         costs.add_aggregates(work, query.aggs, matches, estimator)
         estimate = Estimate(matches, collected + candidates, costs.price(work), costs.price(work), work)
-        parts = sorted((part for _, part in chosen), key=lambda part: part.plan.path)
+        parts = [part for _, part in chosen]
         return Plan(None, query.ordering or Ordering(), estimate=estimate, operator=operator, parts=parts)
 
     def _split(self, hot: IndexDef) -> Plan | None:
-        query, now = self._query, self._situation.now
         expiry = search_layout.layouts(self._table)[hot.id].expiry
-        if not (expiry and expiry.field and self._keyed) or within_window(query.where, expiry, now):
+        if not (expiry and self._keyed) or (
+            within_window(self._query.where, expiry, self._situation.now) and not self._named
+        ):
             return None
-        if (boundary := expiry.first_alive(now)) is None:
+        if (halves := _halves(self._query, self._situation, hot)) is None:
             return None
-        older, ordering = (
-            Range(expiry.field, None, Bound(boundary, False)),
-            query.ordering or newest_first(self._table, hot),
-        )
-        # Rows without a time never expire, so they belong to the recent part.
-        timed = expiry.field.column is not None and implies_present(query.where, expiry.field.column)
-        recent = Range(expiry.field, Bound(boundary, True), None) if timed else Not(older)
-        hot_query, cold_query = (
-            replace(query, where=simplify(all_of([query.where, side])), ordering=ordering) for side in (recent, older)
-        )
+        hot_query, cold_query = halves
+        ordering = hot_query.ordering or Ordering()
         search = self._costed(replace(hot_query, aggs={}), hot)
         if search.reason:
             return None
         cold = min((self._costed(cold_query, path) for path in self._keyed), key=lambda plan: plan.estimate.micros)
         plan = Plan(None, ordering, operator=SPLIT, parts=[Part(search, hot_query.where), Part(cold, cold_query.where)])
-        plan.follows_split = bool(ordering.fields) and ordering.fields[0].field == expiry.field and expiry.field.single
+        first = ordering.fields[0].field if ordering.fields else None
+        plan.follows_split = first is not None and first == expiry.field and first.single
         plan.estimate = self._split_cost(plan, search.estimate, cold.estimate)
         return plan
 

@@ -110,7 +110,9 @@ def add_tests(work: Work, condition: Condition, rows: float, estimator: Estimato
         case Not(part) | Nested(_, part):
             add_tests(work, part, rows * (4 if isinstance(condition, Nested) else 1), estimator)
         case Match(field) | Phrase(field):
-            work["character analyzed"] += rows * (20 + estimator.sample.distribution(field).characters)
+            tolerant = sum(map(bool, condition.edits)) if isinstance(condition, Match) else 0
+            characters = estimator.sample.distribution(field).characters
+            work["character analyzed"] += rows * (20 + characters) * (1 + 2 * tolerant)
         case Within():
             work["point tested"] += rows
         case _:

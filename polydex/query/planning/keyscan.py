@@ -5,14 +5,17 @@ from typing import NamedTuple, TypeAlias
 
 from polydex.model import keys, limits
 from polydex.model.bounds import fit_bound, fit_value
-from polydex.model.conditions import Condition, Or, Prefix, Range, Terms, all_of, conjuncts, fixed_values
+from polydex.model.conditions import Condition, Or, Prefix, Range, Terms, all_of, conjuncts, fixed_values, leaves
 from polydex.model.fields import Field
 from polydex.model.ordering import Cursor, Ordering, SortField
 from polydex.model.schema import Schema
 
 Span: TypeAlias = tuple[bytes, bytes]
 """From the first key, inclusive, to the second, exclusive."""
+_MOST_CHOICES = 2
 _MOST_BRANCHES = 64
+_MOST_WORK = 10_000
+_MOST_SPAN_BYTES = 4 * 2**20
 
 
 class KeyRanges(NamedTuple):
@@ -43,15 +46,21 @@ def _fixed(field: Field, where: Condition) -> list[bytes] | None:
 def key_ranges(namespace: bytes, fields: Sequence[Field], where: Condition) -> KeyRanges:
     """An `or` becomes several ranges, if each of its branches narrows the key further than the rest does alone."""
     plain = _conjunction(namespace, fields, where)
-    for choice in conjuncts(plain.residual):
-        if type(choice) is Or and 0 < len(choice.parts) <= _MOST_BRANCHES and not plain.unique:
-            rest = [part for part in conjuncts(where) if part is not choice]
-            branches = [_conjunction(namespace, fields, all_of([*rest, part])) for part in choice.parts]
-            if all(branch.spans != plain.spans for branch in branches) and _few(branches):
-                return _united(
-                    branches, where, all_of(part for part in conjuncts(plain.residual) if part is not choice)
-                )
+    for choice in [] if plain.unique else worth_expanding(plain.residual, where):
+        rest = [part for part in conjuncts(where) if part is not choice]
+        branches = [_conjunction(namespace, fields, all_of([*rest, part])) for part in choice.parts]
+        if all(branch.spans != plain.spans for branch in branches) and _few(branches):
+            return _united(branches, where, all_of(part for part in conjuncts(plain.residual) if part is not choice))
     return plain
+
+
+def worth_expanding(condition: Condition, where: Condition) -> list[Or]:
+    """The first few `or`s of a conjunction, as far as planning `where` once for each branch stays cheap."""
+    choices = [part for part in conjuncts(condition) if type(part) is Or and part.parts][:_MOST_CHOICES]
+    size = sum(len(leaf.values) if type(leaf) is Terms else 1 for leaf in leaves(where)) if choices else 0
+    return [
+        choice for choice in choices if len(choice.parts) <= _MOST_BRANCHES and len(choice.parts) * size <= _MOST_WORK
+    ]
 
 
 def _few(branches: list[KeyRanges]) -> bool:
@@ -79,8 +88,10 @@ def _conjunction(namespace: bytes, fields: Sequence[Field], where: Condition) ->
         for other in rest:
             if (found := _fixed(field, other)) is not None and (values is None or len(found) < len(values)):
                 values, part = found, other
-        if values is None or len(values) * len(prefixes) > limits.TERMS:
+        if values is None or _too_many(prefixes, values):
             bounding = [part for part in rest if isinstance(part, Range | Prefix) and part.field == field]
+            if len(prefixes) > 1 and any(_longest(part) * len(prefixes) > _MOST_SPAN_BYTES for part in bounding):
+                bounding = []
             spans = [span for prefix in prefixes if (span := _bounded(prefix, field, bounding))[0] < span[1]]
             if bounding:
                 rest = [part for part in rest if not any(part is other for other in bounding)]
@@ -94,6 +105,16 @@ def _conjunction(namespace: bytes, fields: Sequence[Field], where: Condition) ->
         else:
             used.append(Terms(field, tuple(fixed_values(part, field) or ())))
     return KeyRanges([(key, keys.successor(key)) for key in prefixes], all_of(used), all_of(rest), tuple(names), True)
+
+
+def _too_many(prefixes: list[bytes], values: list[bytes]) -> bool:
+    size = len(values) * sum(map(len, prefixes)) + len(prefixes) * sum(map(len, values))
+    return len(values) * len(prefixes) > limits.TERMS or size > _MOST_SPAN_BYTES
+
+
+def _longest(part: Range | Prefix) -> int:
+    values = [part.value] if isinstance(part, Prefix) else [bound.value for bound in (part.lower, part.upper) if bound]
+    return max(len(value) if isinstance(value, str | bytes) else 8 for value in values)
 
 
 def _bounded(prefix: bytes, field: Field, parts: Sequence[Range | Prefix]) -> Span:
@@ -127,15 +148,21 @@ class KeyOrder(NamedTuple):
         return self.complete or self.fields > 0
 
     def resume(
-        self, keys_from: bytes, spans: list[Span], where: Condition, ordering: Ordering, cursor: Cursor
-    ) -> list[Span]:
-        """The spans without the keys that surely come before the cursor."""
+        self, namespace: bytes, spans: list[Span], where: Condition, ordering: Ordering, cursor: Cursor
+    ) -> list[Span] | None:
+        """The spans without the keys that surely come before the cursor.
+
+        None if the cursor's row has no place among these keys: it came from another plan, or another part of one.
+        """
         known = {sort.field: value for sort, value in zip(ordering.fields, cursor.values, strict=True)}
-        known |= {field: fit_value(field.type or "", value) for field, value in _constants(where).items()}
-        key = keys_from
+        key = namespace
+        for field, value in _constants(where).items():
+            constant = fit_value(field.type or "", value)
+            if cursor.key.get(field.sources[0], known.setdefault(field, constant)) != constant:
+                return None
         for step in self.steps:
             if (value := cursor.key.get(step.sources[0], known.get(step))) is None:
-                return []  # Every row here has the column, and rows without it come last.
+                return None
             key += _encode(step, value)
         edge = keys.successor(key) if self.complete != self.reverse else key
         if self.reverse:

@@ -4,11 +4,13 @@ Two things can rule a path out. What it lacks by its definition is the same for 
 the plan's `reason`. What depends on the data or the moment is an `obstacle`, looked at whenever the plan is used.
 """
 
-from polydex.model.conditions import Condition, all_of, implies_present, sources
+from dataclasses import replace
+
+from polydex.model.conditions import EVERYTHING, Condition, all_of, implies_present, sources
 from polydex.model.ordering import Ordering, SortField
 from polydex.query.binding import Query
 from polydex.query.planning.keyscan import KeyRanges, key_order, key_ranges
-from polydex.query.plans import KeyAccess, Plan, Situation
+from polydex.query.plans import KeyAccess, Part, Plan, Situation
 from polydex.searchindex import layout as search_layout
 from polydex.searchindex.eligibility import Eligibility, within_window
 from polydex.searchindex.index import Snapshot
@@ -61,6 +63,12 @@ def plan_keys(plan: Plan, query: Query, table: Table, ranges: KeyRanges | None =
     plan.keys = KeyAccess(namespace, ranges, key_order(fields, query.where, plan.ordering, table.schema), from_entries)
 
 
+def template(plan: Plan) -> Plan:
+    """A plan without its query's values, which can be large, to keep for `with_values`."""
+    keys = plan.keys and plan.keys._replace(ranges=KeyRanges([], EVERYTHING, EVERYTHING, ()))
+    return replace(plan, keys=keys, parts=[Part(template(part), EVERYTHING) for part, _ in plan.parts])
+
+
 def with_values(known: Plan, query: Query, table: Table) -> Plan:
     """The plan of an earlier query of the same shape, for this query's values."""
     index, keys, shards = known.index, known.keys, known.shards
@@ -100,7 +108,7 @@ def obstacle(plan: Plan, query: Query, where: Condition, situation: Situation, n
         return "it is still backfilling this tenant's fields"
     if snapshot.has_skipped():
         check = Eligibility(layout, snapshot)
-        if query.ordering is None and check.of_ordering(plan.ordering):
+        if query.ordering is None and where is query.where and check.of_ordering(plan.ordering):
             plan.ordering = Ordering()
         if reason := _lacking(query, plan, check) or check.of_condition(where):
             return reason

@@ -29,22 +29,15 @@ class Planner:
         every = [None, *self._table.indexes.values()]
         single = [self._costed(self._query, path) for path in every]
         usable = [path for path in every if not (path and paths.unusable(path, self._situation, False))]
-        return single + self._combined(usable)
+        return single + Combiner(self._query, self._situation, usable, self._estimator, self._costed).plans()
 
     def named(self, name: str) -> Plan:
         """A combined plan, by the name that `explain` gives it."""
         wanted = [None if part == TABLE else self._table.index(part) for part in name.split(" ")[::2]]
-        for plan in self._combined(wanted):
-            if plan.path == name:
+        for plan in Combiner(self._query, self._situation, wanted, self._estimator, self._costed, True).plans():
+            if set(name.split(" ")[1::2]) == {plan.operator}:
                 return plan
         raise NotFound("unknown_index", f"{shown(name)} is not a plan for this query; explain lists those that are")
-
-    def _combined(self, usable: Sequence[IndexDef | None]) -> list[Plan]:
-        return (
-            Combiner(self._query, self._situation, usable, self._estimator, self._costed).plans()
-            if len(usable) > 1
-            else []
-        )
 
     def _costed(self, query: Query, index: IndexDef | None) -> Plan:
         plan, row_kb = paths.plan_path(query, self._table, index), costs.row_kilobytes(self._situation.state)

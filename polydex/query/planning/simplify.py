@@ -78,7 +78,7 @@ def _and(parts: tuple[Condition, ...]) -> Condition:
     for part in whole.parts:
         if type(part) is Or and not part.parts:
             return NOTHING
-        if type(part) is Not and (part.part in whole.parts or _needs_missing(part, whole)):
+        if type(part) is Not and (_is_among(part.part, whole.parts) or _needs_missing(part, whole)):
             return NOTHING
     return all_of(whole.parts)
 
@@ -86,6 +86,10 @@ def _and(parts: tuple[Condition, ...]) -> Condition:
 def _only_tests(condition: Condition, field: Field) -> bool:
     test = condition.part if isinstance(condition, Not) else condition
     return isinstance(test, Terms | Range | Prefix | Exists) and test.field == field
+
+
+def _is_among(condition: Condition, others: Sequence[Condition]) -> bool:
+    return any(other == condition and repr(other) == repr(condition) for other in others)  # In Python, 1 == True.
 
 
 def _needs_missing(part: Not, whole: And) -> bool:
