@@ -164,7 +164,7 @@ def test_the_comparison_flags_a_late_path_and_one_that_disagrees(page, indexed):
 
 
 def test_the_advisor_creates_the_index_that_it_recommends(page, items, remote):
-    remote.write("items", [{"put": {"id": n, "seller": f"s{n // 2}", "price": n}} for n in range(1000, 6000)])
+    remote.write("items", [{"put": {"id": n, "code": f"c{n}"}} for n in range(1000, 4000)])
     page.goto(items + "advisor")
     press(page, "Get advice")
     expect(page.get_by_text("No queries to advise on")).to_be_visible()
@@ -173,7 +173,7 @@ def test_the_advisor_creates_the_index_that_it_recommends(page, items, remote):
     press(page, "Get advice")
     expect(page.get_by_role("alert")).to_contain_text("line 2")
 
-    workload.fill("SELECT * FROM items WHERE seller = 's700'\n" + json.dumps({"where": {"term": {"seller": "s800"}}}))
+    workload.fill("SELECT * FROM items WHERE code = 'c1700'\n" + json.dumps({"where": {"term": {"code": "c1800"}}}))
     page.get_by_label("Prove it").check()
     with page.expect_response("**/advise") as answer:
         press(page, "Get advice")
@@ -181,7 +181,9 @@ def test_the_advisor_creates_the_index_that_it_recommends(page, items, remote):
     card = page.get_by_role("article")
     expect(card).to_contain_text(advice["reason"])
     expect(card.get_by_role("definition")).to_have_text([re.compile(r"^[\d.,]+.*estimated [\d.,]+")] * 3)
+    expect(card).to_contain_text("declares code as string")
     press(card, f"Create {advice['name']}")
     page.get_by_role("link", name="Watch it fill").click()
     expect(column(page, "State", "Indexes")).to_have_text(["active"])
     assert remote.describe_index("items", advice["name"])["kind"] == advice["spec"]["kind"]
+    assert remote.describe_table("items")["columns"]["code"] == "string"

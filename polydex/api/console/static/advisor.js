@@ -7,7 +7,7 @@ import { indexSummary } from "./indexes.js";
 import { answerLoader, badge, button, checkbox, codeEditor, command, empty, kindBadge, loader } from "./widgets.js";
 
 const FIGURES = [
-  ["Gain", "gain", ratio],
+  ["Gain on its queries", "gain", ratio],
   ["Size", "bytes", size],
   ["Per written row", "write_micros", micros],
 ];
@@ -63,12 +63,15 @@ function report(context, advice) {
 }
 
 function recommendation(context, advice) {
-  const { name, spec, measured } = advice;
+  const { name, spec, measured, declare } = advice;
+  const undeclared = Object.entries(declare).map(([column, type]) => `${column} as ${type}`);
   const status = h("div");
   const load = loader(status);
   const create = () =>
     load(async () => {
-      await call("PUT", tablePath(context.table.name, "indexes", name), spec);
+      const { name: table, primary_key } = context.table;
+      if (undeclared.length) await call("PUT", tablePath(table), { primary_key, columns: declare });
+      await call("PUT", tablePath(table, "indexes", name), spec);
       const link = h("a", { href: context.link("indexes") }, "Watch it fill");
       fill(action, badge("created", "good"), link);
       link.focus();
@@ -87,6 +90,7 @@ function recommendation(context, advice) {
     h("div.actions.spread", h("h3.path", h("code", name), kindBadge(spec.kind)), action),
     h("p", "On ", indexSummary(spec)),
     h("p.muted", advice.reason),
+    undeclared.length > 0 && h("p", `Creating it declares ${undeclared.join(", ")}, which cannot be taken back.`),
     h("dl.stats", FIGURES.map(figure)),
     h("details", h("summary", "Command"), command(advice.command)),
     status,
