@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DATA ?= polydex-data
 
-.PHONY: install demo demo-kafka serve test test-kafka lint lock
+.PHONY: install demo demo-kafka serve test test-kafka test-browser lint lock
 
 install: $(VENV)/installed
 
@@ -28,6 +28,10 @@ test: install
 test-kafka: install
 	scripts/kafka-broker --fetch
 	$(BIN)/pytest -q -m kafka
+
+# These need `chromium` on the PATH.
+test-browser: install
+	$(BIN)/pytest -q -m browser
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,12 +1,13 @@
 import json
 import os
+from itertools import islice
 from pathlib import Path
 
 import pytest
 
 import polydex
 from benchmarks import orders
-from polydex.query.planning import shapes
+from polydex.query.planning import keyscan, shapes
 from polydex.query.planning.planner import Planner
 from tests.support import ID, Clock, add_index, by, fill, ids, on_every_path, refused, search, secondary
 
@@ -184,3 +185,63 @@ def test_the_record_of_shapes_is_bounded_and_holds_no_values(embedded, monkeypat
     recorded = embedded._engine.chooser.record(embedded._store.table_id("t")).shapes()
     assert [(shape.rows, count) for shape, count, _ in recorded] == [(4, 2), (8, 2), (16, 2)]
     assert "hush" not in repr(recorded) and "mum" not in repr(recorded)
+
+
+@pytest.mark.parametrize("sort", [by("ts"), by("-ts"), None])
+def test_a_split_pages_when_one_half_has_a_single_time(embedded, monkeypatch, sort):
+    times = [Clock(monkeypatch).seconds - age for age in (1, 99)]
+    hot = search({"ttl": {"seconds": 10, "field": "ts", "unit": "s"}}, ts="long")
+    fill(embedded, [{"id": n, "ts": times[n % 2]} for n in range(20)], ID, {"ts": "integer"}, hot=hot, cold=secondary("ts"))
+    found = embedded.rows("t", where={"terms": {"ts": times}}, sort=sort, using="hot + cold", limit=3)
+    assert sorted(ids(islice(found, 30))) == list(range(20))
+
+
+def test_a_split_is_ruled_out_by_a_time_that_its_hot_index_could_not_take(embedded):
+    hot = search({"ttl": {"seconds": 10, "field": "ts", "unit": "s"}}, ts="long")
+    fill(embedded, [{"id": 1, "ts": 5}, {"id": 2, "ts": "soon"}], hot=hot)
+    with refused("not_eligible", "could not take"):
+        embedded.query("t", using="hot + table")
+
+
+def test_a_cursor_without_a_sort_value_resumes_on_an_index_that_needs_one(embedded):
+    rows = [{"id": 0, "a": 0, "b": 0}, {"id": 1, "a": 0}, {"id": 2, "a": 1, "b": 0}]
+    fill(embedded, rows, columns={"a": "integer", "b": "integer"}, ab=secondary("a", "b"))
+    token = embedded.query("t", sort=by("a", "b"), limit=2)["next_token"]
+    embedded.delete("t", {"id": 1})
+    assert ids(embedded.rows("t", sort=by("a", "b"), using="ab", token=token)) == [2]
+
+
+def test_one_and_true_do_not_contradict_each_other(embedded):
+    fill(embedded, [{"id": 1, "x": 1}, {"id": 2, "x": True}])
+    assert ids(embedded.rows("t", where={"and": [{"term": {"x": 1}}, {"not": {"term": {"x": True}}}]})) == [1]
+
+
+def test_two_readings_of_one_name_do_not_share_a_plan(embedded):
+    rows = [{"id": n, "d": f"{9 - n:02}/{n + 1:02}/2024"} for n in range(6)]
+    dates = search(d={"type": "date", "formats": ["%d/%m/%Y"]})
+    fill(embedded, rows, columns={"d": "string"}, by_text=secondary("d"), dates=dates)
+    assert ids(embedded.rows("t", using="by_text", limit=2)) == [5, 4, 3, 2, 1, 0]
+    assert ids(embedded.rows("t", using="by_text", sort=by("d"), limit=2)) == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_combined_plan_is_kept_and_takes_new_values(shop, monkeypatch):
+    def run(seller, using=None):
+        where = {"or": [{"term": {"seller": seller}}, {"range": {"points": {"lt": 10**6}}}]}
+        return shop.query("orders", where=where, sort=by("id"), count=True, using=using)
+
+    sellers = [f"s{n}" for n in range(4)]
+    expected = [run(seller, "table")["rows"] for seller in sellers]
+    assert {run(seller)["plan"]["path"] for seller in sellers} == {"by_points | by_seller"}
+    monkeypatch.setattr(Planner, "plans", None)
+    assert [run(seller)["rows"] for seller in sellers] == expected
+
+
+def test_planning_stays_small_for_many_ors_and_long_keys(embedded, monkeypatch):
+    columns = {"s": "string", "a": "integer"}
+    fill(embedded, [{"id": 1, "s": "x", "a": 1}], columns=columns, by_a=secondary("a"), by_s=secondary("s", "a"))
+    calls, conjunction = [], keyscan._conjunction
+    monkeypatch.setattr(keyscan, "_conjunction", lambda *args: calls.append(1) or conjunction(*args))
+    ors = [{"or": [{"term": {"a": 1}}, {"term": {"s": f"s{n}"}}]} for n in range(300)]
+    assert ids(embedded.query("t", where={"and": ors})["rows"]) == [1] and len(calls) < 200
+    long = {"and": [{"term": {"s": "x" * 15_000}}, {"terms": {"a": list(range(9999))}}]}
+    assert embedded.query("t", where=long, using="by_s")["plan"]["access"].startswith("1 key range on s")

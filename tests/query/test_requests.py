@@ -40,6 +40,7 @@ BAD = [
     ({"slice": {"id": 2, "of": 2}}, "invalid_request", "0 to 1"),
     ({"min_position": "soon"}, "invalid_request", "position"),
     ({"min_position": "1-999999999"}, "invalid_request", "ahead"),
+    ({"min_position": "7-1"}, "invalid_request", "ahead"),
     ({"limit": 10**9}, "invalid_request", "10000"),
     ({"limti": 1}, "invalid_request", "limti"),
     ({"where": nested(40)}, "limit_exceeded", "32 levels"),

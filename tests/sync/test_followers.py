@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 import polydex
+from polydex.searchindex import files
 from polydex.searchindex.index import SearchIndex
 from polydex.searchindex.shard import Shard
 from polydex.secondaryindex.upkeep import GlobalIndex
@@ -173,8 +174,8 @@ def test_a_failed_commit_is_shown_and_replayed(embedded, monkeypatch):
     assert on_every_path(embedded, {"term": {"v": 2}}) == [1, 2]
 
 
-@pytest.mark.parametrize("damage", ["missing", "garbled", "older"])
-def test_a_search_index_whose_files_are_not_its_own_is_rebuilt(tmp_path, damage):
+@pytest.mark.parametrize("damage", ["missing", "garbled", "flipped", "older"])
+def test_a_search_index_whose_files_are_not_its_own_is_rebuilt(tmp_path, damage, caplog):
     folder = tmp_path / "data"
     for n in (1, 2):
         with polydex.open(folder) as db:
@@ -183,13 +184,32 @@ def test_a_search_index_whose_files_are_not_its_own_is_rebuilt(tmp_path, damage)
         shutil.copytree(folder / "search", tmp_path / f"copy{n}")
     if damage == "garbled":
         next(folder.glob("search/*/0/meta.json")).write_text("{")
+    elif damage == "flipped":
+        for file in folder.glob("search/*/0/*.fast"):
+            file.write_bytes(bytes([file.read_bytes()[0] ^ 1]) + file.read_bytes()[1:])
     else:
         shutil.rmtree(folder / "search")
     if damage == "older":
         shutil.copytree(tmp_path / "copy1", folder / "search")
     with polydex.open(folder) as db:
         db.wait_for_index("t", "s")
-        assert on_every_path(db) == [1, 2]
+        assert on_every_path(db) == [1, 2] and "rebuilding search index" in caplog.text
+
+
+def test_a_passing_failure_to_open_a_search_index_does_not_throw_it_away(tmp_path, monkeypatch):
+    with polydex.open(tmp_path) as db:
+        fill(db, [{"id": 1, "v": 1}], columns=COLUMNS, s=search(v="long"))
+    segments, failures, check = set(tmp_path.glob("search/*/0/*.idx")), [OSError(24, "Too many open files")], files._check
+
+    def fail_once(path):
+        if failures:
+            raise failures.pop()
+        check(path)
+
+    monkeypatch.setattr(files, "_check", fail_once)
+    with polydex.open(tmp_path) as db:
+        eventually(lambda: db.health()["status"] == "ok")
+        assert on_every_path(db) == [1] and set(tmp_path.glob("search/*/0/*.idx")) == segments
 
 
 def test_dropping_frees_keys_and_files(tmp_path):

@@ -54,6 +54,9 @@ def test_after_a_failed_sync_nothing_more_is_acknowledged(embedded):
     with refused("storage_failed", "opened again"):
         embedded.put("t", {"id": 2})
     assert embedded.health()["status"] == "degraded"
+    with refused("storage_failed"):
+        embedded.compare("t")
+    eventually(lambda: embedded._store._views == 0)  # One left open would make closing hang.
 
 
 def test_conditional_writes_lose_no_update(db):

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import numpy as np
 import pytest
 
 import polydex
@@ -41,6 +42,14 @@ def test_a_false_condition_drops_the_whole_batch(db):
     assert db.get("t", {"id": 1})["version"] == 3
 
 
+def test_a_misspelt_guard_is_refused_but_one_on_a_new_column_is_not(db):
+    fill(db, [{"id": 1, "owner": "a"}])
+    with refused("unknown_field", "did you mean 'owner'"):
+        db.delete("t", {"id": 1}, condition={"not": {"term": {"onwer": "a"}}})
+    db.update("t", {"id": 1}, set={"lock": 1}, condition={"not": {"term": {"lock": 1}}})
+    assert db.get("t", {"id": 1}) == {"id": 1, "owner": "a", "lock": 1}
+
+
 @pytest.mark.parametrize(
     ("op", "code", "words"),
     [
@@ -54,6 +63,11 @@ def test_a_false_condition_drops_the_whole_batch(db):
         ({"put": {"id": 2, "d": float("nan")}}, "wrong_type", "finite"),
         ({"put": {"id": 2, "at": "yesterday"}}, "wrong_type", "ISO 8601"),
         ({"put": {"id": 2, "at": "2024-01-01T00:00:00.0000001Z"}}, "wrong_type", "microsecond"),
+        ({"put": {"id": 2, "at": "2024-02-29+08:00"}}, "wrong_type", "ISO 8601"),
+        ({"put": {"id": 2, "at": "2024-02-29T12:30.5"}}, "wrong_type", "ISO 8601"),
+        ({"put": {"id": 2, "\ud800": 1}}, "wrong_type", "Unicode"),
+        ({"put": {"id": 2, "x": 10**5000}}, "wrong_type", "38 digits"),
+        ({"put": {"id": 2, "x": np.arange(2)}}, "wrong_type", "ndarray"),
         ({"put": {"id": 2, "x": Decimal("1." + "1" * 38)}}, "wrong_type", "38 digits"),
         ({"put": {"id": 2, "x": "\ud800"}}, "wrong_type", "Unicode"),
         ({"put": {"id": 2, "x": {1, "a"}}}, "wrong_type", "set"),
