@@ -113,6 +113,12 @@ class Ordering:
         if not self.fields:
             return lambda key, _: (tie(key),)
         if len(self.fields) == 1:
-            rank, value = self.fields[0].rank, self.fields[0].value
-            return lambda key, row: (*rank(value(row)), tie(key))
+            (field, descending, _), column = self.fields[0], self.fields[0].field.column
+            if column is not None and field.type in ("integer", "double"):  # The common case, without two calls a row.
+                sign = -1 if descending else 1
+                return lambda key, row: (
+                    (*_MISSING, tie(key)) if (value := row.get(column)) is None else (0, sign * value, tie(key))
+                )
+            rank, value_of = self.fields[0].rank, self.fields[0].value
+            return lambda key, row: (*rank(value_of(row)), tie(key))
         return lambda key, row: self.place_of([sort.value(row) for sort in self.fields], key)

@@ -157,9 +157,9 @@ class Reader(ABC):
         return Fetched(unchanged, changed, len(keys) - len(unchanged))
 
     def merge(self, hits: list[Hit], ordering: Ordering, after: Cursor | None, count: int) -> list[Hit]:
-        best = Best(ordering, count, self.place_of(after, ordering))
-        best.add(hits)
-        return best.hits()
+        place, start = ordering.place, self.place_of(after, ordering)
+        ahead = hits if start is None else [hit for hit in hits if place(*hit) > start]
+        return sorted(ahead, key=lambda hit: place(*hit))[:count]
 
 
 def project(row: Row, columns: Sequence[str] | None, key: Sequence[str]) -> Row:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tantivy import DocAddress, FieldType, Query
 
 from polydex.model import geo
-from polydex.searchindex.bkd import Floats, Leaves
+from polydex.searchindex.bkd import Floats, Integers, Leaves
 from polydex.searchindex.clauses import NONE, Clause, all_hits, both, either, one_of, without
 from polydex.searchindex.columns import Column
 from polydex.searchindex.shard import ShardView
@@ -44,16 +44,24 @@ def around(shard: ShardView, column: Column, shape: geo.Shape) -> Query:
 def _cover(shard: ShardView, column: Column, shape: geo.Shape) -> tuple[Leaves, Mask, Mask]:
     """The leaves near a shape, which of them are inside it, and which cross its edge."""
     leaves = shard.leaves(column)
+    near = [_touching(leaves, box) for box in shape.boxes]
+    at = near[0] if len(near) == 1 else np.unique(np.concatenate(near))
+    leaves = Leaves(leaves.numbers[at], leaves.counts[at], leaves.low[:, at], leaves.high[:, at])
     (south, west), (north, east) = leaves.low, leaves.high
-    touched = boxed = np.zeros(len(south), bool)
+    inside = np.zeros(len(at), bool)
     for box in shape.boxes:
-        touched = touched | ((north >= box.south) & (south <= box.north) & (east >= box.west) & (west <= box.east))
-        boxed = boxed | ((south >= box.south) & (north <= box.north) & (west >= box.west) & (east <= box.east))
-    near = np.flatnonzero(touched)
-    leaves = Leaves(leaves.numbers[near], leaves.counts[near], leaves.low[:, near], leaves.high[:, near])
-    inside, outside = _classify(shape, leaves)
-    inside &= boxed[near]
+        inside |= (south >= box.south) & (north <= box.north) & (west >= box.west) & (east <= box.east)
+    if isinstance(shape, geo.Rectangle):
+        return leaves, inside, ~inside
+    within_shape, outside = _classify(shape, leaves)
+    inside &= within_shape
     return leaves, inside, ~inside & ~outside
+
+
+def _touching(leaves: Leaves, box: geo.Box) -> Integers:
+    at = np.flatnonzero((leaves.high[0] >= box.south) & (leaves.low[0] <= box.north))
+    found: Integers = at[(leaves.high[1][at] >= box.west) & (leaves.low[1][at] <= box.east)]
+    return found
 
 
 def _in_boxes(shard: ShardView, column: Column, shape: geo.Shape) -> list[Query]:
@@ -101,12 +109,10 @@ def _ring_sides(ring: geo.Ring, meters: Floats, margin: Floats | float) -> tuple
     return inside, (meters - margin > ring.most) | (meters + margin < ring.least)
 
 
-def _classify(shape: geo.Shape, leaves: Leaves) -> tuple[Mask, Mask]:
+def _classify(shape: geo.Ring | geo.Polygon, leaves: Leaves) -> tuple[Mask, Mask]:
     """The leaves that are surely inside (if within the shape's boxes), and those that are surely outside."""
     (south, west), (north, east) = leaves.low, leaves.high
     lats, lons = (south + north) / 2, (west + east) / 2
-    if isinstance(shape, geo.Rectangle):
-        return np.ones(len(lats), bool), np.zeros(len(lats), bool)
     if isinstance(shape, geo.Ring):
         # No point of a leaf is further from its centre than the way along the parallel and then the meridian.
         reach = np.radians((north - south) / 2 + (east - west) / 2 * np.cos(np.radians(lats))) * geo.EARTH_METERS

@@ -24,7 +24,9 @@ from polydex.sync.worker import Worker
 
 _log = logging.getLogger(__name__)
 _COPY_ROWS = 2000
-_SAVE_SECONDS_WHEN_BEHIND = 2.0
+_SAVE_SECONDS_WHEN_BUSY = 2.0
+_SAVE_SECONDS_WHEN_FAR_BEHIND = 10.0
+_FAR_BEHIND = 50_000
 _TIDY_SECONDS = 5.0
 
 
@@ -148,7 +150,7 @@ class Follower(Worker):
             self._copy(self.applied.cursor)
         tenant = state.table.next_tenant(self._index_id, self.applied.mapped)
         behind = self.applied.position < head or not self.applied.active or tenant is not None
-        rest = 0.0 if self._unsaved_since is None else self._until_save(self._unsaved_since, behind)
+        rest = 0.0 if self._unsaved_since is None else self._until_save(self._unsaved_since, behind, state)
         if rest <= 0:
             if self._unsaved_since is not None:
                 self._save(state.table)
@@ -197,13 +199,15 @@ class Follower(Worker):
     def _awaited(self) -> bool:
         return any(seq <= self.applied.position for seq in self._wanted)
 
-    def _until_save(self, since: float, behind: bool) -> float:
+    def _until_save(self, since: float, behind: bool, state: TableState) -> float:
         if self.saved.active and not self.applied.active:
             return math.inf  # Rows newer than the position must not be shown.
         if self.sink.saves_every_batch or self._awaited() or self.applied.active != self.saved.active:
             return 0
-        # A save that takes long is spaced out, so that most of the time goes to indexing.
-        delay = _SAVE_SECONDS_WHEN_BEHIND if behind else min(3 * self._save_seconds, _SAVE_SECONDS_WHEN_BEHIND)
+        # Saves are spaced out under load, so that the time goes to indexing, and the index has fewer segments.
+        delay = _SAVE_SECONDS_WHEN_BUSY if behind else min(3 * self._save_seconds, _SAVE_SECONDS_WHEN_BUSY)
+        if not self.applied.active or state.stats.changes - self.applied.changes > _FAR_BEHIND:
+            delay = _SAVE_SECONDS_WHEN_FAR_BEHIND
         return since + max(delay, self._settings.refresh_ms / 1000) - time.monotonic()
 
     def _save(self, table: Table) -> None:
