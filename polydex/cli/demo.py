@@ -177,7 +177,7 @@ def _print_next_steps(table: str, place: Path | str) -> None:
     say(f"  {program} query {name}{target} --sort _score --columns name \\")
     say(f"    --where '{typo}'")
     say()
-    say(f"Or use the HTTP API, which is described at {url}/docs:", "bold")
+    say(f"Or open the console at {url}, and use the HTTP API:", "bold")
     if isinstance(place, Path):
         in_checkout = Path("Makefile").is_file() and Path("polydex", "cli").is_dir()
         say("  make serve" if in_checkout and not target else f"  {program} serve{target}")

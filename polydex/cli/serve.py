@@ -50,7 +50,7 @@ def serve(
             print_json({"url": url, "data": str(folder)})
         else:
             say(f"Polydex is serving {folder} at {url}")
-            say(f"The API is described at {url}/docs. Press Ctrl-C to stop.", "dim")
+            say(f"Open that address for the console, or {url}/docs for the API. Press Ctrl-C to stop.", "dim")
 
     flags = {
         "kafka": kafka,

@@ -5,6 +5,7 @@ import pytest
 from polydex.query.moments import Moments
 from polydex.store import history
 from tests.support import ID, Clock, by, fill, ids, search, secondary
+from tests.sync.test_followers import held_back
 
 COLUMNS = {"side": "string", "n": "integer"}
 INDEXES = {
@@ -33,15 +34,11 @@ def racing(embedded, monkeypatch):
         open_moment, turns = Moments.open, iter([1])
 
         def open_late(moments):
-            snapshots = moments._followers.snapshots(moments.table_id)
             if next(turns, None) is None:
                 return open_moment(moments)
-            with monkeypatch.context() as patch:
-                patch.setattr(embedded._writer, "_committed", lambda _: None)  # The followers sleep on.
+            with held_back():
                 embedded.write("t", [{"delete": {"id": 19}}, *({"put": row} for row in rows(1))])
-            view, situation = open_moment(moments)
-            assert all(situation.position(index) < view.state.stats.seq for index in view.state.table.followed)
-            return view, situation._replace(snapshots=snapshots)
+                return open_moment(moments)
 
         monkeypatch.setattr(Moments, "open", open_late)
         return embedded

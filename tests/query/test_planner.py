@@ -191,7 +191,14 @@ def test_the_record_of_shapes_is_bounded_and_holds_no_values(embedded, monkeypat
 def test_a_split_pages_when_one_half_has_a_single_time(embedded, monkeypatch, sort):
     times = [Clock(monkeypatch).seconds - age for age in (1, 99)]
     hot = search({"ttl": {"seconds": 10, "field": "ts", "unit": "s"}}, ts="long")
-    fill(embedded, [{"id": n, "ts": times[n % 2]} for n in range(20)], ID, {"ts": "integer"}, hot=hot, cold=secondary("ts"))
+    fill(
+        embedded,
+        [{"id": n, "ts": times[n % 2]} for n in range(20)],
+        ID,
+        {"ts": "integer"},
+        hot=hot,
+        cold=secondary("ts"),
+    )
     found = embedded.rows("t", where={"terms": {"ts": times}}, sort=sort, using="hot + cold", limit=3)
     assert sorted(ids(islice(found, 30))) == list(range(20))
 

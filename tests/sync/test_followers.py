@@ -199,7 +199,11 @@ def test_a_search_index_whose_files_are_not_its_own_is_rebuilt(tmp_path, damage,
 def test_a_passing_failure_to_open_a_search_index_does_not_throw_it_away(tmp_path, monkeypatch):
     with polydex.open(tmp_path) as db:
         fill(db, [{"id": 1, "v": 1}], columns=COLUMNS, s=search(v="long"))
-    segments, failures, check = set(tmp_path.glob("search/*/0/*.idx")), [OSError(24, "Too many open files")], files._check
+    segments, failures, check = (
+        set(tmp_path.glob("search/*/0/*.idx")),
+        [OSError(24, "Too many open files")],
+        files._check,
+    )
 
     def fail_once(path):
         if failures:
