@@ -33,6 +33,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     purge_seconds: Annotated[
         float, Meta(gt=0, le=86400, description="How often the space of expired rows is reclaimed.")
     ] = 60.0
+    index_reads: Annotated[
+        Literal["strong", "eventual"],
+        Meta(description="Whether Tablestore clients' reads of a global index wait for earlier writes."),
+    ] = "strong"
     kafka: Annotated[
         str | None, Meta(description="Brokers that carry the change log: host:port, separated by commas.")
     ] = None

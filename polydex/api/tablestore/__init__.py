@@ -1,0 +1,1 @@
+"""The protocol of Alibaba Cloud Tablestore, translated to calls on `Database`."""

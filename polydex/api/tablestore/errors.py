@@ -1,0 +1,73 @@
+"""The service's error codes and statuses, and the engine's errors in those terms.
+
+The SDKs retry by code and status, so only a failure that may pass gets a 5xx or `OTSRowOperationConflict`.
+"""
+
+from polydex.model.errors import ConditionFailed, PolydexError, Unavailable
+
+STATUSES = {
+    "OTSParameterInvalid": 400,
+    "OTSInvalidPK": 400,
+    "OTSUnsupportOperation": 400,
+    "OTSDataOutOfRange": 400,
+    "OTSOutOfTransactionDataSizeLimit": 400,
+    "OTSSessionNotExist": 400,
+    "OTSTrimmedDataAccess": 400,
+    "OTSAuthFailed": 403,
+    "OTSConditionCheckFail": 403,
+    "OTSQuotaExhausted": 403,
+    "OTSObjectNotExist": 404,
+    "OTSMethodNotAllowed": 405,
+    "OTSObjectAlreadyExist": 409,
+    "OTSRowOperationConflict": 409,
+    "OTSSessionBusy": 409,
+    "OTSRequestBodyTooLarge": 413,
+    "OTSInternalServerError": 500,
+    "OTSServerBusy": 503,
+}
+# Messages quote the caller's names, which can be as long as the body.
+_MESSAGE_CHARS = 1000
+
+
+class OtsError(Exception):
+    """A refusal in the service's words. `code` is a key of `STATUSES`."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message[:_MESSAGE_CHARS]
+        self.status = STATUSES[code]
+
+
+def invalid(message: str) -> OtsError:
+    return OtsError("OTSParameterInvalid", message)
+
+
+def unsupported(message: str) -> OtsError:
+    return OtsError("OTSUnsupportOperation", message)
+
+
+def no_table() -> OtsError:
+    return OtsError("OTSObjectNotExist", "Requested table does not exist.")
+
+
+def condition_failed() -> OtsError:
+    return OtsError("OTSConditionCheckFail", "Condition check failed.")
+
+
+def internal() -> OtsError:
+    return OtsError("OTSInternalServerError", "Internal server error.")
+
+
+def translate(error: PolydexError | OtsError) -> OtsError:
+    if isinstance(error, OtsError):
+        return error
+    if isinstance(error, ConditionFailed):
+        return condition_failed()
+    if error.code in ("unknown_table", "unknown_index"):
+        return no_table()
+    if isinstance(error, Unavailable):
+        return OtsError("OTSServerBusy", error.message)
+    if error.status >= 500:
+        return OtsError("OTSInternalServerError", error.message)
+    return invalid(error.message)

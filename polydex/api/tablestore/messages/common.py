@@ -1,0 +1,29 @@
+"""Messages that several families of operations share."""
+
+from typing import Annotated
+
+from polydex.api.tablestore.protobuf import INT64, Message
+
+
+class Empty(Message):
+    """The request or response of an operation that has nothing to say."""
+
+
+class Error(Message):
+    code: Annotated[str, 1]
+    message: Annotated[str | None, 2] = None
+
+
+class CapacityUnit(Message):
+    read: Annotated[int | None, 1] = None
+    write: Annotated[int | None, 2] = None
+
+
+class CapacityDataSize(Message):
+    read_size: Annotated[int | None, 1, INT64] = None
+    write_size: Annotated[int | None, 2, INT64] = None
+
+
+class ConsumedCapacity(Message):
+    capacity_unit: Annotated[CapacityUnit, 1]
+    capacity_data_size: Annotated[CapacityDataSize | None, 2] = None

@@ -1,0 +1,169 @@
+"""Messages that read and write rows. Rows and keys are PlainBuffers; filters are encoded `Filter` messages."""
+
+from enum import IntEnum
+from typing import Annotated
+
+from polydex.api.tablestore.messages.common import ConsumedCapacity, Error
+from polydex.api.tablestore.protobuf import INT64, Message
+
+
+class RowExistence(IntEnum):
+    IGNORE = 0
+    EXPECT_EXIST = 1
+    EXPECT_NOT_EXIST = 2
+
+
+class ReturnType(IntEnum):
+    NONE = 0
+    PK = 1
+    AFTER_MODIFY = 2
+
+
+class OperationType(IntEnum):
+    PUT = 1
+    UPDATE = 2
+    DELETE = 3
+
+
+class Direction(IntEnum):
+    FORWARD = 0
+    BACKWARD = 1
+
+
+class Condition(Message):
+    row_existence: Annotated[RowExistence, 1]
+    column_condition: Annotated[bytes | None, 2] = None
+
+
+class ReturnContent(Message):
+    return_type: Annotated[ReturnType | None, 1] = None
+    return_column_names: Annotated[list[str], 2] = []
+
+
+class TimeRange(Message):
+    start_time: Annotated[int | None, 1, INT64] = None
+    end_time: Annotated[int | None, 2, INT64] = None
+    specific_time: Annotated[int | None, 3, INT64] = None
+
+
+class WriteRowRequest(Message):
+    """For PutRow, UpdateRow and DeleteRow, whose fields have the same numbers."""
+
+    table_name: Annotated[str, 1]
+    row: Annotated[bytes, 2]
+    condition: Annotated[Condition, 3]
+    return_content: Annotated[ReturnContent | None, 4] = None
+    transaction_id: Annotated[str | None, 5] = None
+
+
+class WriteRowResponse(Message):
+    consumed: Annotated[ConsumedCapacity, 1]
+    row: Annotated[bytes | None, 2] = None
+
+
+class GetRowRequest(Message):
+    table_name: Annotated[str, 1]
+    primary_key: Annotated[bytes, 2]
+    columns_to_get: Annotated[list[str], 3] = []
+    time_range: Annotated[TimeRange | None, 4] = None
+    max_versions: Annotated[int | None, 5] = None
+    filter: Annotated[bytes | None, 7] = None
+    start_column: Annotated[str | None, 8] = None
+    end_column: Annotated[str | None, 9] = None
+    token: Annotated[bytes | None, 10] = None
+    transaction_id: Annotated[str | None, 11] = None
+
+
+class GetRowResponse(Message):
+    consumed: Annotated[ConsumedCapacity, 1]
+    row: Annotated[bytes, 2]
+    next_token: Annotated[bytes | None, 3] = None
+
+
+class GetRangeRequest(Message):
+    table_name: Annotated[str, 1]
+    direction: Annotated[Direction, 2]
+    inclusive_start_primary_key: Annotated[bytes, 7]
+    exclusive_end_primary_key: Annotated[bytes, 8]
+    columns_to_get: Annotated[list[str], 3] = []
+    time_range: Annotated[TimeRange | None, 4] = None
+    max_versions: Annotated[int | None, 5] = None
+    limit: Annotated[int | None, 6] = None
+    filter: Annotated[bytes | None, 10] = None
+    start_column: Annotated[str | None, 11] = None
+    end_column: Annotated[str | None, 12] = None
+    token: Annotated[bytes | None, 13] = None
+    transaction_id: Annotated[str | None, 14] = None
+
+
+class GetRangeResponse(Message):
+    consumed: Annotated[ConsumedCapacity, 1]
+    rows: Annotated[bytes, 2]
+    next_start_primary_key: Annotated[bytes | None, 3] = None
+    next_token: Annotated[bytes | None, 4] = None
+
+
+class TableInBatchGetRowRequest(Message):
+    table_name: Annotated[str, 1]
+    primary_key: Annotated[list[bytes], 2] = []
+    token: Annotated[list[bytes], 3] = []
+    columns_to_get: Annotated[list[str], 4] = []
+    time_range: Annotated[TimeRange | None, 5] = None
+    max_versions: Annotated[int | None, 6] = None
+    filter: Annotated[bytes | None, 8] = None
+    start_column: Annotated[str | None, 9] = None
+    end_column: Annotated[str | None, 10] = None
+
+
+class BatchGetRowRequest(Message):
+    tables: Annotated[list[TableInBatchGetRowRequest], 1] = []
+
+
+class RowInBatchWriteRowRequest(Message):
+    type: Annotated[OperationType, 1]
+    row_change: Annotated[bytes, 2]
+    condition: Annotated[Condition, 3]
+    return_content: Annotated[ReturnContent | None, 4] = None
+
+
+class TableInBatchWriteRowRequest(Message):
+    table_name: Annotated[str, 1]
+    rows: Annotated[list[RowInBatchWriteRowRequest], 2] = []
+
+
+class BatchWriteRowRequest(Message):
+    tables: Annotated[list[TableInBatchWriteRowRequest], 1] = []
+    transaction_id: Annotated[str | None, 2] = None
+    is_atomic: Annotated[bool | None, 3] = None
+
+
+class RowInBatchResponse(Message):
+    """Only a read has `next_token`."""
+
+    is_ok: Annotated[bool, 1]
+    error: Annotated[Error | None, 2] = None
+    consumed: Annotated[ConsumedCapacity | None, 3] = None
+    row: Annotated[bytes | None, 4] = None
+    next_token: Annotated[bytes | None, 5] = None
+
+
+class TableInBatchResponse(Message):
+    table_name: Annotated[str, 1]
+    rows: Annotated[list[RowInBatchResponse], 2] = []
+
+
+class BatchResponse(Message):
+    """For BatchGetRow and BatchWriteRow."""
+
+    tables: Annotated[list[TableInBatchResponse], 1] = []
+
+
+class StartLocalTransactionRequest(Message):
+    table_name: Annotated[str, 1]
+    key: Annotated[bytes, 2]
+
+
+class TransactionId(Message):
+    """The response of StartLocalTransaction, and the request of CommitTransaction and AbortTransaction."""
+
+    transaction_id: Annotated[str, 1]

@@ -1,0 +1,19 @@
+"""What a module exports to serve operations: `OPERATIONS = {"GetRow": Operation(GetRowRequest, get_row)}`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic
+
+from polydex.api.tablestore.protobuf import M, Message, decode, encode
+from polydex.database import Database
+
+
+@dataclass(frozen=True)
+class Operation(Generic[M]):
+    """The handler runs in a worker thread. It may raise `OtsError`, or any of the engine's errors."""
+
+    request: type[M]
+    handler: Callable[[Database, M], Message]
+
+    def answer(self, db: Database, body: bytes) -> bytes:
+        return encode(self.handler(db, decode(self.request, body)))
