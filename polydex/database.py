@@ -21,7 +21,7 @@ from polydex.model.requests import (
     SqlRequest,
     WriteRequest,
 )
-from polydex.model.specs import TableSpec, TenantFields, parse, parse_index
+from polydex.model.specs import TableRequest, TenantFields, parse, parse_index
 from polydex.model.values import Row
 from polydex.query import lookups
 from polydex.query.compare import compare, explain
@@ -118,7 +118,8 @@ class Database(Polydex):
         return self._kafka.health()
 
     def create_table(self, table: str, /, **spec: Any) -> Json:
-        self._catalog.put_table(table, parse(spec, TableSpec), keep_ttl="ttl" not in spec)
+        request = parse(spec, TableRequest)
+        self._catalog.put_table(table, request.spec(), spec.keys(), request.undeclare)
         return self.describe_table(table)
 
     def describe_table(self, table: str, /) -> Json:

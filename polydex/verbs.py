@@ -33,10 +33,12 @@ class Polydex(ABC):
 
     @abstractmethod
     def create_table(self, table: str, /, **spec: Any) -> Json:
-        """Creates a table from `primary_key`, `columns` and `ttl`, and describes it.
+        """Creates a table from `primary_key`, `columns` and its options, and describes it.
 
-        Calling it again declares the columns that are new, once the stored rows are found to fit them. It changes
-        the TTL only if `ttl` is given (None removes it).
+        Calling it again declares the columns that are new, once the stored rows are found to fit them, and takes back
+        those in `undeclare`. Of the options `ttl`, `versions`, `allow_update`, `stream` and `labels`, it replaces
+        those that are given. A description has all but `ttl` only where they are set, and with a stream also
+        `stream_id` and `stream_since` (microseconds).
         """
 
     @abstractmethod

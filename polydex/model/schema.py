@@ -8,7 +8,7 @@ from polydex.model import keys, limits
 from polydex.model.errors import InvalidRequest, hint, over_limit, shown
 from polydex.model.expiry import Expiry
 from polydex.model.fields import Field
-from polydex.model.specs import TableSpec
+from polydex.model.specs import TableSpec, Ttl
 from polydex.model.values import COERCE, KIND_OF_COLUMN, Row, clean, wrong_type
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}")
@@ -75,10 +75,17 @@ def _coerce(name: str, coerce: Callable[[Any], Any], value: Any) -> Any:
         raise InvalidRequest(error.code, f"column {name!r}: {error}") from None
 
 
+def _generated_column(spec: TableSpec) -> str | None:
+    columns = [column for column in spec.primary_key if column.auto_increment]
+    if len(columns) > 1 or any(column.type != "integer" or column is spec.primary_key[0] for column in columns):
+        raise invalid_schema("one key column can be auto_increment: an integer, and not the partition key")
+    return columns[0].name if columns else None
+
+
 class Schema:
     """Checked when built, and immutable."""
 
-    def __init__(self, spec: TableSpec) -> None:
+    def __init__(self, spec: TableSpec, indexed: bool = False) -> None:
         self.spec = spec
         check_distinct((column.name for column in spec.primary_key), "the primary key")
         check_distinct(spec.columns, "columns")
@@ -99,6 +106,17 @@ class Schema:
         if spec.ttl:
             field = None if spec.ttl.field is None else self.scalar_column(spec.ttl.field, "the TTL")
             self.expiry = Expiry(spec.ttl, field, field.type if field else None)
+        self.generated = _generated_column(spec)
+        """The key column that is filled in where a write leaves it out."""
+        self.cell_seconds = spec.versions.ttl_seconds if spec.versions else None
+        """The TTL of each cell, where cells expire apart."""
+        if self.cell_seconds and spec.ttl:
+            raise invalid_schema("a table has a TTL for its rows or one for its cells, not both")
+        if self.cell_seconds and indexed:
+            # An index keeps one time for each row, so it can only follow rows that expire whole.
+            if spec.allow_update:
+                raise invalid_schema("a table with indexes can have a TTL for its cells only if allow_update is false")
+            self.expiry, self.cell_seconds = Expiry(Ttl(self.cell_seconds), None, None), None
 
     def field(self, name: str) -> Field:
         return self._fields.get(name) or Field(name, (name,))

@@ -11,7 +11,9 @@ from polydex.model.values import ColumnType
 
 T = TypeVar("T")
 
-FieldType: TypeAlias = Literal["keyword", "long", "double", "number", "boolean", "text", "date", "geo_point", "nested"]
+FieldType: TypeAlias = Literal[
+    "keyword", "long", "double", "number", "boolean", "text", "date", "geo_point", "nested", "vector"
+]
 AnalyzerName: TypeAlias = Literal["single_word", "split", "min_word", "max_word", "fuzzy", "english"]
 
 
@@ -32,6 +34,7 @@ class KeyColumn(Spec, frozen=True):
 
     name: str
     type: Literal["string", "integer", "number", "binary", "timestamp"]
+    auto_increment: Annotated[bool, Meta(description="A write that leaves it out gets the next integer.")] = False
 
 
 class Ttl(Spec, frozen=True):
@@ -44,6 +47,25 @@ class Ttl(Spec, frozen=True):
     ] = None
 
 
+class Versions(Spec, frozen=True):
+    """Each cell has a timestamp, in milliseconds since 1970, and keeps its newest `max` versions."""
+
+    max: Annotated[int, Meta(ge=1, le=2**31 - 1)] = 1
+    ttl_seconds: Annotated[
+        Annotated[int, Meta(ge=1, le=10**11)] | None, Meta(description="A version expires this long after its time.")
+    ] = None
+    deviation_seconds: Annotated[
+        Annotated[int, Meta(ge=1, le=2**63 - 1)] | None,
+        Meta(description="How far from now a written timestamp may be."),
+    ] = None
+
+
+class Stream(Spec, frozen=True):
+    """Every change is kept this long, with the row before it and the cells as written."""
+
+    retention_seconds: Annotated[int, Meta(ge=1, le=10**9)]
+
+
 class TableSpec(Spec, frozen=True):
     """A table: its key, and the columns whose type is enforced. Rows may hold any other columns too."""
 
@@ -53,6 +75,26 @@ class TableSpec(Spec, frozen=True):
     ]
     columns: dict[str, ColumnType] = {}
     ttl: Ttl | None = None
+    versions: Versions | None = None
+    allow_update: Annotated[bool, Meta(description="If false, rows can only be put and deleted.")] = True
+    stream: Stream | None = None
+    labels: Annotated[
+        dict[Annotated[str, Meta(max_length=limits.NAME_BYTES)], Annotated[str, Meta(max_length=limits.LABEL_CHARS)]],
+        Meta(max_length=limits.LABELS, description="Free-form text, which is stored and described but has no effect."),
+    ] = {}
+
+
+TABLE_OPTIONS = ("ttl", "versions", "allow_update", "stream", "labels")
+"""What a repeated `create_table` replaces if it is given, and otherwise keeps."""
+
+
+class TableRequest(TableSpec, frozen=True):
+    """A table to create, or changes to the one that has this key."""
+
+    undeclare: Annotated[list[str], Meta(description="Columns that lose their type. Their values stay.")] = []
+
+    def spec(self) -> TableSpec:
+        return TableSpec(**{name: getattr(self, name) for name in TableSpec.__struct_fields__})
 
 
 class SortKey(Spec, frozen=True):
@@ -81,6 +123,12 @@ class FieldSpec(Spec, frozen=True):
     lat: Annotated[str | None, Meta(description="For a geo point made of two columns.")] = None
     lon: str | None = None
     fields: Annotated[dict[str, "FieldSpec"] | None, Meta(description="For nested: each child's fields.")] = None
+    dimension: Annotated[
+        Annotated[int, Meta(ge=1, le=2048)] | None, Meta(description="For a vector: how many numbers it has.")
+    ] = None
+    metric: Annotated[
+        Literal["cosine", "dot_product", "euclidean"] | None, Meta(description="For a vector: what makes two near.")
+    ] = None
 
 
 class Tenants(Spec, frozen=True):

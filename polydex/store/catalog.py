@@ -44,6 +44,13 @@ class IndexDef(msgspec.Struct, frozen=True):
         return self.created if self.partial else 0
 
 
+class StreamStart(msgspec.Struct, frozen=True):
+    """The commit that turned a table's stream on, and its time in microseconds."""
+
+    seq: int
+    time: int
+
+
 class Table(msgspec.Struct, frozen=True, dict=True, eq=False, weakref=True):
     """Immutable. A change to the catalog makes a new one, so what is derived from it can be cached by identity."""
 
@@ -57,10 +64,16 @@ class Table(msgspec.Struct, frozen=True, dict=True, eq=False, weakref=True):
     """By index id and encoded partition key, in the order of their last change. Each is stored under its own key."""
     rebuilding: bool = False
     """Whether a read node is still filling it, so that its rows are no state that the table ever had."""
+    stream_start: StreamStart | None = None
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema(self.spec)
+        return Schema(self.spec, bool(self.indexes))
+
+    @property
+    def stream_id(self) -> str | None:
+        """A stream that is turned off and on again is another stream."""
+        return self.stream_start and f"{self.name}_{self.stream_start.time}"
 
     @cached_property
     def definitions(self) -> dict[str, dict[str, Definition]]:

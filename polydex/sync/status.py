@@ -47,6 +47,7 @@ class Status:
             "columns": {},
             "ttl": None,
             **msgspec.to_builtins(table.spec),
+            **({"stream_id": table.stream_id, "stream_since": start.time} if (start := table.stream_start) else {}),
             "rows": stats.rows,
             "bytes": stats.bytes,
             "position": self._store.position(stats.seq),

@@ -1,7 +1,7 @@
 """Changes to tables and indexes. Each is a commit in the same sequence as the rows."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -9,14 +9,14 @@ from polydex.model import limits, timestamps
 from polydex.model.errors import Conflict, InvalidRequest, NotFound, over_limit, shown
 from polydex.model.meanings import define
 from polydex.model.schema import Schema, check_name, invalid_schema
-from polydex.model.specs import IndexSpec, SearchSpec, TableSpec, TenantFields
+from polydex.model.specs import TABLE_OPTIONS, IndexSpec, SearchSpec, TableSpec, TenantFields
 from polydex.model.values import Row
 from polydex.searchindex import layout as search_layout
 from polydex.searchindex import tenants
 from polydex.secondaryindex import entries
 from polydex.store import keyspace
 from polydex.store.batch import Batch, Notes
-from polydex.store.catalog import IndexDef, Progress, Stats, Table, TableState, Tenant
+from polydex.store.catalog import IndexDef, Progress, Stats, StreamStart, Table, TableState, Tenant
 from polydex.write.operations import Operation
 from polydex.write.writer import Writer, live_row
 
@@ -53,26 +53,30 @@ class CatalogWriter:
     def _state(self, name: str) -> TableState:
         return self._store.state(self._store.table_id(name))
 
-    def put_table(self, name: str, spec: TableSpec, *, keep_ttl: bool) -> None:
+    def put_table(self, name: str, spec: TableSpec, given: Collection[str] = (), undeclare: Collection[str] = ()) -> None:
+        """A table that exists keeps the options that are not named in `given`."""
+        if both := spec.columns.keys() & undeclare:
+            raise invalid_schema(f"column {shown(min(both))} is both declared and undeclared")
         with self._lock:
             try:
                 table = self._state(name).table
             except NotFound:
                 self._create_table(name, spec)
             else:
-                self._alter_table(table, replace(spec, ttl=table.spec.ttl) if keep_ttl else spec)
+                kept = {option: getattr(table.spec, option) for option in TABLE_OPTIONS if option not in given}
+                self._alter_table(table, replace(spec, **kept), undeclare)
 
     def _create_table(self, name: str, spec: TableSpec) -> None:
         Schema(spec)
         with self._writer.exclusive(0):
             self._writer.check_writable()
             seq, batch = self._store.seq + 1, Batch(self._store.new_id())
-            batch.set_table(Table(batch.table_id, name, spec))
+            batch.set_table(_with_stream(Table(batch.table_id, name, spec), seq))
             batch.set_stats(Stats(seq))
             self._store.commit(batch, seq)
         self._changed()
 
-    def _alter_table(self, table: Table, given: TableSpec) -> None:
+    def _alter_table(self, table: Table, given: TableSpec, undeclare: Collection[str]) -> None:
         old = table.spec
         if given.primary_key != old.primary_key:
             key = ", ".join(f"{column.name} {column.type}" for column in old.primary_key)
@@ -80,7 +84,10 @@ class CatalogWriter:
         for column, declared in given.columns.items():
             if old.columns.get(column, declared) != declared:
                 raise Conflict("table_exists", f"column {column!r} is already declared {old.columns[column]}")
-        altered = replace(table, spec=replace(given, columns=old.columns | given.columns))
+        for column in undeclare:
+            _check_unused(table, given, column)
+        columns = {column: kind for column, kind in (old.columns | given.columns).items() if column not in undeclare}
+        altered = replace(table, spec=replace(given, columns=columns))
         if altered.spec == old:
             return
         source_before, source_after = (ttl and ttl.field and (ttl.field, ttl.unit) for ttl in (old.ttl, given.ttl))
@@ -102,7 +109,7 @@ class CatalogWriter:
                     )
         try:
             self._declare(table, altered.schema)
-            self._commit(table.id, lambda *_: altered)
+            self._commit(table.id, lambda _, __, seq: _with_stream(altered, seq))
         finally:
             self._writer.declaring.pop(table.id, None)
 
@@ -160,7 +167,7 @@ class CatalogWriter:
                 )
             if len(table.indexes) >= limits.INDEXES:
                 raise over_limit("indexes on a table", limits.INDEXES)
-            _check_index(spec, table.schema)
+            _check_index(spec, Schema(table.spec, indexed=True))
             if spec.replaces is not None:
                 if table.index(spec.replaces).spec.replaces:
                     raise invalid_schema(f"index {spec.replaces!r} is itself a standby")
@@ -232,6 +239,25 @@ class CatalogWriter:
                 standby.name: replace(live, name=standby.name, spec=replace(live.spec, replaces=name)),
             }
             self._commit(table.id, lambda *_: replace(table, indexes=table.indexes | swapped))
+
+
+def _with_stream(table: Table, seq: int) -> Table:
+    start = table.stream_start or StreamStart(seq, timestamps.now())
+    return replace(table, stream_start=start if table.spec.stream else None)
+
+
+def _check_unused(table: Table, spec: TableSpec, column: str) -> None:
+    if column in table.schema.key.names or (spec.ttl and spec.ttl.field == column):
+        raise invalid_schema(f"column {column!r} stays declared, because the key or the TTL uses it")
+    for index in table.indexes.values() if column in table.spec.columns else ():
+        if isinstance(index.spec, SearchSpec):
+            own = [define(tenant.fields, table.schema) for tenant in table.tenants.get(index.id, {}).values()]
+            found = [it for defined in (*own, table.definitions[index.name]) for it in defined.values()]
+            used = [*index.spec.routing, *(source for it in found for source in it.field.sources)]
+        else:
+            used = [*index.spec.key, *(() if index.spec.include == "all" else index.spec.include)]
+        if column in used:
+            raise Conflict("index_exists", f"index {index.name!r} uses column {column!r}; drop it first")
 
 
 def _check_index(spec: IndexSpec, schema: Schema) -> None:

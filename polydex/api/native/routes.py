@@ -19,7 +19,7 @@ from polydex.model.requests import (
     WriteRequest,
 )
 from polydex.model.source_specs import ResetRequest, ResumeRequest, RetryRequest, SourceSpec
-from polydex.model.specs import IndexSpec, TableSpec, TenantFields, parse
+from polydex.model.specs import IndexSpec, TableRequest, TenantFields, parse
 
 
 def health(call: Call) -> Json:
@@ -47,7 +47,7 @@ def create_table(call: Call) -> Json:
     """Create a table.
 
     Repeating the request succeeds. It declares the columns that are new, once the stored rows are found to fit
-    them, and changes the TTL only if `ttl` is given (null removes it).
+    them, and replaces the options that are given (null removes `ttl`, `versions` or `stream`).
     """
     return call.db.create_table(call.table, **call.body)
 
@@ -224,7 +224,7 @@ ROUTES = (
     Route("GET", "/health", health, "Server", None, shapes.Health),
     Route("POST", "/v1/promote", promote, "Server", None, shapes.Log, conflicts=True),
     Route("GET", "/v1/tables", list_tables, "Tables", None, shapes.Tables),
-    Route("PUT", _TABLE, create_table, "Tables", TableSpec, shapes.Table, conflicts=True),
+    Route("PUT", _TABLE, create_table, "Tables", TableRequest, shapes.Table, conflicts=True),
     Route("GET", _TABLE, describe_table, "Tables", None, shapes.Table),
     Route("DELETE", _TABLE, drop_table, "Tables", None, shapes.Dropped),
     Route("GET", _TABLE + "/indexes", list_indexes, "Indexes", None, shapes.Indexes),

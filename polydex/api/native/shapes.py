@@ -9,7 +9,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from polydex.model.requests import Json
-from polydex.model.specs import FieldSpec, GlobalSpec, KeyColumn, LocalSpec, SearchSpec, Spec, Ttl
+from polydex.model.specs import FieldSpec, GlobalSpec, KeyColumn, LocalSpec, SearchSpec, Spec, Stream, Ttl, Versions
 from polydex.model.values import ColumnType
 
 PathKind: TypeAlias = Literal["table", "local", "global", "search", "bitmap", "split"]
@@ -109,6 +109,12 @@ class Table(Spec, frozen=True):
     position: LogPosition
     relay_lag: Annotated[int, Meta(description="Changes that Kafka does not have yet; 0 without it.")]
     indexes: list[Index]
+    versions: Versions | UnsetType = UNSET
+    allow_update: bool = True
+    labels: dict[str, str] = {}
+    stream: Stream | UnsetType = UNSET
+    stream_id: Annotated[str, Meta(description="It changes when the stream is turned on again.")] | UnsetType = UNSET
+    stream_since: Annotated[int, Meta(description="In microseconds since 1970.")] | UnsetType = UNSET
 
 
 class Tables(Spec, frozen=True):

@@ -144,7 +144,7 @@ class Ledger:
                 # where it would otherwise be made again.
                 wanted = replace(table.spec, columns={name: kind}, ttl=_UNUSABLE_TTL)
                 try:
-                    self._catalog.put_table(table.name, wanted, keep_ttl=True)
+                    self._catalog.put_table(table.name, wanted)
                 except (Conflict, InvalidRequest):
                     self._undeclarable.add(name)  # Stored rows or an index disagree. Its values are kept undeclared.
                 table, changed = self._store.state(self.table_id).table, True

@@ -80,7 +80,7 @@ class Sources(SourceVerbs):
         with self._steering:
             if inferred and not self._exists(table):
                 _check_excluded(spec, [column.name for column in inferred.primary_key])
-                self._catalog.put_table(table, inferred, keep_ttl=True)
+                self._catalog.put_table(table, inferred)
             self._check_fit(table, spec)
             settings = {notes.SETTINGS: notes.encode(spec)}
             if ledger := self._existing(table):
