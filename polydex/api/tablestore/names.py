@@ -1,0 +1,41 @@
+"""The service's names: which are valid, and what each stands for. Tables and secondary indexes share one name space."""
+
+import re
+from typing import NamedTuple
+
+from polydex.api.tablestore.errors import invalid, no_table
+from polydex.database import Database
+from polydex.model.errors import NotFound
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,254}")
+
+
+class Target(NamedTuple):
+    table: str
+    index: str | None
+
+
+def check_name(name: str, what: str) -> str:
+    """`what` is "table", "index" or "column"."""
+    if not _NAME.fullmatch(name):
+        raise invalid(f"Invalid {what} name: '{name}'.")
+    return name
+
+
+def resolve(db: Database, name: str) -> Target:
+    """The table of this name, or else the secondary index."""
+    check_name(name, "table")
+    try:
+        db.decimal_columns(name)
+    except NotFound:
+        owners = [
+            table["name"]
+            for table in db.list_tables()
+            if any(index["name"] == name and index["kind"] != "search" for index in table["indexes"])
+        ]
+        if len(owners) > 1:  # The native API lets tables repeat an index's name.
+            raise invalid(f"Several tables have an index named '{name}': {', '.join(owners)}.") from None
+        if not owners:
+            raise no_table() from None
+        return Target(owners[0], name)
+    return Target(name, None)
