@@ -1,0 +1,95 @@
+"""The pytest plugin: `polydex_server` is a server on a free loopback port, with no tables when a test starts.
+
+pytest imports this module in every project that has Polydex installed, so the engine is imported only by the server.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+
+import polydex
+
+__all__ = ["Server", "temporary_server"]
+
+_STOP_SECONDS = 30
+# Its input ends when the tests' process does, so a killed test run leaves no server behind.
+_SERVE = """
+import json, os, signal, sys, threading
+from polydex.api.server import serve
+
+def watch():
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+threading.Thread(target=watch, daemon=True).start()
+serve(sys.argv[1], port=0, on_ready=lambda url: print(url, flush=True), **json.loads(sys.argv[2]))
+"""
+
+
+@dataclass(frozen=True)
+class Server:
+    """A running server, and the keys that it takes."""
+
+    url: str
+    access_key_id: str = "polydex"
+    secret_access_key: str = "polydex"
+
+    def connect(self) -> polydex.Polydex:
+        """A native client, which the caller closes."""
+        return polydex.connect(self.url, secret=self.secret_access_key)
+
+    def reset(self) -> None:
+        """Drops every table, with its indexes."""
+        with self.connect() as db:
+            for table in db.list_tables():
+                db.drop_table(table["name"])
+
+
+@contextmanager
+def temporary_server(folder: str | os.PathLike[str], **settings: Any) -> Iterator[Server]:
+    """Serves a folder from another process. `POLYDEX_*` variables do not reach it: only `settings` count."""
+    # No keys are set, so that it takes any key id with the default secret, and the native API needs none.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("POLYDEX_")}
+    command = [sys.executable, "-P", "-c", _SERVE, os.fspath(folder), json.dumps(settings)]
+    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+        assert child.stdout is not None
+        try:
+            url = child.stdout.readline().strip()
+            if not url:
+                raise RuntimeError(f"Polydex exited with code {child.wait()} before it listened; see its stderr")
+            yield Server(url)
+        finally:
+            child.terminate()
+            try:
+                child.wait(_STOP_SECONDS)
+            finally:
+                child.kill()
+
+
+@pytest.fixture(scope="session")
+def polydex_settings() -> Mapping[str, Any]:
+    """The settings of `polydex_server`. Override this fixture to change them."""
+    return {}
+
+
+@pytest.fixture(scope="session")
+def polydex_session_server(
+    tmp_path_factory: pytest.TempPathFactory, polydex_settings: Mapping[str, Any]
+) -> Iterator[Server]:
+    """The server behind `polydex_server`, without the reset."""
+    with temporary_server(tmp_path_factory.mktemp("polydex"), **polydex_settings) as server:
+        yield server
+
+
+@pytest.fixture
+def polydex_server(polydex_session_server: Server) -> Server:
+    """A Polydex server with no tables, for native and Tablestore clients."""
+    polydex_session_server.reset()
+    return polydex_session_server
