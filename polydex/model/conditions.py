@@ -1,7 +1,7 @@
 """The query tree: immutable conditions whose fields are already bound."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -9,7 +9,8 @@ from polydex.model.analyzers import Analyzer
 from polydex.model.bounds import Bound
 from polydex.model.fields import Field
 from polydex.model.geo import Shape
-from polydex.model.values import KIND_OF, Kind
+from polydex.model.values import KIND_OF, Kind, Row
+from polydex.model.vectors import Space
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +109,28 @@ class Within:
     shape: Shape
 
 
-Leaf: TypeAlias = Exists | Terms | Range | Prefix | Wildcard | Match | Phrase | Within
+@dataclass(frozen=True, slots=True)
+class Knn:
+    """Holds for the `k` nearest rows that pass `filter`. No row can tell alone, so a path first makes it Chosen."""
+
+    field: Field
+    space: Space
+    vector: bytes
+    k: int
+    filter: "Condition"
+    min_score: float = 0.0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Chosen:
+    """Holds for the rows that a Knn chose, whose scores it has by encoded key."""
+
+    field: Field
+    key_of: Callable[[Row], bytes]
+    scores: Mapping[bytes, float]
+
+
+Leaf: TypeAlias = Exists | Terms | Range | Prefix | Wildcard | Match | Phrase | Within | Knn | Chosen
 Condition: TypeAlias = And | Or | Not | Nested | Leaf
 
 EVERYTHING = And(())
@@ -139,6 +161,8 @@ def leaves(condition: Condition) -> Iterator[Leaf]:
         yield from leaves(condition.part)
     else:
         yield condition
+        if type(condition) is Knn:
+            yield from leaves(condition.filter)
 
 
 def sources(condition: Condition) -> set[str]:
@@ -147,6 +171,8 @@ def sources(condition: Condition) -> set[str]:
         return {source for part in condition.parts for source in sources(part)}
     if isinstance(condition, Not):
         return sources(condition.part)
+    if isinstance(condition, Knn):
+        return {*condition.field.sources, *sources(condition.filter)}
     return {condition.path} if isinstance(condition, Nested) else set(condition.field.sources)
 
 

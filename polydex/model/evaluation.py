@@ -10,8 +10,10 @@ from polydex.model.analyzers import Token, fold
 from polydex.model.bounds import Bound, fit_bound, fit_value
 from polydex.model.conditions import (
     And,
+    Chosen,
     Condition,
     Exists,
+    Knn,
     Match,
     Nested,
     Not,
@@ -60,6 +62,10 @@ def predicate(condition: Condition) -> Predicate:
             return _any_value(condition.field, lambda value: type(value) is str and _has_phrase(condition, value))
         case Within(field, shape):
             return _any_value(field, shape.contains)
+        case Chosen(_, key_of, scores):
+            return lambda row: key_of(row) in scores
+        case Knn():
+            raise TypeError("a knn has to be resolved before a row can be tested")
 
 
 def _joined(tests: list[Predicate], every: bool) -> Predicate:

@@ -13,6 +13,7 @@ from polydex.model.fields import Field
 from polydex.model.schema import Schema, check_column_name, invalid_schema
 from polydex.model.specs import FieldSpec
 from polydex.model.values import KIND_OF_COLUMN
+from polydex.model.vectors import Space
 
 T = TypeVar("T")
 
@@ -25,6 +26,7 @@ VALUE_TYPE = {
     "boolean": "boolean",
     "date": "timestamp",
     "geo_point": "geo_point",
+    "vector": "string",  # Outside knn, it is read as its column is.
 }
 _TAKES = {
     "keyword": {"string", "timestamp"},
@@ -36,8 +38,14 @@ _TAKES = {
     "date": {"timestamp", "string", "integer", "double", "number"},
     "geo_point": {"string", "map"},
     "nested": {"map"},
+    "vector": {"string", "binary"},
 }
-_OPTIONS = {"text": {"analyzer", "delimiter"}, "date": {"formats", "time_zone"}, "geo_point": {"lat", "lon"}}
+_OPTIONS = {
+    "text": {"analyzer", "delimiter"},
+    "date": {"formats", "time_zone"},
+    "geo_point": {"lat", "lon"},
+    "vector": {"dimension", "metric"},
+}
 _NAMED_FORMATS = ("iso8601", "epoch_s", "epoch_ms", "epoch_us")
 
 
@@ -51,6 +59,7 @@ class Definition:
     whole: Field
     """What the name means outside geo conditions. It differs from `field` for a column that holds a geo point."""
     analyzer: Analyzer | None = None
+    space: Space | None = None
 
 
 def define(fields: Mapping[str, FieldSpec], schema: Schema) -> dict[str, Definition]:
@@ -107,6 +116,9 @@ def _define(name: str, spec: FieldSpec, schema: Schema, parent: str) -> Definiti
     plain, declared = schema.field(sources[0]), schema.types.get(sources[0])
     if virtual and name in schema.types:
         raise invalid_schema(f"virtual column {name!r} needs a name that no declared column has")
+    if spec.type == "vector":
+        field = Field(name, sources, type=plain.type, single=plain.single)
+        return Definition(name, spec.type, field, field, space=_space(name, spec, declared, parent))
     if not virtual and declared and declared not in {"list", "set", *_TAKES[spec.type]}:
         raise invalid_schema(
             f"column {name!r} is declared {declared}, so it cannot be a {spec.type} field; to index it as one, add "
@@ -125,6 +137,16 @@ def _define(name: str, spec: FieldSpec, schema: Schema, parent: str) -> Definiti
         field = Field(name, sources, value_type, formats, spec.time_zone or "UTC", value_type, single)
     analyzer = Analyzer(spec.analyzer or "single_word", spec.delimiter) if spec.type == "text" else None
     return Definition(name, spec.type, field, plain if spec.type == "geo_point" and not virtual else field, analyzer)
+
+
+def _space(name: str, spec: FieldSpec, declared: str | None, parent: str) -> Space:
+    if parent:
+        raise invalid_schema(f"field {name!r}: a vector field cannot be inside a nested one")
+    if spec.dimension is None or spec.metric is None:
+        raise invalid_schema(f"field {name!r}: a vector field needs 'dimension' and 'metric'")
+    if declared not in (None, "list", *_TAKES["vector"]):
+        raise invalid_schema(f"vector field {name!r} reads a {declared} column; it takes a list, string or binary")
+    return Space(spec.dimension, spec.metric)
 
 
 class StoredColumns(Protocol):
@@ -165,6 +187,14 @@ class Scope:
         if field.convert or field.type not in (None, "string"):
             raise InvalidRequest("wrong_type", f"field {name!r} holds {field.type} values, not geo points")
         return Field(name, field.sources, "geo_point", type="geo_point", single=field.single)
+
+    def vector(self, name: str) -> tuple[Field, Space]:
+        if agreed := self._agreed(name, lambda found: (found.field, found.space) if found.space else None):
+            return agreed
+        check_column_name(name)
+        known = [own for defined in self._indexes.values() for own, found in defined.items() if found.space]
+        message = f"knn needs a search index that defines {name!r} as a vector field{hint(name, known)}"
+        raise InvalidRequest("unknown_field", message)
 
     def columns(self, names: list[str]) -> list[str]:
         """Checks the names of stored columns that a caller wants back."""

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta
 
-from polydex.model import geo, limits
+from polydex.model import geo, limits, vectors
 from polydex.model.bounds import Bound
 from polydex.model.conditions import (
     EVERYTHING,
     NOTHING,
     Condition,
     Exists,
+    Knn,
     Match,
     Nested,
     Not,
@@ -71,6 +72,13 @@ class _NestedOptions(Spec, frozen=True):
     where: dict[str, Any]
 
 
+class _KnnOptions(Spec, frozen=True):
+    vector: Any
+    k: Annotated[int, Meta(ge=1)] = 10
+    filter: dict[str, Any] | None = None
+    min_score: Any = None
+
+
 def options(operator: str, body: Any, shape: type[T]) -> T:
     try:
         return parse(body, shape)
@@ -104,8 +112,11 @@ class ConditionParser:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self._clauses = self._terms = self._tokens = 0
+        self._takes_knn = False
+        self.nearest: list[Knn] = []
 
-    def parse(self, body: Any) -> Condition:
+    def parse(self, body: Any, *, takes_knn: bool = False) -> Condition:
+        self._takes_knn = takes_knn
         return EVERYTHING if body is None or body == {} else self._node(body, 1)
 
     def _node(self, body: Any, depth: int) -> Condition:
@@ -134,6 +145,8 @@ class ConditionParser:
             return self._multi_match(operand)
         if operator == "nested":
             return self._nested(operand, depth)
+        if operator == "knn":
+            return self._knn(operand, depth)
         raise InvalidRequest("unknown_operator", f"unknown operator {shown(operator)}{hint(str(operator), OPERATORS)}")
 
     def _count_clause(self) -> None:
@@ -144,13 +157,41 @@ class ConditionParser:
     def _nested(self, body: Any, depth: int) -> Condition:
         given = options("nested", body, _NestedOptions)
         check_column_name(given.path)
-        part = self._node(given.where, depth + 1)
+        part = self._without_knn(given.where, depth + 1)
         for leaf in leaves(part):
             if not leaf.field.name.startswith(given.path + "."):
                 raise invalid(
                     f"inside nested {given.path!r}, write field {leaf.field.name!r} with its full dotted name"
                 )
         return Nested(given.path, part)
+
+    def _without_knn(self, body: Any, depth: int) -> Condition:
+        before, self._takes_knn = self._takes_knn, False
+        condition = self._node(body, depth)
+        self._takes_knn = before
+        return condition
+
+    def _knn(self, operand: Any, depth: int) -> Condition:
+        if not self._takes_knn:
+            raise invalid("knn belongs in a query's 'where', and not inside 'nested' or another knn's 'filter'")
+        if type(operand) is not dict or len(operand) != 1:
+            raise invalid("knn takes an object with one field, as {field: {'vector': [...], 'k': 10}}")
+        if len(self.nearest) >= vectors.KNN_CLAUSES:
+            raise over_limit("knn clauses in a query", vectors.KNN_CLAUSES)
+        ((name, body),) = operand.items()
+        given, (field, space) = options("knn", body, _KnnOptions), self.scope.vector(name)
+        if given.k > vectors.NEIGHBOURS:
+            raise over_limit("neighbours (k) in a knn", vectors.NEIGHBOURS)
+        try:
+            vector = space.pack(given.vector)
+        except ValueError as error:
+            raise wrong_type(f"the vector does not fit field {name!r}: {error}") from None
+        least = 0 if given.min_score is None else clean(given.min_score)
+        if KIND_OF.get(type(least)) != "number":
+            raise invalid(f"min_score is a number; got {shown(least)}")
+        passing = self._without_knn(given.filter, depth + 1) if given.filter else EVERYTHING
+        self.nearest.append(Knn(field, space, vector, given.k, passing, float(least)))
+        return self.nearest[-1]
 
     def _term(self, name: str, value: Any) -> Condition:
         field = comparable(self.scope.field(name), "term")
@@ -284,4 +325,4 @@ _ON_FIELD: dict[str, Callable[[ConditionParser, str, Any], Condition]] = {
     "geo_distance": ConditionParser._geo_distance,
     "geo_polygon": ConditionParser._geo_polygon,
 }
-OPERATORS = ("and", "or", "not", "exists", "multi_match", "nested", *_ON_FIELD)
+OPERATORS = ("and", "or", "not", "exists", "multi_match", "nested", "knn", *_ON_FIELD)

@@ -1,11 +1,23 @@
 """A request bound to a table: what is asked, with nothing yet said about how to answer it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from polydex.model import limits
+from polydex.model import limits, nearness
 from polydex.model.aggregates import Aggregates, aggregate_sources, parse_aggregates
-from polydex.model.conditions import EVERYTHING, Condition, Match, Phrase, all_of, sources
+from polydex.model.conditions import (
+    EVERYTHING,
+    NOTHING,
+    And,
+    Condition,
+    Knn,
+    Match,
+    Phrase,
+    all_of,
+    any_of,
+    leaves,
+    sources,
+)
 from polydex.model.errors import invalid
 from polydex.model.fields import Field
 from polydex.model.meanings import Scope
@@ -32,6 +44,13 @@ class Query:
     slots: range | None = None
     tenant: bytes | None = None
     """The partition that `where` fixes, if the table has fields per tenant."""
+    nearest: tuple[Knn, ...] = ()
+    """The `knn` clauses in `where`."""
+
+    @property
+    def only_neighbours(self) -> bool:
+        """Whether a path need only find the rows of those clauses, as all else can be done on these few rows."""
+        return bool(self.nearest) and nearness.is_bounded(self.where) and not (self.ordering and self.ordering.by_score)
 
     @property
     def summarizes(self) -> bool:
@@ -49,7 +68,7 @@ class Query:
     def returned_columns(self) -> set[str] | None:
         if self.request.columns is None:
             return set() if self.request.limit == 0 else None
-        texts = (leaf.field.sources for leaves in self.highlighted.values() for leaf in leaves)
+        texts = (leaf.field.sources for found in self.highlighted.values() for leaf in found)
         return set(self.request.columns).union(*texts)
 
 
@@ -67,6 +86,8 @@ def _tenant(request: QueryRequest, table: Table) -> bytes | None:
         for operator, operand in part.items() if isinstance(part, dict) else ():
             if operator == "and" and isinstance(operand, list | tuple):
                 parts += operand
+            elif operator == "knn" and isinstance(operand, dict):
+                parts += [options.get("filter") for options in operand.values() if isinstance(options, dict)]
             elif operator in ("term", "terms") and isinstance(operand, dict) and table.schema.key.names[0] in operand:
                 fixing.append(part)
     return tenants.fixed_by(ConditionParser(table.scope()).parse({"and": fixing}), table.schema)
@@ -75,7 +96,7 @@ def _tenant(request: QueryRequest, table: Table) -> bytes | None:
 def bind(request: QueryRequest, view: View, using: str | None = None) -> Query:
     tenant = _tenant(request, view.state.table)
     parser = ConditionParser(scope := scope_of(view, using, tenant))
-    query = Query(request, parser.parse(request.where), tenant=tenant)
+    query = Query(request, parser.parse(request.where, takes_knn=True), tenant=tenant)
     if request.aggs:
         query.aggs = parse_aggregates(request.aggs, parser)
     if request.post_filter:
@@ -93,8 +114,21 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> Query:
             request.highlight, all_of([query.where, query.post_filter]), scope
         )
     query.where, query.post_filter = simplify(query.where), simplify(query.post_filter) if query.aggs else EVERYTHING
+    if parser.nearest:
+        _bind_nearest(query, parser.nearest[0])
     if part := request.slice:
         if part.id >= part.of:
             raise invalid(f"the id of a slice runs from 0 to {part.of - 1}")
         query.slots = range(part.id * limits.SLICES // part.of, (part.id + 1) * limits.SLICES // part.of)
     return query
+
+
+def _bind_nearest(query: Query, first: Knn) -> None:
+    if not any(isinstance(leaf, Knn) for leaf in leaves(query.where)):
+        # A contradiction took them all. One that matches nothing keeps the answer's order and scores as they would be.
+        query.where = any_of([query.where, And((NOTHING, replace(first, filter=NOTHING)))])
+    query.nearest = tuple(leaf for leaf in leaves(query.where) if isinstance(leaf, Knn))
+    query.ordering = nearness.order_for(all_of([query.where, query.post_filter]), query.ordering)
+    sort = query.request.sort
+    if query.ordering and nearness.by_nearness(query.ordering) and sort and sort[-1].field == "_score":
+        query.ordering = Ordering(query.ordering.fields)  # Ties go to the lower key, as when the nearest are chosen.

@@ -141,6 +141,8 @@ def _milliseconds(seconds: float) -> float:
 
 def _agree(reference: Json, other: Json, by_score: bool) -> bool:
     """Each search index has its own scores, so their rankings are not held against each other."""
+    if not by_score and reference.get("scores") != other.get("scores"):
+        return False
     same_rows = len(reference["rows"]) == len(other["rows"]) if by_score else reference["rows"] == other["rows"]
     return same_rows and reference["total"] == other["total"] and _close(reference["aggs"], other["aggs"])
 

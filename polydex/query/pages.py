@@ -15,6 +15,7 @@ from polydex.query.accumulators import check_buckets
 from polydex.query.binding import Query
 from polydex.query.combined_readers import open_reader
 from polydex.query.hits import Hit, Reader, project
+from polydex.query.neighbours import Neighbours
 from polydex.query.pins import Ranking
 from polydex.query.plans import Plan, Situation
 from polydex.query.search_reader import SearchReader
@@ -55,7 +56,8 @@ def read_page(
     query: Query, plan: Plan, view: View, situation: Situation, token: Token | None, ranking: Ranking | None = None
 ) -> Page:
     request = query.request
-    reader = open_reader(query, plan, view, situation)
+    nearest = Neighbours(query, plan, view, situation) if query.nearest else None
+    reader = nearest.reader if nearest else open_reader(query, plan, view, situation)
     skip = token.skip if token else request.offset
     scores = None
     if not request.limit:
@@ -88,6 +90,8 @@ def read_page(
     }
     if plan.ordering.by_score:
         result["scores"] = scores or []
+    if nearest:
+        nearest.complete(result, hits)
     if request.highlight:
         result["highlights"] = [highlight.highlights(row, query.highlighted, request.highlight) for _, row in hits]
     return Page(result, reader.position, following)

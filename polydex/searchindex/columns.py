@@ -15,7 +15,7 @@ from polydex.model.bounds import Bound, fit_bound, fit_value
 from polydex.model.meanings import VALUE_TYPE, Definition
 from polydex.model.values import KIND_OF_COLUMN
 
-Storage: TypeAlias = Literal["integer", "float", "hex", "tokens", "point"]
+Storage: TypeAlias = Literal["integer", "float", "hex", "tokens", "point", "vector"]
 
 SKIPPED = "skipped:"
 TOKENIZER = "nul_separated"
@@ -28,6 +28,7 @@ _STORAGE: dict[str, Storage] = {
     "double": "float",
     "text": "tokens",
     "geo_point": "point",
+    "vector": "vector",
 }
 
 
@@ -84,6 +85,9 @@ class Column:
     def add_to(self, builder: tantivy.SchemaBuilder) -> None:
         if self.leaf:
             builder.add_unsigned_field(self.leaf, indexed=True, fast=True)
+        if self.storage == "vector":
+            builder.add_bytes_field(self.name, stored=True)
+            return
         if self.storage == "tokens":
             builder.add_text_field(self.name, tokenizer_name="whitespace" if self.separator == " " else TOKENIZER)
             return

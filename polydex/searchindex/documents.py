@@ -10,6 +10,7 @@ import tantivy
 from polydex.model import limits
 from polydex.model.fields import children
 from polydex.model.values import KIND_OF, Row
+from polydex.model.vectors import Space
 from polydex.searchindex import presort
 from polydex.searchindex.bkd import Tree
 from polydex.searchindex.columns import SKIPPED, Column, to_hex
@@ -70,6 +71,9 @@ def build(layout: Layout, incoming: Sequence[Incoming], tree_of: Callable[[Colum
                 found[level][1].append(child_document)
     for level, (level_rows, level_documents) in found.items():
         for column in level.columns:
+            if space := column.definition.space:
+                _add_vectors(column, space, incoming, documents)
+                continue
             _add_column(column, level_rows, level_documents)
             if column.leaf:
                 _add_leaves(column, column.leaf, level_documents, tree_of(column))
@@ -150,6 +154,16 @@ def _add_values(column: Column, values: list[Any], document: Document) -> None:
         document[FLAGS].append(column.several_flag)
     if not column.single:
         document[column.sort_field(False)], document[column.sort_field(True)] = min(taken), max(taken)
+
+
+def _add_vectors(column: Column, space: Space, incoming: Sequence[Incoming], documents: list[Document]) -> None:
+    for item, document in zip(incoming, documents, strict=True):
+        if vector := space.of_row(item.row, column.field.sources[0]):
+            document[column.name] = vector + item.key
+        else:
+            document[FLAGS].append(
+                column.skipped_flag("other") if column.field.values(item.row) else column.missing_flag
+            )
 
 
 def _add_point(column: Column, points: list[Any], document: Document) -> None:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from polydex.model.aggregates import Aggregates, Buckets, GroupBy, Histogram, Metric, TopRows, flatten
 from polydex.model.conditions import (
     And,
+    Chosen,
     Condition,
     Exists,
+    Knn,
     Match,
     Nested,
     Not,
@@ -17,10 +19,11 @@ from polydex.model.conditions import (
     Terms,
     Wildcard,
     Within,
+    leaves,
 )
 from polydex.model.expiry import Expiry
 from polydex.model.fields import Field
-from polydex.model.ordering import SCORE, Ordering
+from polydex.model.ordering import Ordering
 from polydex.model.values import INT_MIN, KIND_OF, KINDS
 from polydex.searchindex.documents import TOO_MANY_CHILDREN
 from polydex.searchindex.index import Snapshot
@@ -63,9 +66,14 @@ class Eligibility:
                 return self._of_values(level, field, [kind])
             case Within(field):
                 return self._of_values(level, field, _ANY)
+            case Knn(field, space):
+                # A value that is no vector is missing on every path, so skipping it rules nothing out.
+                return self.of_condition(condition.filter) if level.vectors(field, space) else self._not_indexed(field)
+            case Chosen():
+                return None
 
     def of_ordering(self, ordering: Ordering) -> str | None:
-        fields = (sort.field for sort in ordering.fields if sort.field is not SCORE)
+        fields = (sort.field for sort in ordering.fields if sort.field.sources)  # A score has none.
         return next(filter(None, (self._of_values(self._layout.rows, field, _ANY) for field in fields)), None)
 
     def of_aggregates(self, aggs: Aggregates) -> str | None:
@@ -102,8 +110,9 @@ class Eligibility:
 
 
 def within_window(condition: Condition, expiry: Expiry, now: int) -> bool:
-    """Whether every row that matches is young enough for an index with this TTL to hold it."""
-    return expiry.field is not None and _least_stamp(condition, expiry) > expiry.cutoff(now)
+    """Whether every row that matches, or competes in a knn, is young enough for an index with this TTL to hold it."""
+    needed = [condition, *(leaf for leaf in leaves(condition) if type(leaf) is Knn)]
+    return expiry.field is not None and all(_least_stamp(part, expiry) > expiry.cutoff(now) for part in needed)
 
 
 def _least_stamp(condition: Condition, expiry: Expiry) -> int:
@@ -113,6 +122,8 @@ def _least_stamp(condition: Condition, expiry: Expiry) -> int:
             return max((_least_stamp(part, expiry) for part in parts), default=INT_MIN)
         case Or(parts):
             return min((_least_stamp(part, expiry) for part in parts), default=INT_MIN)
+        case Knn():
+            return _least_stamp(condition.filter, expiry)
         case Terms(field) if field == expiry.field:
             values = list(condition.values)
         case Range(field, lower) if field == expiry.field and lower:

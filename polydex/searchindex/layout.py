@@ -19,6 +19,7 @@ from polydex.model.ordering import Ordering
 from polydex.model.schema import Schema, check_distinct, invalid_schema
 from polydex.model.specs import SearchSpec
 from polydex.model.values import ColumnType
+from polydex.model.vectors import Space
 from polydex.searchindex.columns import Column
 from polydex.store.catalog import IndexDef, Table, Tenant
 
@@ -50,8 +51,9 @@ class Level:
         self.columns = columns
         self.id_field = f"_id{number}" if path else ROW_ID
         self.flag = f"level:{number}"
-        self._values = {column.field: column for column in columns if column.storage != "tokens"}
+        self._values = {column.field: column for column in columns if column.storage not in ("tokens", "vector")}
         self._texts = {(column.field, column.definition.analyzer): column for column in columns}
+        self._vectors = {(column.field, column.definition.space): column for column in columns}
         self._present = {column.definition.whole: column for column in columns}
 
     def holds(self, path: str) -> bool:
@@ -62,6 +64,9 @@ class Level:
 
     def text(self, field: Field, analyzer: Analyzer) -> Column | None:
         return self._texts.get((field, analyzer))
+
+    def vectors(self, field: Field, space: Space) -> Column | None:
+        return self._vectors.get((field, space))
 
     def presence(self, field: Field) -> Column | None:
         return self._present.get(field)
@@ -113,7 +118,7 @@ class Layout:
         if name not in self.definitions:
             message = f"{user} needs {shown(name)} to be a field of the index{hint(name, self.definitions)}"
             raise InvalidRequest("unknown_field", message)
-        if self.definitions[name].type in ("text", "geo_point", "nested"):
+        if self.definitions[name].type in ("text", "geo_point", "nested", "vector"):
             raise invalid_schema(f"{user} cannot use {name!r}, which is a {self.definitions[name].type} field")
         return self.definitions[name]
 

@@ -11,7 +11,7 @@ from tantivy import FieldType, Query
 
 from polydex.model.bounds import fit_value
 from polydex.model.caching import cached_property
-from polydex.model.conditions import Condition, all_of, fixed_values
+from polydex.model.conditions import EVERYTHING, Condition, all_of, fixed_values
 from polydex.model.ordering import Ordering
 from polydex.searchindex.clauses import Clause, all_hits, both, ids_of, without
 from polydex.searchindex.index import Snapshot, expired
@@ -78,7 +78,13 @@ class Search:
         self._count: int | None = None
 
     def narrow(self, condition: Condition) -> "Search":
-        return Search(self.layout, self.snapshot, all_of([self.where, condition]), self._visible, self.work)
+        return Search(
+            self.layout, self.snapshot, all_of([self.where, condition]), self._visible, self.work, self._scoring
+        )
+
+    @property
+    def matches_all(self) -> bool:
+        return self.where == EVERYTHING and self._visible == Visibility()
 
     @cached_property
     def clauses(self) -> list[tuple[ShardView, Clause]]:

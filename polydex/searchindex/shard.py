@@ -13,7 +13,8 @@ from polydex.model.caching import cached_property
 from polydex.searchindex import documents
 from polydex.searchindex.bkd import Leaves, Tree
 from polydex.searchindex.columns import SKIPPED, TOKENIZER, Column, to_hex
-from polydex.searchindex.layout import FLAGS, KEY, ORDER_SAMPLE, Layout
+from polydex.searchindex.layout import FLAGS, KEY, ORDER_SAMPLE, ROW_ID, Layout
+from polydex.searchindex.vectors import Vectors, VectorStore
 from polydex.store.rocks import sync_folder
 
 _IDLE_SECONDS = 10
@@ -23,13 +24,16 @@ _BUCKETS = 60_000  # tantivy refuses an aggregation with more than 65,000.
 class ShardView:
     """A shard at one commit. What it works out about itself is cached; threads may share it."""
 
-    def __init__(self, index: tantivy.Index, leaves: dict[str, Leaves], sample: list[str] | None) -> None:
+    def __init__(
+        self, index: tantivy.Index, leaves: dict[str, Leaves], sample: list[str] | None, vectors: dict[str, Vectors]
+    ) -> None:
         self.index = index
         self.schema = index.schema
         self.searcher = index.searcher()
         self.size = self.searcher.num_docs
         self.known_leaves = leaves
         self.known_sample = sample
+        self.vectors = vectors
         self._flagged: dict[str, int] = {}
 
     def flag(self, flag: str) -> Query:
@@ -103,7 +107,14 @@ class Shard:
         self._deleted = 0
         self.dirty = False
         self.mark = mark or 0
-        self.view = ShardView(self._index, {}, None)
+        spaces = ((column.name, column.definition.space) for column in layout.rows.columns)
+        self._vectors = {name: VectorStore(space) for name, space in spaces if space}
+        for name, store in self._vectors.items():
+            store.load(self._index.searcher(), name)
+        self.view = ShardView(self._index, {}, None, self._frozen_vectors())
+
+    def _frozen_vectors(self) -> dict[str, Vectors]:
+        return {name: store.freeze() for name, store in self._vectors.items()}
 
     def _writing(self) -> tantivy.IndexWriter:
         if self._writer is None:
@@ -119,15 +130,22 @@ class Shard:
             if term in self._added or frequency(KEY, term):
                 self._writing().delete_documents_by_term(KEY, term)
                 self._deleted += 1
+        for store in self._vectors.values():
+            store.remove(keys)
 
     def delete_matching(self, query: Query) -> None:
         if found := self.view.count(query):
             self._writing().delete_documents_by_query(query)
             self._deleted += found
+            for store in self._vectors.values():
+                store.remove_rows([row_id for row_id, _ in self.view.searcher.search(query, found, False, ROW_ID).hits])
 
     def add(self, layout: Layout, incoming: Sequence[documents.Incoming]) -> None:
         add, schema = self._writing().add_document, self.view.schema
-        for document in documents.build(layout, incoming, self._tree):
+        built = documents.build(layout, incoming, self._tree)
+        for name, store in self._vectors.items():
+            store.add([(document[ROW_ID], document[name]) for document in built if name in document])
+        for document in built:
             add(documents.to_native(document, schema))
             self._added.add(document[KEY])
             if ORDER_SAMPLE in document:
@@ -148,7 +166,7 @@ class Shard:
         if self._deleted > self.view.size // 4 + 1000:
             # Deletes leave boxes too wide and the sample too dense; both are measured again when next needed.
             leaves, sample, self._trees, self._deleted = {}, None, {}, 0
-        self.view = ShardView(self._index, leaves, sample)
+        self.view = ShardView(self._index, leaves, sample, self._frozen_vectors())
         self._added, self._sampled, self.dirty, self._last_commit = set(), [], False, time.monotonic()
 
     def rest(self) -> None:
@@ -156,7 +174,7 @@ class Shard:
         if self._writer and not self.dirty and time.monotonic() - self._last_commit > _IDLE_SECONDS:
             # Merges outlive commits. Their result is the same documents in fewer segments.
             self._index.reload()
-            self.view = ShardView(self._index, self.view.known_leaves, self.view.known_sample)
+            self.view = ShardView(self._index, self.view.known_leaves, self.view.known_sample, self.view.vectors)
             self.close()
 
     def close(self) -> None:

@@ -10,8 +10,10 @@ from polydex.model.analyzers import GRAM
 from polydex.model.bounds import Bound
 from polydex.model.conditions import (
     And,
+    Chosen,
     Condition,
     Exists,
+    Knn,
     Match,
     Nested,
     Not,
@@ -26,17 +28,18 @@ from polydex.model.conditions import (
 from polydex.model.fields import Field
 from polydex.searchindex import shapes
 from polydex.searchindex.clauses import NONE, Clause, both, either, ids_of, one_of, without
-from polydex.searchindex.columns import Column
-from polydex.searchindex.layout import Layout, Level
+from polydex.searchindex.columns import Column, to_hex
+from polydex.searchindex.layout import KEY, Layout, Level
 from polydex.searchindex.ranges import ColumnRange, text_range
 from polydex.searchindex.shard import ShardView
 
 _HEX_CHARACTER = "([0-7][0-9a-f]|[cd][0-9a-f]{3}|e[0-9a-f]{5}|f[0-9a-f]{7})"
 _LONGEST_REGEX_PREFIX = 256  # tantivy refuses an automaton of over 1,000 states.
+_HIGHEST_SCORE = 1e37  # tantivy adds scores as float32.
 
 
 class Translator:
-    """With `scoring`, only text clauses add to a score. `methods` gathers how ranges were read, for the plan."""
+    """With `scoring`, only text and knn add to a score. `methods` gathers how ranges were read, for the plan."""
 
     def __init__(self, shard: ShardView, layout: Layout, level: Level, scoring: bool, methods: set[str]) -> None:
         self._shard = shard
@@ -77,6 +80,18 @@ class Translator:
             case Within(field, shape):
                 found = shapes.within(self._shard, self._column(field), shape, self._level.id_field, self._methods)
                 return self._filter(found)
+            case Chosen():
+                return self._chosen(condition)
+            case Knn():
+                raise TypeError("a knn has to be resolved before it is translated")
+
+    def _chosen(self, condition: Chosen) -> Clause:
+        scores = {to_hex(key): min(score, _HIGHEST_SCORE) for key, score in condition.scores.items()}
+        if self._scoring:
+            query = either([Query.const_score_query(one_of(self._shard, KEY, [key]), it) for key, it in scores.items()])
+        else:
+            query = one_of(self._shard, KEY, scores)
+        return Clause(both(query, self._everything().query), len(scores))  # Nested children have their row's key too.
 
     def _column(self, field: Field) -> Column:
         column = self._level.values(field)

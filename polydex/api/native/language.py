@@ -2,6 +2,7 @@
 
 from polydex.model.histograms import DATE_UNITS
 from polydex.model.requests import Json
+from polydex.model.vectors import NEIGHBOURS
 
 
 def ref(name: str) -> Json:
@@ -40,6 +41,12 @@ _MATCH_OPTIONS: Json = {
     "fuzziness": {"enum": [0, 1, 2, "auto"], "default": 0, "description": "Typos allowed in each word."},
 }
 _BOOSTED_FIELDS = {"anyOf": [_list(_TEXT), {"type": "object", "additionalProperties": _NUMBER}]}
+_VECTOR = {"description": "Numbers, a JSON array of them as text, or binary little-endian float32."} | _VALUE
+_KNN_OPTIONS: Json = {
+    "k": {"type": "integer", "minimum": 1, "maximum": NEIGHBOURS, "default": 10},
+    "filter": _CONDITION,
+    "min_score": _NUMBER,
+}
 _RANGES = _list(_object({}, {"key": _TEXT, "from": _VALUE, "to": _VALUE}))
 
 _VALUES = [
@@ -81,6 +88,11 @@ _CONDITIONS = [
     _form("geo_distance", "The point lies in this circle.", _by_field(_object({"center": _POINT, "meters": _NUMBER}))),
     _form("geo_polygon", "The point lies in this polygon.", _by_field(_object({"points": _list(_POINT)}))),
     _form("nested", "One child under `path` meets the whole condition.", _object({"path": _TEXT, "where": _CONDITION})),
+    _form(
+        "knn",
+        "The row is among the `k` nearest to `vector` of those that pass `filter`, and scores at least `min_score`.",
+        _by_field(_object({"vector": _VECTOR}, _KNN_OPTIONS)),
+    ),
 ]
 
 _AGGREGATE_FORMS = [

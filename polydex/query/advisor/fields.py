@@ -9,7 +9,6 @@ from polydex.model.aggregates import Buckets, TopRows, flatten
 from polydex.model.analyzers import Analyzer
 from polydex.model.conditions import And, Condition, Match, Nested, Not, Or, Phrase, leaves
 from polydex.model.fields import Field
-from polydex.model.ordering import SCORE
 from polydex.model.specs import FieldSpec, FieldType, SearchSpec
 from polydex.query.advisor.columns import type_of
 from polydex.query.advisor.whatif import WhatIf
@@ -47,7 +46,7 @@ def uses(query: Query) -> Iterator[Use]:
             sorts += found.ordering.fields
         elif not isinstance(found, Buckets):
             yield Use(found.field, "aggregate")
-    yield from (Use(sort.field, "sort") for sort in sorts if sort.field is not SCORE)
+    yield from (Use(sort.field, "sort") for sort in sorts if sort.field.sources)  # A score has none.
     if query.collapse:
         yield Use(query.collapse, "sort")
 

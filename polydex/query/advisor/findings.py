@@ -68,11 +68,12 @@ class Findings:
                 )
 
     def _gives_meaning(self, index: IndexDef) -> bool:
-        """Whether a query depends on one of its virtual columns, date formats or analyzers, on whichever path."""
+        """Whether a query depends on one of its virtual columns, date formats, analyzers or metrics, on any path."""
         defined = self._table.definitions.get(index.name, {})
         return any(
             found.field.sources != (found.name,)
             or found.whole.convert
+            or use.how == "knn"
             or str(use.analyzer or "single_word") != "single_word"
             for use in self._uses
             if (found := defined.get(use.field.name))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import repeat
 from typing import Any
 
-from polydex.model import geo, limits
+from polydex.model import geo, limits, vectors
 from polydex.model.errors import InvalidRequest
 from polydex.model.requests import Json
 from polydex.model.values import KIND_OF
@@ -95,6 +95,9 @@ class Replay:
             return {"nested": {"path": rest[0], "where": self._condition(rest[1], shares)}}
         name, *facts = rest
         rows = next(shares, _USUAL_SHARE) * len(self._sample.rows)
+        if operator == "knn":
+            k, passing = min(facts[0], vectors.NEIGHBOURS), self._condition(facts[1], shares)
+            return {"knn": {name: {"vector": self._vector(name), "k": k, "filter": passing}}}
         return (
             {"exists": name} if operator == "exists" else {operator: {name: self._operand(operator, name, facts, rows)}}
         )
@@ -150,6 +153,13 @@ class Replay:
         if operator == "geo_box":
             return {"top_left": _text((north, west)), "bottom_right": _text((south, east))}
         return {"points": list(map(_text, ((north, west), (north, east), (south, east), (south, west))))}
+
+    def _vector(self, name: str) -> bytes:
+        field, space = self._scope.vector(name)
+        for row in self._sample.rows:
+            if found := space.of_row(row, field.sources[0]):
+                return found
+        raise NoValues
 
     def _points(self, name: str) -> list[geo.Point]:
         field = self._scope.point(name)

@@ -51,6 +51,10 @@ def _of_search(spec: SearchSpec, world: WhatIf) -> tuple[float, float]:
     size = _DOCUMENT_BYTES + (2 + bool(spec.presort)) * sum(len(key.encode(row)) for row in rows) / count
     micros = _DOCUMENT_MICROS + _SHARD_MICROS * (spec.shards - 1) + 4 * _VALUE_MICROS * len(spec.presort)
     for found in define(spec.fields, world.table.schema).values():
+        if found.space:
+            size += 4 * found.space.dimension
+            micros += _VALUE_MICROS * (5 + found.space.dimension / 16)
+            continue
         values = [value for row in rows for value in found.field.values(row)]
         if found.analyzer:
             amount = sum(len(found.analyzer.words(value)) for value in values if type(value) is str) / count

@@ -71,6 +71,9 @@ PRICES = {
     "aggregation start": 72.0,
     "match aggregated": 0.012,
     "bucket": 6.1,
+    "vector read": 5.0,
+    "vector compared": 0.008,
+    "vector listed": 0.3,
 }
 _CATCH_UP = {"global": (200.0, 8.0), "search": (6000.0, 40.0)}  # Once, and for each change.
 _OVERSHOOT = 1.4  # A scan reads in chunks that double, so it passes the row that would have been its last.
@@ -294,6 +297,13 @@ class _SearchCost:
                     inner: Aggregates = {name: it for name, it in found.aggs.items() if not isinstance(it, Metric)}
                     work["match aggregated"] += matches * (len(found.aggs) - len(inner))
                     self.add_aggregates(inner, matches, searches * min(values, found.size), row_kb)
+
+
+def add_search(work: Work, condition: Condition, layout: Layout, shards: int, estimator: Estimator) -> None:
+    """Finding every match of a condition in this many shards."""
+    cost = _SearchCost(estimator, shards / layout.spec.shards, shards)
+    cost.work = work
+    cost.add_condition(condition, math.inf)
 
 
 def of_search(query: Query, plan: Plan, layout: Layout, estimator: Estimator, row_kb: float) -> Estimate:

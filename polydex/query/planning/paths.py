@@ -6,12 +6,14 @@ the plan's `reason`. What depends on the data or the moment is an `obstacle`, lo
 
 from dataclasses import replace
 
-from polydex.model.conditions import EVERYTHING, Condition, all_of, implies_present, sources
+from polydex.model.conditions import EVERYTHING, Condition, all_of, any_of, implies_present, sources
+from polydex.model.errors import invalid
 from polydex.model.ordering import Ordering, SortField
 from polydex.query.binding import Query
 from polydex.query.planning.keyscan import KeyRanges, key_order, key_ranges
 from polydex.query.plans import KeyAccess, Part, Plan, Situation
 from polydex.searchindex import layout as search_layout
+from polydex.searchindex import tenants
 from polydex.searchindex.eligibility import Eligibility, within_window
 from polydex.searchindex.index import Snapshot
 from polydex.searchindex.search import route
@@ -42,9 +44,14 @@ def plan_path(query: Query, table: Table, index: IndexDef | None) -> Plan:
             )
         else:
             plan.reason = _lacking(query, plan, Eligibility(layout, _EMPTY))
-        plan.shards = route(layout, query.where)
+        searched = [knn.filter for knn in query.nearest] + ([] if query.only_neighbours else [query.where])
+        plan.shards = sorted({shard for condition in searched for shard in route(layout, condition)})
     elif plan.ordering.by_score:
         plan.reason = "only a search index can sort by _score"
+    elif index and query.nearest:
+        plan.reason = "only the table or a search index can find the nearest vectors"
+    elif query.only_neighbours:
+        plan_keys(plan, replace(query, where=any_of([knn.filter for knn in query.nearest])), table)
     else:
         plan_keys(plan, query, table)
     return plan
@@ -52,6 +59,8 @@ def plan_path(query: Query, table: Table, index: IndexDef | None) -> Plan:
 
 def plan_keys(plan: Plan, query: Query, table: Table, ranges: KeyRanges | None = None) -> None:
     """Fills in how the table or a secondary index is read."""
+    if ranges and query.nearest:
+        raise invalid("a range read takes no knn; use a query")
     layout = entries.layouts(table)[plan.index.name] if plan.index else None
     namespace = layout.prefix if layout else keyspace.rows(table.id)
     fields = layout.fields if layout else table.schema.key_fields
@@ -82,6 +91,8 @@ def with_values(known: Plan, query: Query, table: Table) -> Plan:
 
 
 def _lacking(query: Query, plan: Plan, check: Eligibility) -> str | None:
+    if query.only_neighbours:
+        return check.of_condition(all_of(query.nearest))
     collapsed = Ordering((SortField(query.collapse, False),) if query.collapse else ())
     return (
         check.of_condition(all_of([query.where, query.post_filter]))
@@ -106,11 +117,13 @@ def obstacle(plan: Plan, query: Query, where: Condition, situation: Situation, n
     )
     if layout.mapped > snapshot.progress.mapped:
         return "it is still backfilling this tenant's fields"
+    if layout.pool and any(tenants.fixed_by(it.filter, layout.table_schema) != query.tenant for it in query.nearest):
+        return "its fields are per tenant, so the filter of each knn has to fix the query's tenant"
     if snapshot.has_skipped():
         check = Eligibility(layout, snapshot)
         if query.ordering is None and where is query.where and check.of_ordering(plan.ordering):
             plan.ordering = Ordering()
-        if reason := _lacking(query, plan, check) or check.of_condition(where):
+        if reason := _lacking(query, plan, check) or (None if query.nearest else check.of_condition(where)):
             return reason
     if layout.expiry and where is query.where and not within_window(where, layout.expiry, situation.now):
         plan.partial = True

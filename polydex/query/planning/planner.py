@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 
 from polydex.model.errors import NotFound, shown
 from polydex.query.binding import Query
-from polydex.query.planning import costs, paths
+from polydex.query.planning import costs, nearest, paths
 from polydex.query.planning.combined import Combiner
 from polydex.query.planning.selectivity import Estimator
 from polydex.query.plans import TABLE, Plan, Situation
@@ -41,7 +41,9 @@ class Planner:
 
     def _costed(self, query: Query, index: IndexDef | None) -> Plan:
         plan, row_kb = paths.plan_path(query, self._table, index), costs.row_kilobytes(self._situation.state)
-        if plan.keys:
+        if query.nearest and not plan.reason:
+            plan.estimate = nearest.estimate(query, plan, self._table, self._estimator, row_kb)
+        elif plan.keys:
             plan.estimate = costs.of_keys(query, plan, self._table, self._estimator, row_kb)
         elif index and not plan.reason:
             search = search_layout.layout_for(self._table, index, query.tenant)

@@ -14,6 +14,7 @@ from polydex.model.conditions import (
     And,
     Condition,
     Exists,
+    Knn,
     Leaf,
     Match,
     Nested,
@@ -87,6 +88,8 @@ class Estimator:
         match leaf:
             case Range():
                 return self._range(leaf)
+            case Knn():
+                return min(leaf.k / max(1, self.rows), self.share(leaf.filter))
             case Match():
                 return self._match(leaf)
             case Phrase():

@@ -5,7 +5,20 @@ from collections import Counter, OrderedDict
 from typing import Any, NamedTuple, TypeAlias
 
 from polydex.model.aggregates import Aggregates, Buckets, GroupBy, Histogram, Metric
-from polydex.model.conditions import And, Condition, Match, Nested, Not, Or, Phrase, Range, Terms, Wildcard, Within
+from polydex.model.conditions import (
+    And,
+    Condition,
+    Knn,
+    Match,
+    Nested,
+    Not,
+    Or,
+    Phrase,
+    Range,
+    Terms,
+    Wildcard,
+    Within,
+)
 from polydex.query.binding import Query
 
 Tree: TypeAlias = tuple[Any, ...]
@@ -50,6 +63,8 @@ def _tree(condition: Condition) -> Tree:
             return "phrase", field.name, len(terms)
         case Wildcard(field, parts):
             return "wildcard", field.name, not parts[0]
+        case Knn(field):
+            return "knn", field.name, 1 << (condition.k - 1).bit_length(), _tree(condition.filter)
         case Within(field, shape):
             return {"Rectangle": "geo_box", "Ring": "geo_distance"}.get(type(shape).__name__, "geo_polygon"), field.name
     return type(condition).__name__.lower(), condition.field.name

@@ -1,6 +1,7 @@
 """An equivalent condition that is easier to plan: flat, with one test per declared column, and no contradiction."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from polydex.model.bounds import Bound, fit_bound, fit_value
@@ -10,6 +11,7 @@ from polydex.model.conditions import (
     And,
     Condition,
     Exists,
+    Knn,
     Match,
     Nested,
     Not,
@@ -45,12 +47,14 @@ def simplify(condition: Condition) -> Condition:
             return NOTHING if inner == EVERYTHING else EVERYTHING if inner == NOTHING else Not(inner)
         case Nested(path, part):
             return NOTHING if (inner := simplify(part)) == NOTHING else Nested(path, inner)
+        case Knn():
+            return replace(condition, filter=simplify(condition.filter))
     return condition
 
 
 def _scores(condition: Condition) -> bool:
     """Dropping or uncovering such a part would keep the rows but change their ranking."""
-    return any(isinstance(leaf, Match | Phrase) for leaf in leaves(condition))
+    return any(isinstance(leaf, Match | Phrase | Knn) for leaf in leaves(condition))
 
 
 def _terms(field: Field, values: tuple[Any, ...]) -> Condition:

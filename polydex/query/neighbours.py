@@ -1,0 +1,155 @@
+"""Answers a query with `knn`: the plan's path chooses each clause's rows, and then the rest is read around them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from polydex.model import nearness, vectors
+from polydex.model.caching import cached_property
+from polydex.model.conditions import Chosen, Condition, Knn
+from polydex.model.evaluation import predicate
+from polydex.model.expiry import cutoff_of
+from polydex.model.fields import Field
+from polydex.model.ordering import Cursor, Ordering
+from polydex.model.requests import Json, QueryRequest
+from polydex.model.values import Row
+from polydex.model.vectors import Neighbour
+from polydex.query.binding import Query
+from polydex.query.hits import Hit, Reader
+from polydex.query.key_reader import KeyReader
+from polydex.query.planning.paths import plan_keys
+from polydex.query.plans import Plan, Situation
+from polydex.query.search_reader import SearchReader
+from polydex.query.stream_reader import StreamReader
+from polydex.searchindex.layout import layout_for, slot
+from polydex.searchindex.nearest import neighbours
+from polydex.searchindex.search import Search, Visibility, Work
+from polydex.store.view import View
+
+
+@dataclass(frozen=True, eq=False)
+class _Computed(Field):
+    compute: Callable[[Row], float] = field(kw_only=True)
+
+    @cached_property
+    def values(self) -> Callable[[Row], list[Any]]:
+        return lambda row: [self.compute(row)]
+
+
+class Neighbours:
+    """The rows that a query's `knn` clauses choose on one path, and a `reader` for the query with those known."""
+
+    def __init__(self, query: Query, plan: Plan, view: View, situation: Situation) -> None:
+        self._query, self._plan, self._view, self._situation = query, plan, view, situation
+        self._table = view.state.table
+        self._examined = 0
+        self._accesses: list[str] = []
+        self._shards: set[int] = set()
+        self._keys: set[bytes] = set()
+        where = nearness.resolved(query.where, self._choose)
+        self._scored = [test.scores for test in nearness.scoring(where) if isinstance(test, Chosen)]
+        self.reader = self._open(replace(query, where=where, nearest=()))
+
+    def _choose(self, knn: Knn) -> Chosen:
+        found = self._from_index(knn) if self._plan.index else self._from_table(knn)
+        self._keys.update(key for _, key in found)
+        return Chosen(knn.field, self._table.schema.key.encode, {key: score for score, key in found})
+
+    def _from_index(self, knn: Knn) -> list[Neighbour]:
+        assert self._plan.index
+        layout, now = layout_for(self._table, self._plan.index, self._query.tenant), self._situation.now
+        visible = Visibility(cutoff_of(self._table.schema.expiry, now), cutoff_of(layout.expiry, now))
+        search = Search(layout, self._situation.snapshots[self._plan.path_id], knn.filter, visible, Work())
+        found = neighbours(search, knn)
+        self._examined += search.work.examined
+        self._shards.update(search.shards)
+        self._accesses.append("knn by search")
+        return found
+
+    def _from_table(self, knn: Knn) -> list[Neighbour]:
+        """Scores every row that passes the filter, with no shortcut, as this is the reference."""
+        reader, space, source = self._scan(Query(QueryRequest(), knn.filter)), knn.space, knn.field.sources[0]
+        best: list[Neighbour] = []
+        for hits in reader.matches():
+            packed = {key: vector for key, row in hits if (vector := space.of_row(row, source))}
+            scores, keys = space.scores(space.matrix(packed.values()), knn.vector), list(packed)
+            good = np.flatnonzero(scores >= (best[-1][0] if len(best) == knn.k else knn.min_score))
+            best = vectors.nearest([*best, *((float(scores[at]), keys[at]) for at in good.tolist())], knn.k)
+        self._examined += reader.examined
+        self._accesses.append(f"knn by {reader.plan.access()}")
+        return best
+
+    def _scan(self, query: Query, ordering: Ordering | None = None) -> KeyReader:
+        plan = Plan(None, ordering or Ordering(), budget=self._plan.budget)
+        plan_keys(plan, query, self._table)
+        return KeyReader(query, plan, self._view, self._situation)
+
+    def _open(self, query: Query) -> Reader:
+        plan, view, situation = self._plan, self._view, self._situation
+        query.request = msgspec.structs.replace(query.request, consistency="strong")
+        rest: KeyReader | SearchReader | None = None
+        if not self._query.only_neighbours:
+            rest = SearchReader(query, plan, view, situation) if plan.index else self._scan(query, plan.ordering)
+        reader: Reader | None = rest
+        if reader is None or nearness.by_nearness(plan.ordering):
+            score = _Computed("_score", (), type="double", compute=self._score_of)
+            plan = replace(plan, ordering=nearness.replacing(plan.ordering, nearness.NEARNESS, score))
+            reader = _Sorter(query, plan, view, situation, rest, self._keys)
+        # A newer row cannot be checked by itself: whether it is among the nearest depends on all the others.
+        reader.summing = True
+        return reader
+
+    def _score_of(self, row: Row) -> float:
+        return self._score(self._table.schema.key.encode(row))
+
+    def _score(self, key: bytes) -> float:
+        return sum([scores.get(key, 0.0) for scores in self._scored], 0.0)
+
+    def complete(self, result: Json, hits: list[Hit]) -> None:
+        """Adds the scores to a page, and the search for the neighbours to its plan."""
+        if nearness.by_nearness(self._plan.ordering):
+            result["scores"] = [self._score(key) for key, _ in hits]
+        plan = result["plan"]
+        plan["examined"] += self._examined
+        rest = [] if self._query.only_neighbours else [plan["access"]]
+        plan["access"] = "; ".join([*dict.fromkeys(self._accesses), *rest])
+        if self._plan.index:
+            plan["shards"] = sorted(self._shards.union(plan.get("shards", ())))
+
+
+class _Sorter(StreamReader):
+    """Sorts and sums up the matches of another reader; or, with none, those among the rows with these keys."""
+
+    def __init__(
+        self,
+        query: Query,
+        plan: Plan,
+        view: View,
+        situation: Situation,
+        source: KeyReader | SearchReader | None,
+        keys: set[bytes],
+    ) -> None:
+        super().__init__(query, plan, view, situation)
+        self._source = source
+        self._keys = keys
+
+    def top(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
+        return self.sort_all(extra, after, count)
+
+    def matches(self, decode: bool = True) -> Iterator[list[Hit]]:
+        if self._source:
+            yield from self._source.matches()
+            return
+        holds, slots, size = predicate(self.query.where), self.query.slots, self.view.chunk_rows
+        keys = sorted(key for key in self._keys if slots is None or slot(key) in slots)
+        for start in range(0, len(keys), size):
+            yield [hit for hit in self.fetch(keys[start : start + size], holds).unchanged if holds(hit[1])]
+
+    def details(self) -> Json:
+        if self._source is None:
+            return super().details()
+        self.fetched = self._source.fetched
+        return self._source.details()
