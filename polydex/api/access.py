@@ -1,7 +1,8 @@
 """Who may reach the server.
 
-With keys, a request needs the secret. Without keys, it must come from a program on this machine: the server binds
-loopback only, and refuses what a browser sends on behalf of a web page (another `Origin`, or a rebound `Host`).
+With keys, a request needs the secret, or a signature made with the pair. Without keys, it must come from a program on
+this machine: the server binds loopback only, and refuses what a browser sends on behalf of a web page (another
+`Origin`, or a rebound `Host`).
 """
 
 import hashlib
@@ -21,6 +22,8 @@ from polydex.model.errors import Forbidden, InvalidRequest, Unauthorized, shown
 
 # These, like the console's files, reveal nothing that is stored.
 OPEN_PATHS = frozenset({"/health", "/openapi.json", "/docs"})
+# What signs requests and responses while no keys are set.
+DEFAULT_SECRET = "polydex"
 
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?")
 _SET_KEYS = f"set {KEY_ID_VARIABLE} and {SECRET_VARIABLE}"
@@ -56,7 +59,7 @@ def check_bind(host: str, keys: Keys | None) -> None:
 
 
 class Access:
-    """ASGI middleware that answers a refused request itself, before its body is read."""
+    """ASGI middleware that guards the native API. It answers a refused request itself, before its body is read."""
 
     def __init__(self, app: ASGIApp, keys: Keys | None) -> None:
         self._app = app
@@ -67,24 +70,26 @@ class Access:
         await (refusal or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> Response | None:
-        headers = Headers(scope=scope)
         if self._keys is None:
-            return _refuse_web_pages(headers, scope["scheme"])
+            error = web_page_refusal(scope)
+            return None if error is None else error_response(error)
         if scope["path"] in OPEN_PATHS or is_console_request(scope):
             return None
-        return _refuse_strangers(headers, self._keys)
+        return _refuse_strangers(Headers(scope=scope), self._keys)
 
 
-def _refuse_web_pages(headers: Headers, scheme: str) -> Response | None:
+def web_page_refusal(scope: Scope) -> Forbidden | None:
+    """The check that every protocol makes while no keys are set."""
+    headers, scheme = Headers(scope=scope), scope["scheme"]
     host = headers.get("host", "")
     parts = _HOST.fullmatch(host)
     if parts is None or not is_loopback(parts[1] or parts[2]):
         message = f"without keys the server answers only to a loopback name, not to Host {shown(host)}; {_SET_KEYS}"
-        return error_response(Forbidden("forbidden_host", message))
+        return Forbidden("forbidden_host", message)
     origin = headers.get("origin")
     if origin is not None and origin.lower() != f"{scheme}://{host.lower()}":
         message = f"without keys the server refuses requests from other sites, such as Origin {shown(origin)}"
-        return error_response(Forbidden("forbidden_origin", message))
+        return Forbidden("forbidden_origin", message)
     return None
 
 

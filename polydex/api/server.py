@@ -15,6 +15,7 @@ from polydex.api.access import Access, Keys, check_bind
 from polydex.api.console.pages import Console
 from polydex.api.console.reference import reference_page
 from polydex.api.native.app import NativeApi
+from polydex.api.tablestore.app import Tablestore
 from polydex.database import Database
 from polydex.model.errors import InvalidRequest, Unavailable, shown
 
@@ -30,6 +31,8 @@ def create_app(db: Database, keys: Keys | None) -> FastAPI:
     app.router.routes.insert(0, Route("/docs", reference_page, include_in_schema=False))
     app.add_middleware(Console)
     app.add_middleware(Access, keys=keys)
+    # Outside `Access`, which asks for a bearer token: this protocol checks its own signatures.
+    app.add_middleware(Tablestore, db=db, keys=keys)
     return app
 
 

@@ -15,9 +15,13 @@ class Target(NamedTuple):
     index: str | None
 
 
+def is_name(name: str) -> bool:
+    return _NAME.fullmatch(name) is not None
+
+
 def check_name(name: str, what: str) -> str:
     """`what` is "table", "index" or "column"."""
-    if not _NAME.fullmatch(name):
+    if not is_name(name):
         raise invalid(f"Invalid {what} name: '{name}'.")
     return name
 

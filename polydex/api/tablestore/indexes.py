@@ -1,0 +1,46 @@
+"""Operations that create and drop secondary indexes."""
+
+from contextlib import suppress
+from typing import Any
+
+from polydex.api.tablestore import definitions, options
+from polydex.api.tablestore.definitions import CHANGING, base_table, secondary_indexes
+from polydex.api.tablestore.errors import OtsError
+from polydex.api.tablestore.messages.common import Empty
+from polydex.api.tablestore.messages.tables import CreateIndexRequest, DropIndexRequest
+from polydex.api.tablestore.operations import Operation
+from polydex.database import Database
+from polydex.model.errors import NotFound, Unavailable
+
+# Long enough for a test's data, and well within every SDK's timeout.
+_FILL_SECONDS = 5.0
+
+
+def create_index(db: Database, request: CreateIndexRequest) -> Empty:
+    name = request.index_meta.name
+    with CHANGING:
+        table = base_table(db, request.main_table_name)
+        spec = definitions.index_spec(table, request.index_meta)
+        options.check_indexable(table)
+        definitions.claim_names(db, [name])
+        definitions.check_index_count(len(secondary_indexes(table)) + 1)
+        db.create_index(table["name"], name, **spec, existing_rows=bool(request.include_base_data))
+    if db.settings.index_reads == "strong":
+        with suppress(NotFound, Unavailable):  # It was made, even if it is still filling or already dropped.
+            db.wait_for_index(table["name"], name, timeout=_FILL_SECONDS)
+    return Empty()
+
+
+def drop_index(db: Database, request: DropIndexRequest) -> Empty:
+    with CHANGING:
+        table = base_table(db, request.main_table_name)
+        if all(index["name"] != request.index_name for index in secondary_indexes(table)):
+            raise OtsError("OTSObjectNotExist", "Requested index does not exist.")
+        db.drop_index(table["name"], request.index_name)
+    return Empty()
+
+
+OPERATIONS: dict[str, Operation[Any]] = {
+    "CreateIndex": Operation(CreateIndexRequest, create_index),
+    "DropIndex": Operation(DropIndexRequest, drop_index),
+}
