@@ -74,12 +74,35 @@ class Client(Polydex):
     def describe_tenant(self, table: str, index: str, /, tenant: Any) -> Json:
         return self._read("POST", _index_path(table, index) + "/tenants/get", {"tenant": tenant})
 
-    def write(self, table: str, ops: list[Json], /) -> Json:
-        return self._change("POST", _path(table) + "/rows", {"ops": ops})
+    def write(self, table: str, ops: list[Json], /, transaction: str | None = None) -> Json:
+        return self._change("POST", _path(table) + "/rows", {"ops": ops, "transaction": transaction})
 
-    def get(self, table: str, key: Row, /, columns: list[str] | None = None) -> Row | None:
-        row: Row | None = self._read("POST", _path(table) + "/get", {"key": key, "columns": columns})["row"]
+    def get(
+        self, table: str, key: Row, /, columns: list[str] | None = None, transaction: str | None = None
+    ) -> Row | None:
+        body = {"key": key, "columns": columns, "transaction": transaction}
+        row: Row | None = self._read("POST", _path(table) + "/get", body)["row"]
         return row
+
+    def get_versions(
+        self, table: str, key: Row, /, columns: list[str] | None = None, transaction: str | None = None
+    ) -> Json | None:
+        body = {"key": key, "columns": columns, "transaction": transaction}
+        versions: Json | None = self._read("POST", _path(table) + "/versions", body)["versions"]
+        return versions
+
+    def begin(self, table: str, /, partition: Row) -> str:
+        transaction: str = self._change("POST", _path(table) + "/begin", {"partition": partition})["transaction"]
+        return transaction
+
+    def commit(self, transaction: str, /) -> Json:
+        return self._change("POST", "/v1/commit", {"transaction": transaction})
+
+    def abort(self, transaction: str, /) -> None:
+        self._change("POST", "/v1/abort", {"transaction": transaction})
+
+    def read_stream(self, table: str, /, **request: Any) -> Json:
+        return self._read("POST", _path(table) + "/stream", request)
 
     def range(self, table: str, /, **request: Any) -> Json:
         return self._read("POST", _path(table) + "/range", request)

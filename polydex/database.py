@@ -4,33 +4,42 @@ import atexit
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from polydex.model.errors import Conflict
+from polydex.model.errors import Conflict, Forbidden
 from polydex.model.requests import (
     AdviseRequest,
+    BeginRequest,
     CompareRequest,
+    EndRequest,
     ExplainRequest,
     GetRequest,
     Json,
     QueryRequest,
     RangeRequest,
     SqlRequest,
+    StreamRequest,
     WriteRequest,
 )
 from polydex.model.specs import TableRequest, TenantFields, parse, parse_index
 from polydex.model.values import Row
 from polydex.query import lookups
+from polydex.query.cell_access import CellAccess
 from polydex.query.compare import compare, explain
 from polydex.query.engine import Engine
+from polydex.query.hits import project
 from polydex.query.moments import Moments
 from polydex.query.pins import Pins
 from polydex.query.sql import run as run_sql
 from polydex.settings import Settings
+from polydex.store.cells import Cells
 from polydex.store.store import Store
+from polydex.store.view import View
+from polydex.sync import streams
 from polydex.sync.chores import LocalBackfill, LogTrimmer, Purger, Repeating
 from polydex.sync.followers import Followers
 from polydex.sync.kafka.ledger import detach
@@ -39,6 +48,7 @@ from polydex.sync.sources.manager import Sources
 from polydex.sync.status import Status
 from polydex.verbs import Polydex
 from polydex.write.catalog import CatalogWriter
+from polydex.write.rows import RowWriter
 from polydex.write.writer import Writer
 
 if TYPE_CHECKING:
@@ -62,6 +72,8 @@ class Database(Polydex):
             self.sources = self._sources = Sources(store, self._writer, self._catalog)
             self._pins = Pins(self.settings.pin_seconds)
             self._engine = Engine(store, self._pins, self._writer.exclusive)
+            self._rows = RowWriter(self._writer)
+            self.cells = CellAccess(self._engine, self._rows, self._moments)
             self._backfill = LocalBackfill(self._writer)
             self._status = Status(store, followers, self._backfill, kafka.relay_lag if kafka else lambda _: 0)
             followers.reconcile()
@@ -74,6 +86,7 @@ class Database(Polydex):
                 LogTrimmer(store, self._log),
                 Purger(self._writer, self.settings),
                 Repeating("the expiry of rankings", self._pins.expire, 10),
+                Repeating("the expiry of transactions", self._rows.expire, 10),
             ]
             for chore in self._chores:
                 chore.start()
@@ -161,13 +174,51 @@ class Database(Polydex):
     def describe_tenant(self, table: str, index: str, /, tenant: Any) -> Json:
         return self._status.tenant(table, index, tenant)
 
-    def write(self, table: str, ops: list[Json], /) -> Json:
-        table_id = self._store.table_id(table)
-        return {"position": self._store.position(self._writer.write(table_id, parse({"ops": ops}, WriteRequest).ops))}
+    def write(self, table: str, ops: list[Json], /, transaction: str | None = None) -> Json:
+        table_id, request = self._store.table_id(table), parse({"ops": ops, "transaction": transaction}, WriteRequest)
+        seq, outcomes = self._rows.write(table_id, request.ops, request.transaction)
+        written: Json = {"position": self._store.position(seq)}
+        if outcomes and any(op.returning is not None for op in request.ops):
+            written["rows"] = [
+                project(after.row(), op.returning, list(after.key))
+                if op.returning is not None and isinstance(after, Cells)
+                else None
+                for op, after in zip(request.ops, outcomes, strict=True)
+            ]
+        return written
 
-    def get(self, table: str, key: Row, /, columns: list[str] | None = None) -> Row | None:
-        with self._store.view(self._store.table_id(table)) as view:
-            return lookups.get(view, parse({"key": key, "columns": columns}, GetRequest))
+    def get(
+        self, table: str, key: Row, /, columns: list[str] | None = None, transaction: str | None = None
+    ) -> Row | None:
+        return self._look_up(lookups.get, table, {"key": key, "columns": columns, "transaction": transaction})
+
+    def get_versions(
+        self, table: str, key: Row, /, columns: list[str] | None = None, transaction: str | None = None
+    ) -> Json | None:
+        return self._look_up(lookups.versions, table, {"key": key, "columns": columns, "transaction": transaction})
+
+    def _look_up(self, read: Callable[[View, GetRequest], Json | None], table: str, body: Json) -> Json | None:
+        table_id, request = self._store.table_id(table), parse(body, GetRequest)
+        with self._store.view(table_id) as view:
+            if request.transaction is not None:
+                view.overlay(self._rows.pending(request.transaction, table_id))
+            return read(view, request)
+
+    def begin(self, table: str, /, partition: Row) -> str:
+        return self._rows.begin(self._store.table_id(table), parse({"partition": partition}, BeginRequest).partition)
+
+    def commit(self, transaction: str, /) -> Json:
+        seq = self._rows.commit(parse({"transaction": transaction}, EndRequest).transaction)
+        return {"position": self._store.position(seq)}
+
+    def abort(self, transaction: str, /) -> None:
+        self._rows.abort(parse({"transaction": transaction}, EndRequest).transaction)
+
+    def read_stream(self, table: str, /, **request: Any) -> Json:
+        table_id = self._store.table_id(table)
+        if self._writer.refusal:
+            raise Forbidden("read_only", "only the writer has streams, because Kafka keeps just each row's last state")
+        return streams.read(self._store, table_id, parse(request, StreamRequest))
 
     def _moments(self, table: str, request: QueryRequest | RangeRequest) -> Moments:
         strong, position, patient = request.consistency == "strong", request.min_position, False
@@ -177,7 +228,10 @@ class Database(Polydex):
 
     def range(self, table: str, /, **request: Any) -> Json:
         parsed = parse(request, RangeRequest)
-        return lookups.read_range(self._moments(table, parsed), parsed, self._engine)
+        moments = self._moments(table, parsed)
+        return lookups.read_range(
+            moments, parsed, self._engine, self._rows.pending(parsed.transaction, moments.table_id)
+        )
 
     def query(self, table: str, /, **request: Any) -> Json:
         parsed = parse(request, QueryRequest)

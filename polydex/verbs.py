@@ -81,12 +81,39 @@ class Polydex(ABC):
         """`{"fields": {name: {..., "slot": "keyword_1"}}, "free": {type: count}, "state"}`."""
 
     @abstractmethod
-    def write(self, table: str, ops: list[Json], /) -> Json:
-        """Applies operations in order, all or none. On return they are on disk. Gives `{"position": ...}`."""
+    def write(self, table: str, ops: list[Json], /, transaction: str | None = None) -> Json:
+        """Applies operations in order, all or none. On return they are on disk, unless they are in a transaction.
+
+        Gives `{"position": ...}`, and `"rows"`, one for each operation, if any has `returning`.
+        """
 
     @abstractmethod
-    def get(self, table: str, key: Row, /, columns: list[str] | None = None) -> Row | None:
+    def get(
+        self, table: str, key: Row, /, columns: list[str] | None = None, transaction: str | None = None
+    ) -> Row | None:
         """The row with this primary key, or None."""
+
+    @abstractmethod
+    def get_versions(
+        self, table: str, key: Row, /, columns: list[str] | None = None, transaction: str | None = None
+    ) -> Json | None:
+        """A row's cells, newest first: `{column: [{"timestamp", "value"}, ...]}`. None if there is no row."""
+
+    @abstractmethod
+    def begin(self, table: str, /, partition: Row) -> str:
+        """Locks one partition against other writers for up to a minute, and gives the transaction's id."""
+
+    @abstractmethod
+    def commit(self, transaction: str, /) -> Json:
+        """Applies a transaction's writes as one batch. On return they are on disk. Gives `{"position": ...}`."""
+
+    @abstractmethod
+    def abort(self, transaction: str, /) -> None:
+        """Drops a transaction's writes, and unlocks its partition."""
+
+    @abstractmethod
+    def read_stream(self, table: str, /, **request: Any) -> Json:
+        """One page of a table's changes, in order: `{"records", "next_token", "more"}`."""
 
     @abstractmethod
     def range(self, table: str, /, **request: Any) -> Json:
@@ -131,8 +158,10 @@ class Polydex(ABC):
             time.sleep(min(0.1, 0.002 + waited / 10))
         return status
 
-    def put(self, table: str, row: Row, /, *, condition: Json | None = None) -> Json:
-        return self.write(table, [{"put": row, "if": condition}])
+    def put(
+        self, table: str, row: Row, /, *, condition: Json | None = None, returning: list[str] | None = None
+    ) -> Json:
+        return self.write(table, [{"put": row, "if": condition, "returning": returning}])
 
     def update(
         self,
@@ -142,9 +171,12 @@ class Polydex(ABC):
         *,
         set: Row | None = None,
         remove: list[str] | None = None,
+        increment: dict[str, int] | None = None,
+        returning: list[str] | None = None,
         condition: Json | None = None,
     ) -> Json:
-        return self.write(table, [{"update": key, "set": set, "remove": remove, "if": condition}])
+        op = {"update": key, "set": set, "remove": remove, "if": condition}
+        return self.write(table, [{**op, "increment": increment, "returning": returning}])
 
     def delete(self, table: str, key: Row, /, *, condition: Json | None = None) -> Json:
         return self.write(table, [{"delete": key, "if": condition}])

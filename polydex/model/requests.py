@@ -16,6 +16,8 @@ Consistency: TypeAlias = Annotated[
     Literal["strong", "eventual"], Meta(description="`strong` waits until an index holds all earlier writes.")
 ]
 MinPosition: TypeAlias = Annotated[str | None, Meta(description="Wait for the write that returned this position.")]
+InTransaction: TypeAlias = Annotated[str | None, Meta(description="The id of an open transaction on this table.")]
+Timestamp: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 // 1000, description="In milliseconds since 1970.")]
 
 
 class Position(NamedTuple):
@@ -35,6 +37,19 @@ class Position(NamedTuple):
         return cls(int(parts[0]), int(parts[1]))
 
 
+class CellVersion(Spec, frozen=True):
+    """One version of a cell. Without a timestamp, it gets the time of the write."""
+
+    column: str
+    value: Any
+    timestamp: Timestamp | None = None
+
+
+class VersionName(Spec, frozen=True):
+    column: str
+    timestamp: Timestamp
+
+
 class Op(Spec, frozen=True, gc=False):
     """One of `put` (replaces a row), `update` (upserts by key, with `set` and `remove`) and `delete` (by key)."""
 
@@ -46,12 +61,37 @@ class Op(Spec, frozen=True, gc=False):
     condition: Annotated[Json | None, Meta(description="Must hold for the current row, or the batch fails.")] = field(
         default=None, name="if"
     )
+    increment: Annotated[dict[str, int] | None, Meta(description="Adds to integers, from 0 if absent.")] = None
+    versions: Annotated[list[CellVersion] | None, Meta(description="Further cells, written in order.")] = None
+    remove_versions: Annotated[list[VersionName] | None, Meta(description="Removed before any is written.")] = None
+    returning: Annotated[list[str] | None, Meta(description="Answer with the key and these columns.")] = None
 
 
 class WriteRequest(Spec, frozen=True):
     """Operations on one table, applied in order, all or none."""
 
     ops: Annotated[list[Op], Meta(min_length=1, max_length=limits.BATCH_OPS)]
+    transaction: InTransaction = None
+
+
+class BeginRequest(Spec, frozen=True):
+    """The partition to lock."""
+
+    partition: Annotated[Json, Meta(description="The first key column, with its value.")]
+
+
+class EndRequest(Spec, frozen=True):
+    """A transaction to commit or abort."""
+
+    transaction: str
+
+
+class StreamRequest(Spec, frozen=True):
+    """Changes in the order of their commits, by default from the oldest that is kept."""
+
+    token: Token = None
+    since: Annotated[int | None, Meta(description="Start at this time, in microseconds since 1970.")] = None
+    limit: Annotated[int, Meta(ge=0, le=limits.PAGE_ROWS)] = 100
 
 
 class GetRequest(Spec, frozen=True):
@@ -59,6 +99,7 @@ class GetRequest(Spec, frozen=True):
 
     key: Json
     columns: Columns = None
+    transaction: InTransaction = None
 
 
 class RangeRequest(Spec, frozen=True):
@@ -75,6 +116,7 @@ class RangeRequest(Spec, frozen=True):
     token: Token = None
     consistency: Consistency = "strong"
     min_position: MinPosition = None
+    transaction: InTransaction = None
 
 
 class Highlight(Spec, frozen=True):

@@ -80,6 +80,7 @@ class Reader(ABC):
         self.schema = view.state.table.schema
         self.position = plan.position(situation)
         self._deadline = situation.deadline
+        self.now = situation.now
         self.cutoff = cutoff_of(self.schema.expiry, situation.now)
         self.exact = query.request.consistency == "strong"
         """Whether rows are read as they were at the index's position. Otherwise newer ones are checked again."""

@@ -16,7 +16,7 @@ from polydex.query.plans import Plan, Situation
 from polydex.query.stream_reader import StreamReader, filter_of
 from polydex.searchindex.layout import slot
 from polydex.secondaryindex import entries
-from polydex.store import records
+from polydex.store import cells, records
 from polydex.store.view import View
 
 _NOT_DECODED: Row = {}
@@ -80,7 +80,7 @@ class KeyReader(StreamReader):
     def summary(self) -> Summary:
         query = self.query
         whole_table = not (self._layout or query.aggs or query.slots or self.cutoff is not None)
-        if query.request.count and whole_table and query.where == EVERYTHING:
+        if query.request.count and whole_table and not self.schema.cell_seconds and query.where == EVERYTHING:
             return Summary(self.view.state.stats.rows, {})
         return super().summary()
 
@@ -112,7 +112,11 @@ class KeyReader(StreamReader):
         if slots is not None:
             kept = [at for at, key in enumerate(keys) if slot(key) in slots]
             keys, values = [keys[at] for at in kept], [values[at] for at in kept]
-        hits = list(zip(keys, records.decode_all(values), strict=True))
+        if self.schema.cell_seconds:  # Such a table has no indexes, so no other reader has to know.
+            rows = (cells.live_row(record, self.schema, self.now) for record in values)
+            hits = [(key, row) for key, row in zip(keys, rows, strict=True) if row]
+        else:
+            hits = list(zip(keys, records.decode_all(values), strict=True))
         if self.cutoff is not None:
             hits = [hit for hit, record in zip(hits, values, strict=True) if self.is_alive(hit[1], record)]
         return hits if test is None else [hit for hit in hits if test(hit[1])]

@@ -1,5 +1,8 @@
 """Reads that need no planner: one row by its key, and a key range of the table or of a secondary index."""
 
+from collections.abc import Mapping
+from contextlib import ExitStack
+
 from msgspec.structs import replace
 
 from polydex.model import timestamps
@@ -18,9 +21,8 @@ from polydex.query.planning import paths
 from polydex.query.planning.keyscan import KeyRanges, Span
 from polydex.query.plans import Plan, Situation
 from polydex.secondaryindex import entries
-from polydex.store import keyspace
+from polydex.store import cells, keyspace
 from polydex.store.view import View
-from polydex.write.writer import live_row
 
 
 def get(view: View, request: GetRequest) -> Row | None:
@@ -28,14 +30,40 @@ def get(view: View, request: GetRequest) -> Row | None:
     key, _ = table.schema.check_key(request.key)
     if request.columns:
         scope_of(view).columns(request.columns)
-    row = live_row(view.records([key])[0], table.schema, timestamps.now())
+    row = cells.live_row(view.records([key])[0], table.schema, timestamps.now())
     return row and project(row, request.columns, table.schema.key.names)
 
 
-def read_range(moments: Moments, request: RangeRequest, runner: engine.Engine) -> Json:
+def versions(view: View, request: GetRequest) -> Json | None:
+    schema = view.state.table.schema
+    key, _ = schema.check_key(request.key)
+    if request.columns:
+        scope_of(view).columns(request.columns)
+    found = cells.live(view.records([key])[0], schema, timestamps.now())
+    if found is None:
+        return None
+    wanted = project(found.columns, request.columns, ())
+    return {name: [{"timestamp": at, "value": value} for at, value in kept] for name, kept in wanted.items()}
+
+
+def read_range(
+    moments: Moments, request: RangeRequest, runner: engine.Engine, pending: Mapping[bytes, bytes | None]
+) -> Json:
+    view, situation, plan = open_keys(moments, request, runner, pending)
+    with view:
+        return _page(request, plan, view, situation, runner)
+
+
+def open_keys(
+    moments: Moments, request: RangeRequest, runner: engine.Engine, pending: Mapping[bytes, bytes | None]
+) -> tuple[View, Situation, Plan]:
+    """A view in which the table or index can be read in key order. The caller closes it."""
+    if request.index is not None and request.transaction is not None:
+        raise invalid("an index does not have a transaction's writes, so read the table")
     while True:
         view, situation = moments.open()
-        with view:
+        with ExitStack() as unless_returned:
+            unless_returned.enter_context(view).overlay(pending)
             index = None if request.index is None else view.state.table.index(request.index)
             if index and index.kind == "search":
                 raise invalid(f"{index.name!r} is a search index, which has no key ranges; query it")
@@ -46,7 +74,8 @@ def read_range(moments: Moments, request: RangeRequest, runner: engine.Engine) -
             if plan.reason:
                 raise engine.refuse(plan, situation)
             if index is None or situation.position(index) >= situation.needed:
-                return _page(request, plan, view, situation, runner)
+                unless_returned.pop_all()
+                return view, situation, plan
         moments.try_waiting_for(index)
 
 

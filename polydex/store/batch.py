@@ -16,12 +16,16 @@ Notes: TypeAlias = Mapping[bytes, bytes | None]
 """What a table's source keeps beside the rows, by name. None deletes."""
 
 
-class LogRecord(msgspec.Struct, array_like=True, gc=False):
+class LogRecord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """One commit: the final state of each row that it changed."""
 
     time: int
     origin: str
     changes: list[Change]
+    events: list[bytes] = []
+    """For the table's stream: each operation, as JSON."""
+    epoch: int = 0
+    """Of the events. Those of an earlier epoch may tell of writes that a promotion lost."""
 
 
 class Batch:

@@ -73,7 +73,7 @@ class Table(msgspec.Struct, frozen=True, dict=True, eq=False, weakref=True):
     @property
     def stream_id(self) -> str | None:
         """A stream that is turned off and on again is another stream."""
-        return self.stream_start and f"{self.name}_{self.stream_start.time}"
+        return f"{self.name}_{self.stream_start.time}" if self.stream_start else None
 
     @cached_property
     def definitions(self) -> dict[str, dict[str, Definition]]:

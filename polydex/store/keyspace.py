@@ -10,6 +10,7 @@
     t <table> n <name>          a column name that some row has had
     t <table> o <name>          its source's settings, offsets and rejected records
     t <table> k                 how far it is relayed to Kafka, or applied from there
+    t <table> f                 the last commit that its stream has let go of
     x <index> p                 an index's progress
     x <index> e <index key>     a secondary index entry
     x <index> b <key>           a global index's way back from a row to its entry
@@ -54,6 +55,10 @@ def notes(table_id: int) -> bytes:
 
 def mark(table_id: int) -> bytes:
     return table(table_id) + b"k"
+
+
+def stream_floor(table_id: int) -> bytes:
+    return table(table_id) + b"f"
 
 
 def index(index_id: int) -> bytes:

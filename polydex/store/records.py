@@ -1,8 +1,8 @@
 """A stored row: a header, then the row (key columns included) as JSON.
 
 The header is a flags byte, the row id, the sequence of the last write and its time in microseconds. Flag 1 says
-that the JSON has tagged values. The other bits are kept for optional sections, such as per-cell timestamps and older
-versions, which then cost other rows nothing.
+that the JSON has tagged values. Flag 2 says that a section with the cells' timestamps and older versions (see
+`cells.py`) follows the JSON, and then that section's length in 4 bytes. The other bits are kept for further sections.
 """
 
 import struct
@@ -16,6 +16,7 @@ from polydex.model.values import Row
 
 _HEADER = struct.Struct(">xQQq")
 _BODY = _HEADER.size
+_TAGGED, _CELLS = 1, 2
 _decode = msgspec.json.Decoder().decode
 
 header = _HEADER.unpack_from
@@ -38,8 +39,20 @@ def pack(fixed: bytes, row: Row) -> bytes:
 
 
 def unpack(packed: bytes, body: int) -> Row:
-    row: Row = _decode(packed[body:])
-    return wire.untag(row) if packed[0] else row
+    row: Row = _decode(packed[body : _json_end(packed)] if packed[0] & _CELLS else packed[body:])
+    return wire.untag(row) if packed[0] & _TAGGED else row
+
+
+def _json_end(record: bytes) -> int:
+    return len(record) - 4 - int.from_bytes(record[-4:])
+
+
+def with_cells(record: bytes, section: bytes) -> bytes:
+    return b"".join((bytes((record[0] | _CELLS,)), record[1:], section, len(section).to_bytes(4)))
+
+
+def cells_of(record: bytes) -> bytes:
+    return record[_json_end(record) : -4] if record[0] & _CELLS else b""
 
 
 def encode(row: Row, row_id: int, seq: int, time: int) -> bytes:
@@ -47,7 +60,7 @@ def encode(row: Row, row_id: int, seq: int, time: int) -> bytes:
 
 
 def json_of(record: bytes) -> bytes:
-    return record[_BODY:]
+    return record[_BODY : _json_end(record)] if record[0] & _CELLS else record[_BODY:]
 
 
 def from_json(body: bytes, row_id: int, seq: int, time: int) -> bytes:

@@ -1,10 +1,10 @@
 """One table with its secondary indexes, frozen at a commit that is on disk."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol, Self
 
 from polydex.model.keys import successor
-from polydex.store import keyspace, rocks
+from polydex.store import keyspace, records, rocks
 from polydex.store.catalog import TableState
 
 _LARGEST_CHUNK = 2048
@@ -26,7 +26,7 @@ class Owner(Protocol):
 class View:
     """Close it promptly, as it pins old data. It belongs to one thread."""
 
-    __slots__ = ("_iterator", "_owner", "_rows", "_snapshot", "state")
+    __slots__ = ("_iterator", "_owner", "_pending", "_rows", "_snapshot", "state")
 
     def __init__(self, state: TableState, database: Any, owner: Owner) -> None:
         self.state = state
@@ -35,6 +35,11 @@ class View:
         self._iterator = database.iter()
         self._rows = keyspace.rows(state.table.id)
         self._owner = owner
+        self._pending: dict[bytes, bytes | None] | None = None
+
+    def overlay(self, pending: Mapping[bytes, bytes | None]) -> None:
+        """Shows a transaction's records in place of the table's. Indexes and counts know nothing of them."""
+        self._pending = {self._rows + key: record for key, record in pending.items()}
 
     def __enter__(self) -> Self:
         return self
@@ -49,6 +54,8 @@ class View:
             self._owner.release_view()
 
     def get(self, key: bytes) -> bytes | None:
+        if self._pending and key in self._pending:
+            return self._pending[key]
         try:
             value: bytes = self._snapshot[key]
         except Exception as error:
@@ -59,7 +66,7 @@ class View:
 
     def _get_all(self, keys: list[bytes]) -> list[bytes | None]:
         # A snapshot reads one key per call, which is half as fast.
-        values = self._owner.latest_if_unchanged(self.state, keys) if len(keys) > 2 else None
+        values = self._owner.latest_if_unchanged(self.state, keys) if len(keys) > 2 and not self._pending else None
         return list(map(self.get, keys)) if values is None else values
 
     def records(self, keys: Iterable[bytes]) -> list[bytes | None]:
@@ -80,7 +87,9 @@ class View:
         return max(1, min(_LARGEST_CHUNK, rocks.CHUNK_BYTES * (stats.rows + 1) // (stats.bytes + 1)))
 
     def has_had_column(self, name: str) -> bool:
-        return self.get(keyspace.names(self.state.table.id) + name.encode()) is not None
+        if self.get(keyspace.names(self.state.table.id) + name.encode()) is not None:
+            return True
+        return any(record and name in records.decode(record) for record in (self._pending or {}).values())
 
     def column_names(self) -> list[str]:
         """Some of the names that rows have had; enough to suggest one."""
@@ -92,6 +101,12 @@ class View:
         self, start: bytes, end: bytes, reverse: bool = False, first: int = 256
     ) -> Iterator[tuple[list[bytes], list[bytes]]]:
         """The keys and values in [start, end), in chunks that grow from `first` pairs. Scans may interleave."""
+        chunks = self._scan(start, end, reverse, first)
+        if not self._pending:
+            return chunks
+        return _overlaid(chunks, {key: record for key, record in self._pending.items() if start <= key < end}, reverse)
+
+    def _scan(self, start: bytes, end: bytes, reverse: bool, first: int) -> Iterator[tuple[list[bytes], list[bytes]]]:
         largest = self.chunk_rows  # Small entries can stand for large rows.
         count, more = min(first, largest), True
         while more:
@@ -110,3 +125,16 @@ class View:
         start, skip = self._rows + (after + b"\x00" if after else within), len(self._rows)
         for keys, values in self.scan(start, successor(self._rows + within), first=first):
             yield [(key[skip:], value) for key, value in zip(keys, values, strict=True)]
+
+
+def _overlaid(
+    chunks: Iterator[tuple[list[bytes], list[bytes]]], pending: dict[bytes, bytes | None], reverse: bool
+) -> Iterator[tuple[list[bytes], list[bytes]]]:
+    while True:
+        keys, values = next(chunks, ([], []))
+        due = [key for key in pending if not keys or (key >= keys[-1] if reverse else key <= keys[-1])]
+        merged = dict(zip(keys, values, strict=True)) | {key: pending.pop(key) for key in due}
+        if kept := sorted(((key, value) for key, value in merged.items() if value), reverse=reverse):
+            yield [key for key, _ in kept], [value for _, value in kept]
+        if not keys:
+            return

@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from polydex.model.errors import NotFound
+from polydex.model.errors import NotFound, Unavailable
 from polydex.settings import Settings
 from polydex.store.store import Store
+from polydex.sync import streams
 from polydex.sync.log import ChangeLog
 from polydex.sync.worker import Worker
 from polydex.write.purge import purge
@@ -49,12 +50,14 @@ class LogTrimmer(Worker):
 
     def step(self) -> float:
         trimmed, passed = {}, {}
-        for table, stats, progress in self._store.states():
+        for state in self._store.states():
+            table, stats, progress = state
             # One step late, as a query may just have opened an index at the older position.
             self._store.forget_history(table.id, self._passed.get(table.id, 0))
             passed[table.id] = min((progress[index.id].position for index in table.followed), default=stats.seq)
-            unchanged = passed[table.id] == self._trimmed.get(table.id)
-            trimmed[table.id] = passed[table.id] if unchanged else self._log.trim(table.id, passed[table.id])
+            with suppress(NotFound, Unavailable):  # Dropped meanwhile, or being rebuilt.
+                upto = min(passed[table.id], streams.release(self._store, state) if table.stream_start else stats.seq)
+                trimmed[table.id] = upto if upto == self._trimmed.get(table.id) else self._log.trim(table.id, upto)
         self._trimmed, self._passed = trimmed, passed
         return 1.0
 

@@ -14,11 +14,12 @@ from polydex.model.values import Row
 from polydex.searchindex import layout as search_layout
 from polydex.searchindex import tenants
 from polydex.secondaryindex import entries
-from polydex.store import keyspace
+from polydex.store import keyspace, records
 from polydex.store.batch import Batch, Notes
 from polydex.store.catalog import IndexDef, Progress, Stats, StreamStart, Table, TableState, Tenant
+from polydex.store.cells import live_row
 from polydex.write.operations import Operation
-from polydex.write.writer import Writer, live_row
+from polydex.write.writer import Writer
 
 _DECLARE_ROWS = 500
 
@@ -53,7 +54,9 @@ class CatalogWriter:
     def _state(self, name: str) -> TableState:
         return self._store.state(self._store.table_id(name))
 
-    def put_table(self, name: str, spec: TableSpec, given: Collection[str] = (), undeclare: Collection[str] = ()) -> None:
+    def put_table(
+        self, name: str, spec: TableSpec, given: Collection[str] = (), undeclare: Collection[str] = ()
+    ) -> None:
         """A table that exists keeps the options that are not named in `given`."""
         if both := spec.columns.keys() & undeclare:
             raise invalid_schema(f"column {shown(min(both))} is both declared and undeclared")
@@ -270,11 +273,12 @@ def _check_index(spec: IndexSpec, schema: Schema) -> None:
 def _converted(
     stored: Iterable[tuple[bytes, bytes | None]], added: list[str], old: Schema, new: Schema
 ) -> list[Operation]:
-    """Puts of the rows that declaring changes, and deletes of expired ones, which a longer TTL could bring back."""
+    """Puts of the rows that declaring changes, and the removal of what has expired, which a longer TTL could revive."""
     operations = []
     for key, record in stored:
         row = live_row(record, old, timestamps.now())
-        if row is None or (changed := _conversions(row, added, new)):
+        changed = _conversions(row, added, new) if row else {}
+        if row is None or changed or (old.cell_seconds and record and len(row) < len(records.decode(record))):
             operations.append(Operation(key, row and row | changed))
     return operations
 

@@ -1,16 +1,37 @@
 """A caller's operations, checked against the schema before anything is locked or changed."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
+from polydex.model import timestamps
 from polydex.model.errors import InvalidRequest, invalid, shown
 from polydex.model.evaluation import Predicate, predicate
 from polydex.model.meanings import StoredColumns
 from polydex.model.parsing import ConditionParser
 from polydex.model.requests import Op
 from polydex.model.schema import Schema
-from polydex.model.values import Row
+from polydex.model.values import Row, to_integer, wrong_type
 from polydex.store.catalog import Table
+from polydex.store.cells import Cells
+
+Guard: TypeAlias = Callable[[Cells | None], bool]
+"""A condition that sees every version of the row."""
+
+
+class Details(NamedTuple):
+    """What a plain put, update or delete does not have."""
+
+    versions: Sequence[tuple[str, int | None, Any]] = ()
+    remove_versions: Sequence[tuple[str, int]] = ()
+    increment: Mapping[str, int] = {}
+    generate: bool = False
+    """Whether the auto-increment column has yet to get its value."""
+    guard: Guard | None = None
+
+
+NO_DETAILS = Details()
 
 
 class Operation(NamedTuple):
@@ -20,6 +41,7 @@ class Operation(NamedTuple):
     remove: Sequence[str] | None = None
     """Set for an update only."""
     condition: Predicate | None = None
+    details: Details | None = None
 
     def after(self, before: Row | None) -> Row | None:
         if self.row is None or self.remove is None:
@@ -35,6 +57,8 @@ class _Columns:
 
     def __init__(self, ops: Sequence[Op], stored: StoredColumns) -> None:
         self._written = {name for op in ops for name in op.put or op.set or ()}
+        for op in ops:
+            self._written.update(op.increment or (), (version.column for version in op.versions or ()))
         self._stored = stored
 
     def has_had_column(self, name: str) -> bool:
@@ -52,7 +76,8 @@ def check_operations(
     checked: list[Operation] = []
     try:
         for op in ops:
-            operation = _check(op, schema)
+            plain = op.returning is None and not (op.increment or op.versions or op.remove_versions or schema.generated)
+            operation = _check(op, schema) if plain else _check_in_detail(op, schema)
             if op.condition is not None:
                 condition = ConditionParser(scope).parse(op.condition)
                 operation = operation._replace(condition=predicate(condition))
@@ -71,14 +96,69 @@ def _check(op: Op, schema: Schema) -> Operation:
         return Operation(*schema.check_row(op.put))
     if op.update is None:
         return Operation(schema.check_key(op.delete or {})[0], None)
+    if not schema.spec.allow_update:
+        raise InvalidRequest("updates_disabled", "the table has allow_update set to false; put the whole row")
     key, row = schema.check_key(op.update)
     changed, removed = schema.check_columns(op.set or {}), op.remove or []
     for name in (*changed, *removed):
         if name in row:
-            raise InvalidRequest(
-                "invalid_key", f"key column {name!r} cannot be changed; delete the row and put another"
-            )
+            raise _key_changed(name)
     for name in removed:
         if name in changed:
             raise invalid(f"column {shown(name)} is both set and removed")
     return Operation(key, row | changed, removed)
+
+
+def _key_changed(name: str) -> InvalidRequest:
+    return InvalidRequest("invalid_key", f"key column {name!r} cannot be changed; delete the row and put another")
+
+
+def _check_in_detail(op: Op, schema: Schema) -> Operation:
+    given, generated = op.update if op.put is None else op.put, schema.generated or ""
+    generate = bool(generated) and given is not None and given.get(generated) is None
+    if generate and given is not None:
+        op = replace(op, **{"update" if op.put is None else "put": given | {generated: 0}})
+    operation = _check(op, schema)
+    if op.update is None and (op.increment or op.remove_versions):
+        raise invalid("only an 'update' takes 'increment' and 'remove_versions'")
+    if operation.row is None and (op.versions or op.returning is not None):
+        raise invalid("a 'delete' takes neither 'versions' nor 'returning'")
+    versions = [
+        (it.column, _check_timestamp(it.timestamp, schema), schema.check_columns({it.column: it.value})[it.column])
+        for it in op.versions or ()
+    ]
+    removed = [(it.column, it.timestamp) for it in op.remove_versions or ()]
+    if removed and not schema.spec.versions:
+        raise _no_versions()
+    named = {name for name, *_ in (*versions, *removed)}
+    for name in (*named, *(op.increment or ())):
+        if name in schema.key.names:
+            raise _key_changed(name)
+    for name in op.increment or ():
+        if name in named or name in (op.set or ()) or name in (op.remove or ()):
+            raise invalid(f"column {shown(name)} is both incremented and otherwise changed")
+        if schema.types.get(name, "integer") != "integer":
+            raise wrong_type(f"column {name!r} is declared {schema.types[name]}, and only integers are incremented")
+    increment = {name: to_integer(by) for name, by in (op.increment or {}).items()}
+    return operation._replace(details=Details(versions, removed, increment, generate))
+
+
+def _no_versions() -> InvalidRequest:
+    return InvalidRequest("invalid_timestamp", "cells have timestamps only in a table with the option 'versions'")
+
+
+def _check_timestamp(timestamp: int | None, schema: Schema) -> int | None:
+    if timestamp is None:
+        return None
+    if not (versions := schema.spec.versions):
+        raise _no_versions()
+    if versions.ttl_seconds and not schema.cell_seconds:
+        raise InvalidRequest(
+            "invalid_timestamp", "a table with a TTL and indexes takes no timestamps: rows expire whole"
+        )
+    now, ahead = timestamps.now() // 1000, (versions.deviation_seconds or 2**63) * 1000
+    least = max(0, now - min(ahead, (versions.ttl_seconds or 2**63) * 1000))
+    if not least <= timestamp < now + ahead:
+        bounds = f"in [{least}, {now + ahead})" if versions.deviation_seconds else f"at least {least}"
+        raise InvalidRequest("invalid_timestamp", f"the timestamp {timestamp} must be {bounds}")
+    return timestamp

@@ -1,11 +1,12 @@
-"""Deleting expired rows. Reads already hide them; this frees their space, in every index too, through the log."""
+"""Deleting expired rows and cells. Reads already hide them; this frees their space, in every index too."""
 
 from collections.abc import Iterator
 
 from polydex.model import timestamps
-from polydex.store import records
+from polydex.model.schema import Schema
+from polydex.store import cells, records
 from polydex.write.operations import Operation
-from polydex.write.writer import Writer, live_row
+from polydex.write.writer import Writer
 
 
 def purge(writer: Writer, table_id: int) -> Iterator[None]:
@@ -13,24 +14,30 @@ def purge(writer: Writer, table_id: int) -> Iterator[None]:
     cursor = b""
     while True:
         with writer.store.view(table_id) as view:
-            expiry = view.state.table.schema.expiry
-            chunk = next(view.scan_rows(cursor, first=1000), []) if expiry else []
-        if not expiry or not chunk:
+            schema = view.state.table.schema
+            chunk = next(view.scan_rows(cursor, first=1000), []) if schema.expiry or schema.cell_seconds else []
+        if not chunk:
             return
-        cursor, cutoff = chunk[-1][0], expiry.cutoff(timestamps.now())
-        expired = [
-            key
-            for key, record in chunk
-            if expiry.stamp(records.decode(record) if expiry.field else {}, records.header(record)[2]) <= cutoff
-        ]
-        if expired:
-            _delete_if_still_expired(writer, table_id, expired)
+        cursor, now = chunk[-1][0], timestamps.now()
+        if expired := [key for key, record in chunk if _has_expired(record, schema, now)]:
+            _remove_if_still_expired(writer, table_id, expired)
         yield
 
 
-def _delete_if_still_expired(writer: Writer, table_id: int, keys: list[bytes]) -> None:
+def _has_expired(record: bytes, schema: Schema, now: int) -> bool:
+    """In whole or in part."""
+    if expiry := schema.expiry:
+        row = records.decode(record) if expiry.field else {}
+        return expiry.stamp(row, records.header(record)[2]) <= expiry.cutoff(now)
+    return bool(schema.cell_seconds) and cells.live(record, schema, now) != cells.decode(record, schema)
+
+
+def _remove_if_still_expired(writer: Writer, table_id: int, keys: list[bytes]) -> None:
     with writer.exclusive(table_id):
-        state, now = writer.store.state(table_id), timestamps.now()
-        stored = writer.stored(table_id, keys)
-        deletes = [Operation(key, None) for key in keys if live_row(stored[key], state.table.schema, now) is None]
-        writer.commit(state, deletes, "ttl")
+        state, now, operations = writer.store.state(table_id), timestamps.now(), []
+        for key, record in writer.stored(table_id, keys).items():
+            if record and _has_expired(record, state.table.schema, now):
+                left = cells.live(record, state.table.schema, now)
+                # An update that sets nothing stores what is left.
+                operations.append(Operation(key, left.key, ()) if left else Operation(key, None))
+        writer.commit(state, operations, "ttl")

@@ -2,24 +2,25 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 
 from polydex.model import limits, timestamps
-from polydex.model.errors import ConditionFailed, Forbidden, over_limit
-from polydex.model.requests import Op
+from polydex.model.errors import Forbidden, over_limit
 from polydex.model.schema import Schema, check_column_name
 from polydex.model.values import Row
 from polydex.secondaryindex.entries import layouts
 from polydex.secondaryindex.upkeep import Edits, trace
-from polydex.store import keyspace, records
+from polydex.store import cells, keyspace, records
 from polydex.store.batch import Batch, LogRecord, Notes
 from polydex.store.catalog import Stats, TableState
+from polydex.store.cells import live_row
 from polydex.store.records import Change
 from polydex.store.store import Store
-from polydex.write.operations import Operation, check_operations
+from polydex.write.drafts import Draft, condition_failed
+from polydex.write.operations import Operation
 
 _REMEMBERED_NAMES = 10_000
 
@@ -39,6 +40,7 @@ class Writer:
         self._committed = committed
         self._lock = threading.RLock()
         self._known_names: dict[int, set[str]] = {}
+        self._numbers: dict[int, int] = {}
 
     @contextmanager
     def exclusive(self, table_id: int) -> Iterator[None]:
@@ -59,23 +61,6 @@ class Writer:
         if self.refusal:
             raise Forbidden("read_only", self.refusal)
 
-    def write(self, table_id: int, ops: Sequence[Op]) -> int:
-        """Applies a caller's operations, and returns the commit's sequence."""
-        self.check_writable()
-        self.throttle(table_id)
-        state = self.store.state(table_id)
-        schema = self.schema(state)
-        guarded = state.stats.changes and any(op.condition for op in ops)
-        with self.store.view(table_id) if guarded else nullcontext() as view:
-            operations = check_operations(ops, state.table, schema, view)
-        with self.exclusive(table_id):
-            state = self.store.state(table_id)
-            if state.table.sourced:
-                raise Forbidden("read_only", f"table {state.table.name!r} is filled from its source; write there")
-            if self.schema(state) is not schema:
-                operations = check_operations(ops, state.table, self.schema(state))
-            return self.commit(state, operations, "user")
-
     def schema(self, state: TableState) -> Schema:
         """What new rows have to meet."""
         return self.declaring.get(state.table.id) or state.table.schema
@@ -92,6 +77,11 @@ class Writer:
         self.check_writable()
         now = timestamps.now()
         stored = self.stored(state.table.id, [operation.key for operation in operations])
+        if state.table.spec.versions or state.table.spec.stream:
+            draft = Draft(state.table.schema, origin, now, stored.__getitem__)
+            for number, operation in enumerate(operations):
+                draft.apply(operation, number)
+            return self.commit_draft(state, draft, notes)
         final = _outcome(operations, stored, state.table.schema, now)
         seq = self.store.seq + 1
         last_row_id = state.stats.last_row_id
@@ -104,6 +94,30 @@ class Writer:
             if old or record:
                 edits.append((key, old, record, row))
         return self.commit_records(state, edits, seq, LogRecord(now, origin, []), notes)
+
+    def next_number(self, state: TableState) -> int:
+        """A value for an auto-increment column. It comes from the count of row ids, which every node keeps."""
+        self._numbers[state.table.id] = number = max(self._numbers.get(state.table.id, 0), state.stats.last_row_id) + 1
+        return number
+
+    def commit_draft(self, state: TableState, draft: Draft, notes: Notes | None = None) -> int:
+        """Call it inside `exclusive`, with the state read there."""
+        self.check_writable()
+        table, seq, last_row_id = state.table, self.store.seq + 1, state.stats.last_row_id
+        edits: list[tuple[bytes, bytes | None, bytes | None, Row | None]] = []
+        for key, old in self.stored(table.id, list(draft.rows)).items():
+            if after := draft.rows[key]:
+                last_row_id += old is None
+                row_id = last_row_id if old is None else records.header(old)[0]
+                edits.append((key, old, cells.encode(after, table.schema, row_id, seq, draft.now), after.row()))
+            elif old:
+                edits.append((key, old, None, None))
+        counted = max(last_row_id, self._numbers.get(table.id, 0))
+        state = state._replace(stats=msgspec.structs.replace(state.stats, last_row_id=counted))
+        log = LogRecord(draft.now, draft.origin, [])
+        if table.spec.stream and draft.events:
+            log.events, log.epoch = draft.events, self.store.epoch
+        return self.commit_records(state, edits, seq, log, notes)
 
     def commit_records(
         self,
@@ -154,7 +168,7 @@ class Writer:
         _edit_local_indexes(batch, state, edits)
         if table.followed:
             batch.before = [Change(key, old) for key, old, _, _ in edits]
-        if table.followed or self.logs_everything:
+        if table.followed or self.logs_everything or log.events:
             batch.append_log(msgspec.structs.replace(log, changes=[Change(key, record) for key, _, record, _ in edits]))
         batch.set_stats(Stats(seq, stats.changes + len(edits), rows, size, last_row_id))
         self.store.commit(batch, seq)
@@ -164,6 +178,7 @@ class Writer:
 
     def forget(self, table_id: int) -> None:
         self._known_names.pop(table_id, None)
+        self._numbers.pop(table_id, None)
 
     def backfill_local(self, table_id: int, index_id: int) -> bool:
         """Copies the next rows into a local index, and tells whether any remain. Writers wait for one chunk at most."""
@@ -183,15 +198,6 @@ class Writer:
             return cursor is not None
 
 
-def live_row(record: bytes | None, schema: Schema, now: int) -> Row | None:
-    """An expired row counts as absent, though it may not be purged yet."""
-    if record is None:
-        return None
-    row = records.decode(record)
-    expired = schema.expiry and schema.expiry.stamp(row, records.header(record)[2]) <= schema.expiry.cutoff(now)
-    return None if expired else row
-
-
 def _outcome(
     operations: Sequence[Operation], stored: dict[bytes, bytes | None], schema: Schema, now: int
 ) -> dict[bytes, Row | None]:
@@ -203,8 +209,7 @@ def _outcome(
             continue
         before = final[key] if key in final else live_row(stored[key], schema, now)
         if operation.condition and not operation.condition(before or {}):
-            state = "does not meet" if before else "does not exist, which fails"
-            raise ConditionFailed("condition_failed", f"ops[{number}]: the row {state} its condition")
+            raise condition_failed(number, before is not None)
         final[key] = operation.after(before)
     return final
 

@@ -61,7 +61,8 @@ def test_every_operator_is_described(document, name, operators):
 def test_no_part_of_a_request_is_left_as_any_object(document):
     for name in ("Op", "GetRequest", "RangeRequest", "QueryRequest"):
         properties = document["components"]["schemas"][name]["properties"]
-        assert not [part for part in walk(properties) if isinstance(part, dict) and part.get("type") == "object"]
+        objects = [part for part in walk(properties) if isinstance(part, dict) and part.get("type") == "object"]
+        assert all("additionalProperties" in part for part in objects)
 
 
 NEED_A_BROKER = {"promote"} | {route.name for route in ROUTES if route.group == "Sources"}
@@ -81,7 +82,10 @@ def test_the_examples_run_and_every_answer_has_its_documented_shape(http, docume
     for _, _, operation in operations(document):
         content = operation.get("requestBody", {}).get("content", {})
         for title, example in content.get("application/json", {}).get("examples", {}).items():
-            call(operation["operationId"], example["value"], index=title)
+            body = example["value"]
+            if "transaction" in body:
+                body = {"transaction": remote.begin("orders", {"user": "u8"})}
+            call(operation["operationId"], body, index=title)
     for index in remote.list_indexes("orders"):
         remote.wait_for_index("orders", index["name"])
     ranked = {"where": {"match": {"title": "tea"}}, "sort": [{"field": "_score"}], "highlight": {"fields": ["title"]}}

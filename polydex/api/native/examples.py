@@ -1,4 +1,5 @@
-"""Example bodies by route name. Sent in this order, they all succeed on one table; a source needs its topic.
+"""Example bodies by route name. Sent in this order, they all succeed on one table; a source needs its topic,
+and the end of a transaction its id.
 
 An example for an index is named after it.
 """
@@ -19,6 +20,7 @@ EXAMPLES: dict[str, dict[str, Json]] = {
         "orders": {
             "primary_key": [{"name": "user", "type": "string"}, {"name": "id", "type": "integer"}],
             "columns": {"seller": "string", "ts": "integer", "price": "double"},
+            "stream": {"retention_seconds": 86400},
         }
     },
     "create_index": {
@@ -45,11 +47,17 @@ EXAMPLES: dict[str, dict[str, Json]] = {
                 {"delete": {"user": "u1", "id": 3}},
             ]
         },
+        "counter": {"ops": [{"update": {"user": "u1", "id": 1}, "increment": {"views": 1}, "returning": ["views"]}]},
         "conditional": {
             "ops": [{"update": {"user": "u1", "id": 1}, "set": {"price": 2}, "if": {"term": {"price": 2.5}}}]
         },
     },
     "get": {"one_column": {"key": {"user": "u1", "id": 1}, "columns": ["price"]}},
+    "get_versions": {"row": {"key": {"user": "u1", "id": 1}}},
+    "read_stream": {"oldest": {"limit": 20}},
+    "begin": {"partition": {"partition": {"user": "u9"}}},
+    "commit": {"begun": {"transaction": "the id that begin gave"}},
+    "abort": {"begun": {"transaction": "the id that begin gave"}},
     "read_range": {
         "table": {"prefix": {"user": "u1"}, "reverse": True, "limit": 20},
         "index": {"index": "by_time", "start": {"user": "u1", "ts": 100}, "end": {"user": "u1", "ts": 200}},

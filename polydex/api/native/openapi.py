@@ -33,12 +33,21 @@ _NUMBERS = {
     "description": 'With `tagged`, every decimal is `{"$number": ...}`, also in `number` columns and aggregates.',
     "schema": {"enum": ["plain", "tagged"], "default": "plain"},
 }
-_WITH_ROWS = (shapes.OneRow, shapes.RangePage, shapes.QueryPage, shapes.Comparison, shapes.SqlResult)
+_WITH_ROWS = (
+    shapes.Written,
+    shapes.RowVersions,
+    shapes.StreamPage,
+    shapes.OneRow,
+    shapes.RangePage,
+    shapes.QueryPage,
+    shapes.Comparison,
+    shapes.SqlResult,
+)
 _ERRORS = {
     400: "The request is wrong, and changed nothing.",
     401: "The server has keys, and the secret is missing or wrong.",
     403: "The table takes no writes; or, without keys, the `Host` is not loopback or the `Origin` is another site.",
-    404: "The table, index, row, source or topic does not exist.",
+    404: "The table, index, row, stream, transaction, source or topic does not exist.",
     409: "The request clashes with what exists, or an `if` was false. It changed nothing.",
     413: f"The body is over {limits.BODY_BYTES:,} bytes.",
     415: "The body has a `Content-Encoding`.",
@@ -54,6 +63,8 @@ _FREE_FORM = {
         name: {"where": "Condition", "post_filter": "Condition", "aggs": "Aggregates"}
         for name in ("QueryRequest", "ExplainRequest", "CompareRequest")
     },
+    "BeginRequest": {"partition": "Row"},
+    "StreamRecord": {"key": "Row", "before": "Row", "after": "Row"},
     "OneRow": {"row": "Row"},
     "RangePage": {"rows": "Row"},
     "QueryPage": {"rows": "Row"},
@@ -144,7 +155,7 @@ def _parameters(route: Route, components: Json) -> list[Json]:
 def _errors(route: Route) -> list[int]:
     possible = {
         401: route.path not in OPEN_PATHS,
-        404: "{table}" in route.path or route.response is shapes.SqlResult,
+        404: "{table}" in route.path or route.response is shapes.SqlResult or route.group == "Transactions",
         409: route.conflicts,
         413: route.request is not None,
         415: route.request is not None,

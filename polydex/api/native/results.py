@@ -18,6 +18,19 @@ class Writer:
     def row(self, row: Row) -> Json:
         return wire.tag_row(row, self._decimal_columns)
 
+    def cell(self, column: str, cell: Json) -> Json:
+        return cell | {"value": self.row({column: cell["value"]})[column]}
+
+    def changes(self, page: Json) -> Json:
+        """A result of `read_stream`."""
+        records = [
+            record
+            | {part: record[part] and self.row(record[part]) for part in ("key", "before", "after")}
+            | {"cells": [self.cell(cell["column"], cell) for cell in record["cells"]]}
+            for record in page["records"]
+        ]
+        return page | {"records": records}
+
     def page(self, page: Json) -> Json:
         """A result of `query` or `range`, or the `result` of `compare`."""
         written = page | {"rows": [self.row(row) for row in page["rows"]]}

@@ -9,13 +9,16 @@ from polydex.api.native.call import Call
 from polydex.model.errors import NotFound, invalid, shown
 from polydex.model.requests import (
     AdviseRequest,
+    BeginRequest,
     CompareRequest,
+    EndRequest,
     ExplainRequest,
     GetRequest,
     Json,
     QueryRequest,
     RangeRequest,
     SqlRequest,
+    StreamRequest,
     WriteRequest,
 )
 from polydex.model.source_specs import ResetRequest, ResumeRequest, RetryRequest, SourceSpec
@@ -115,9 +118,45 @@ def write(call: Call) -> Json:
 
     Operations apply in order, all or none, and are on disk when the answer comes. A false `if` gives 409.
     """
-    if call.body.keys() != {"ops"}:
+    if call.body.keys() - {"transaction"} != {"ops"}:
         parse(call.body, WriteRequest)  # Raises, naming the field that is missing or unknown.
-    return call.db.write(call.table, call.body["ops"])
+    written = call.db.write(call.table, call.body["ops"], call.body.get("transaction"))
+    if "rows" in written:
+        writer = call.writer()
+        written["rows"] = [row and writer.row(row) for row in written["rows"]]
+    return written
+
+
+def begin(call: Call) -> Json:
+    """Begin a transaction on one partition.
+
+    Until it ends, or a minute has passed, other writes to the partition give 409 `partition_locked`.
+    """
+    return {"transaction": call.db.begin(call.table, parse(call.body, BeginRequest).partition)}
+
+
+def commit(call: Call) -> Json:
+    """Apply a transaction's writes as one batch."""
+    return call.db.commit(parse(call.body, EndRequest).transaction)
+
+
+def abort(call: Call) -> Json:
+    """Drop a transaction's writes."""
+    transaction = parse(call.body, EndRequest).transaction
+    call.db.abort(transaction)
+    return {"transaction": transaction}
+
+
+def read_stream(call: Call) -> Json:
+    """Read a table's changes in order."""
+    return call.writer().changes(call.db.read_stream(call.table, **call.body))
+
+
+def get_versions(call: Call) -> Json:
+    """Read a row's cells with their timestamps and older versions."""
+    writer, request = call.writer(), parse(call.body, GetRequest)
+    found = call.db.get_versions(call.table, request.key, request.columns, request.transaction)
+    return {"versions": found and {name: [writer.cell(name, it) for it in kept] for name, kept in found.items()}}
 
 
 def list_rows(call: Call) -> Json:
@@ -156,7 +195,7 @@ def get(call: Call) -> Json:
     `row` is null if there is none.
     """
     writer, request = call.writer(), parse(call.body, GetRequest)
-    row = call.db.get(call.table, request.key, request.columns)
+    row = call.db.get(call.table, request.key, request.columns, request.transaction)
     return {"row": None if row is None else writer.row(row)}
 
 
@@ -237,9 +276,14 @@ ROUTES = (
     Route("POST", _TABLE + "/rows", write, "Rows", WriteRequest, shapes.Written, conflicts=True),
     Route("GET", _TABLE + "/rows", list_rows, "Rows", None, shapes.RangePage, parameters=("limit", "token")),
     Route("GET", _ROW, get_row, "Rows", None, shapes.OneRow),
-    Route("DELETE", _ROW, delete_row, "Rows", None, shapes.Written),
+    Route("DELETE", _ROW, delete_row, "Rows", None, shapes.Written, conflicts=True),
     Route("POST", _TABLE + "/get", get, "Rows", GetRequest, shapes.OneRow),
     Route("POST", _TABLE + "/range", read_range, "Rows", RangeRequest, shapes.RangePage),
+    Route("POST", _TABLE + "/versions", get_versions, "Rows", GetRequest, shapes.RowVersions),
+    Route("POST", _TABLE + "/stream", read_stream, "Rows", StreamRequest, shapes.StreamPage, conflicts=True),
+    Route("POST", _TABLE + "/begin", begin, "Transactions", BeginRequest, shapes.Transaction, conflicts=True),
+    Route("POST", "/v1/commit", commit, "Transactions", EndRequest, shapes.Written),
+    Route("POST", "/v1/abort", abort, "Transactions", EndRequest, shapes.Transaction),
     Route("POST", _TABLE + "/query", query, "Queries", QueryRequest, shapes.QueryPage),
     Route("POST", _TABLE + "/explain", explain, "Queries", ExplainRequest, shapes.Explanation),
     Route("POST", _TABLE + "/compare", compare, "Queries", CompareRequest, shapes.Comparison),

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
-from polydex.model.requests import Json
+from polydex.model.requests import CellVersion, Json, Timestamp
 from polydex.model.specs import FieldSpec, GlobalSpec, KeyColumn, LocalSpec, SearchSpec, Spec, Stream, Ttl, Versions
 from polydex.model.values import ColumnType
 
@@ -127,6 +127,46 @@ class Dropped(Spec, frozen=True):
 
 class Written(Spec, frozen=True):
     position: LogPosition
+    rows: Annotated[list[Json | None], Meta(description="By operation, if any has `returning`.")] | UnsetType = UNSET
+
+
+class Transaction(Spec, frozen=True):
+    transaction: str
+
+
+class Version(Spec, frozen=True):
+    timestamp: Timestamp
+    value: Any
+
+
+class RowVersions(Spec, frozen=True):
+    versions: Annotated[dict[str, list[Version]] | None, Meta(description="Newest first. Null if there is no row.")]
+
+
+class RemovedCell(Spec, frozen=True):
+    column: str
+    timestamp: Annotated[int | None, Meta(description="Null for every version.")]
+
+
+class StreamRecord(Spec, frozen=True):
+    """One operation. Its removals came before its cells."""
+
+    position: LogPosition
+    index: Annotated[int, Meta(description="Its place among the records of this position.")]
+    time: Annotated[int, Meta(description="Of the commit, in microseconds since 1970.")]
+    origin: Literal["user", "source", "ttl"]
+    kind: Literal["put", "update", "delete"]
+    key: Json
+    before: Json | None
+    after: Json | None
+    cells: list[CellVersion]
+    removed: list[RemovedCell]
+
+
+class StreamPage(Spec, frozen=True):
+    records: list[StreamRecord]
+    next_token: Annotated[str, Meta(description="Send as `token` for what follows, now or later.")]
+    more: Annotated[bool, Meta(description="False once the page reaches the last commit.")]
 
 
 class OneRow(Spec, frozen=True):

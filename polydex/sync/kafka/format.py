@@ -16,6 +16,7 @@ from polydex.store.records import Change
 
 VERSION = 1
 HEADER = "polydex"
+CELLS_HEADER = "polydex-cells"
 CLAIM = b"writer"
 
 
@@ -112,11 +113,12 @@ def to_message(
     columns, first = key_columns(schema.key, change.key)
     record = change.record
     header = _Header(VERSION, f"{epoch}-{seq}", time, origin, records.header(record)[0] if record else 0)
+    section = record and records.cells_of(record)
     return Message(
         zlib.crc32(first) % partitions,
         wire.encode(wire.tag_row(columns)),
         record and records.json_of(record),
-        [(HEADER, encode(header))],
+        [(HEADER, encode(header)), (CELLS_HEADER, section)] if section else [(HEADER, encode(header))],
     )
 
 
@@ -132,7 +134,10 @@ def from_message(schema: Schema, message: Any) -> tuple[int, Change] | None:
     columns = _decode(message.key)
     key = schema.key.encode(wire.untag(columns) if b'"$' in message.key else columns)
     seq = int(header.position.partition("-")[2])
-    return seq, Change(key, message.value and records.from_json(message.value, header.row_id, seq, header.time))
+    record = message.value and records.from_json(message.value, header.row_id, seq, header.time)
+    if record and len(message.headers) > 1 and (section := dict(message.headers).get(CELLS_HEADER)):
+        record = records.with_cells(record, section)
+    return seq, Change(key, record)
 
 
 def mark_key(table_id: int) -> bytes:

@@ -1,0 +1,155 @@
+"""Callers' writes, from every protocol: checks, partition locks, generated keys and transactions."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import NamedTuple, TypeAlias
+
+from polydex.model import timestamps
+from polydex.model.errors import Conflict, Forbidden, InvalidRequest, NotFound, PolydexError
+from polydex.model.requests import Op
+from polydex.model.schema import Schema
+from polydex.model.values import Row
+from polydex.store.catalog import TableState
+from polydex.store.cells import Cells
+from polydex.write.drafts import Draft
+from polydex.write.operations import NO_DETAILS, Guard, Operation, check_operations
+from polydex.write.transactions import Transactions
+from polydex.write.writer import Writer
+
+Outcome: TypeAlias = Cells | PolydexError | None
+"""The row as an operation left it, or why it was skipped."""
+
+
+class Written(NamedTuple):
+    seq: int
+    outcomes: Sequence[Outcome]
+    """One for each operation, if any had `returning` or guards were given."""
+
+
+class RowWriter:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._store = writer.store
+        self._transactions = Transactions()
+
+    def write(
+        self,
+        table_id: int,
+        ops: Sequence[Op],
+        transaction: str | None = None,
+        guards: Sequence[Guard | None] = (),
+        atomic: bool = True,
+    ) -> Written:
+        """`guards` are further conditions, one for each operation. Unless `atomic`, one that fails is just skipped."""
+        writer = self._writer
+        writer.check_writable()
+        writer.throttle(table_id)
+        state = self._store.state(table_id)
+        schema = writer.schema(state)
+        guarded = state.stats.changes and any(op.condition for op in ops)
+        with self._store.view(table_id) if guarded else nullcontext() as view:
+            if view and transaction is not None:
+                view.overlay(self.pending(transaction, table_id))
+            operations = check_operations(ops, state.table, schema, view) if atomic else []
+        with writer.exclusive(table_id):
+            state = self._writable(table_id)
+            if atomic and writer.schema(state) is not schema:
+                operations = check_operations(ops, state.table, writer.schema(state))
+            if atomic and transaction is None and not guards and not any(it.details for it in operations):
+                for operation in operations if self._transactions.locks else ():
+                    self._transactions.check_access(state.table, operation.key, None)
+                return Written(writer.commit(state, operations, "user"), ())
+            return self._write_in_detail(state, ops, operations, transaction, guards)
+
+    def _write_in_detail(
+        self,
+        state: TableState,
+        ops: Sequence[Op],
+        checked: Sequence[Operation],
+        transaction: str | None,
+        guards: Sequence[Guard | None],
+    ) -> Written:
+        """Without `checked` operations, each is checked and fails on its own."""
+        table, schema = state.table, self._writer.schema(state)
+        own = None if transaction is None else self._transactions.find(transaction, table.id)
+        draft = Draft(schema, "user", timestamps.now(), own.draft.record) if own else self._draft(state)
+        outcomes: list[Outcome] = []
+        for number, op in enumerate(ops):
+            try:
+                operation = checked[number] if checked else check_operations([op], table, schema)[0]
+                details = operation.details or NO_DETAILS
+                if guards and guards[number]:
+                    operation = operation._replace(details=details._replace(guard=guards[number]))
+                self._transactions.check_access(table, operation.key, own)
+                if details.generate:
+                    operation = self._with_generated_key(operation, state, draft)
+                outcomes.append(draft.apply(operation, number))
+            except (InvalidRequest, Conflict) as error:
+                if checked:
+                    raise
+                outcomes.append(error)
+        if own:
+            own.add(draft)
+        return Written(state.stats.seq if own else self._writer.commit_draft(state, draft), outcomes)
+
+    def _with_generated_key(self, operation: Operation, state: TableState, draft: Draft) -> Operation:
+        while True:
+            row = {**(operation.row or {}), draft.schema.generated or "": self._writer.next_number(state)}
+            key = draft.schema.key.encode(row)
+            if draft.record(key) is None:  # A caller may have chosen this value for another row.
+                return operation._replace(key=key, row=row)
+
+    def _writable(self, table_id: int) -> TableState:
+        self._writer.check_writable()
+        state = self._store.state(table_id)
+        if state.table.sourced:
+            raise Forbidden("read_only", f"table {state.table.name!r} is filled from its source; write there")
+        return state
+
+    def _draft(self, state: TableState) -> Draft:
+        writer, table_id = self._writer, state.table.id
+        return Draft(writer.schema(state), "user", timestamps.now(), lambda key: writer.stored(table_id, [key])[key])
+
+    def begin(self, table_id: int, partition: Row) -> str:
+        with self._writer.exclusive(table_id):
+            state = self._writable(table_id)
+            key = state.table.schema.key
+            if list(partition) != [key.names[0]]:
+                raise InvalidRequest("invalid_key", f"a partition is named by the column {key.names[0]!r} alone")
+            return self._transactions.begin(table_id, key.encode_prefix(partition, "partition"), self._draft(state)).id
+
+    def pending(self, transaction: str | None, table_id: int) -> dict[bytes, bytes | None]:
+        """The records that a transaction has written so far."""
+        return {} if transaction is None else self._transactions.find(transaction, table_id).draft.records.copy()
+
+    def commit(self, transaction: str) -> int:
+        table_id = self._transactions.find(transaction).table_id
+        self._writer.throttle(table_id)
+        with self._writer.exclusive(table_id):
+            own, state = self._transactions.find(transaction), self._writable(table_id)
+            if state.table.spec.stream and not own.draft.schema.spec.stream:  # Its first writes have left no events.
+                self._transactions.end(own)
+                raise NotFound("unknown_transaction", "the transaction was aborted, because a stream was turned on")
+            draft = self._draft(state)
+            draft.absorb(own.draft)
+            if draft.schema is not own.draft.schema:
+                draft.rows = {key: row and _refitted(row, draft.schema) for key, row in draft.rows.items()}
+            seq = self._writer.commit_draft(state, draft)
+            self._transactions.end(own)
+            return seq
+
+    def abort(self, transaction: str) -> None:
+        with self._writer.exclusive(self._transactions.find(transaction).table_id):
+            self._transactions.end(self._transactions.find(transaction))
+
+    def expire(self) -> None:
+        """Frees the memory of transactions that were abandoned."""
+        if self._transactions.locks:
+            with self._writer.exclusive(0):
+                self._transactions.expire()
+
+
+def _refitted(cells: Cells, schema: Schema) -> Cells:
+    """Columns may have been declared since the row was written."""
+    row = schema.check_columns(cells.row())
+    return Cells(cells.key, {name: [(old[0][0], row[name]), *old[1:]] for name, old in cells.columns.items()})
