@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+import msgspec
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -64,7 +65,7 @@ class Tablestore:
             signing.check_headers(headers)
             status, body = 200, await run_in_threadpool(self._answer, path[1:], headers, await _read_body(request))
         except OtsError as error:
-            status, body = error.status, encode(Error(error.code, error.message))
+            status, body = error.status, _error_body(error, headers)
         return _response(path, status, body, signer)
 
     def _answer(self, name: str, headers: Mapping[str, str], body: bytes) -> bytes:
@@ -119,6 +120,12 @@ def _inflate(headers: Mapping[str, str], body: bytes) -> bytes:
     if len(raw) != int(size) or not inflater.eof or inflater.unused_data:
         raise invalid("The decompressed request data does not match x-ots-request-compress-size.")
     return raw
+
+
+def _error_body(error: OtsError, headers: Mapping[str, str]) -> bytes:
+    # Knowledge-base and memory calls speak JSON, and their client can read no other refusal.
+    write = msgspec.json.encode if headers.get("content-type") == "application/json" else encode
+    return write(Error(error.code, error.message))
 
 
 def _response(path: str, status: int, body: bytes, signer: signing.Signer | None) -> Response:

@@ -1,0 +1,133 @@
+"""The stream calls. A stream has one shard, which never closes, and an iterator is its id with the engine's token."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from polydex.api.tablestore.errors import OtsError, invalid
+from polydex.api.tablestore.messages.streams import (
+    ActionType,
+    DescribeStreamRequest,
+    DescribeStreamResponse,
+    GetShardIteratorRequest,
+    GetShardIteratorResponse,
+    GetStreamRecordRequest,
+    GetStreamRecordResponse,
+    ListStreamRequest,
+    ListStreamResponse,
+    Stream,
+    StreamRecord,
+    StreamShard,
+    StreamStatus,
+)
+from polydex.api.tablestore.names import is_name, resolve
+from polydex.api.tablestore.operations import Operation
+from polydex.api.tablestore.options import Echo, stream_details
+from polydex.api.tablestore.plainbuffer import Cell, CellOp, PlainRow, SequenceInfo, encode_row
+from polydex.api.tablestore.rows_values import consumed, key_cells, service_errors, shown_value, size_of
+from polydex.database import Database
+from polydex.model.requests import Json, Position
+
+_SHARD = "shard_0"
+_RECORDS = 1000
+_ACTIONS = {"put": ActionType.PUT_ROW, "update": ActionType.UPDATE_ROW, "delete": ActionType.DELETE_ROW}
+
+
+def _table(db: Database, stream_id: str) -> Json:
+    name, _, since = stream_id.rpartition("_")
+    if not (is_name(name) and since.isdigit()):
+        raise invalid(f"Invalid stream id: '{stream_id}'.")
+    table = db.describe_table(name)
+    if table.get("stream_id") != stream_id:
+        raise OtsError("OTSObjectNotExist", f"Invalid stream id: '{stream_id}' is not enabled.")
+    return table
+
+
+def _check_shard(shard_id: str) -> None:
+    if shard_id != _SHARD:
+        raise invalid(f"Invalid shard id: '{shard_id}'.")
+
+
+def list_stream(db: Database, request: ListStreamRequest) -> ListStreamResponse:
+    if request.table_name:
+        resolve(db, request.table_name)
+    streams = [
+        Stream(table.stream_id, table.name, table.stream_start.time)
+        for table in sorted(db.cells.tables(), key=lambda table: table.name)
+        if table.stream_id
+        and table.stream_start
+        and is_name(table.name)
+        and request.table_name in (None, "", table.name)
+    ]
+    return ListStreamResponse(streams)
+
+
+def describe_stream(db: Database, request: DescribeStreamRequest) -> DescribeStreamResponse:
+    table = _table(db, request.stream_id)
+    _check_shard(request.inclusive_start_shard_id or _SHARD)
+    if request.shard_limit is not None and request.shard_limit <= 0:
+        raise invalid("The shard limit must be greater than 0.")
+    hours, shards = stream_details(table).expiration_time or 0, [StreamShard(_SHARD)]
+    return DescribeStreamResponse(
+        request.stream_id, hours, table["name"], table["stream_since"], StreamStatus.ACTIVE, shards, None, False
+    )
+
+
+@service_errors()
+def get_shard_iterator(db: Database, request: GetShardIteratorRequest) -> GetShardIteratorResponse:
+    table = _table(db, request.stream_id)
+    _check_shard(request.shard_id)
+    if request.token:
+        raise invalid("Invalid token: an iterator is always found in one call, so none was given out.")
+    page = db.read_stream(table["name"], since=request.timestamp, limit=0)
+    return GetShardIteratorResponse(f"{request.stream_id}:{page['next_token']}")
+
+
+@service_errors()
+def get_stream_record(db: Database, request: GetStreamRecordRequest) -> GetStreamRecordResponse:
+    stream_id, _, token = request.shard_iterator.partition(":")
+    table = _table(db, stream_id)
+    if request.table_name and request.table_name != table["name"]:
+        raise invalid(f"The iterator does not belong to table '{request.table_name}'.")
+    if request.limit is not None and request.limit <= 0:
+        raise invalid("The limit must be greater than 0.")
+    page = db.read_stream(table["name"], token=token, limit=min(request.limit or _RECORDS, _RECORDS))
+    # The service's streams do not tell of expiry.
+    changes, columns = [it for it in page["records"] if it["origin"] != "ttl"], Echo.of(table).stream_columns
+    rows = [_as_written(change) for change in changes]
+    records = [
+        StreamRecord(_ACTIONS[change["kind"]], encode_row(row), _origin(change, row, columns))
+        for change, row in zip(changes, rows, strict=True)
+    ]
+    cost = consumed(read=sum(size_of(row.key) + size_of(row.cells) for row in rows))
+    return GetStreamRecordResponse(records, f"{stream_id}:{page['next_token']}", cost, page["more"])
+
+
+def _as_written(change: Json) -> PlainRow:
+    cells = [_removal(it["column"], it["timestamp"]) for it in change["removed"]]
+    for it in change["cells"]:
+        if it["value"] is not None:
+            cells.append(Cell(it["column"], shown_value(it["value"]), it["timestamp"]))
+        elif change["kind"] == "update":  # Reads show a native null as missing.
+            cells.append(_removal(it["column"], None))
+    sequence = SequenceInfo(Position.parse(change["position"]).epoch, change["time"], change["index"])
+    return PlainRow(key_cells(change["key"]), cells, change["kind"] == "delete", sequence)
+
+
+def _removal(column: str, timestamp: int | None) -> Cell:
+    return Cell(column, None, timestamp, CellOp.DELETE_ALL_VERSIONS if timestamp is None else CellOp.DELETE_ONE_VERSION)
+
+
+def _origin(change: Json, row: PlainRow, columns: Sequence[str]) -> bytes | None:
+    """The stream's `columns_to_get`, as they were before the change."""
+    before = change["before"] or {}
+    names = sorted(name for name in set(columns) if before.get(name) is not None and name not in change["key"])
+    cells = [Cell(name, shown_value(before[name])) for name in names]
+    return encode_row(PlainRow(row.key, cells, False, row.sequence)) if cells else None
+
+
+OPERATIONS: dict[str, Operation[Any]] = {
+    "ListStream": Operation(ListStreamRequest, list_stream),
+    "DescribeStream": Operation(DescribeStreamRequest, describe_stream),
+    "GetShardIterator": Operation(GetShardIteratorRequest, get_shard_iterator),
+    "GetStreamRecord": Operation(GetStreamRecordRequest, get_stream_record),
+}
