@@ -1,7 +1,7 @@
 """Exact nearest neighbours: the 10 nearest by cosine, against a bare numpy matrix product and against the table path.
 
 Numpy has unit vectors in memory and its filter's column beside them, and returns only row numbers. Polydex plans the
-query and returns whole rows with their scores.
+query and returns whole rows with their scores. Numpy's product uses every core, and a Polydex query one.
 """
 
 import sys

@@ -83,7 +83,8 @@ class Space:
 
 def score_of_dots(dots: Doubles) -> Doubles:
     """1 + x, or 1 / (1 - x) below zero."""
-    return (1 + np.maximum(dots, 0)) / (1 - np.minimum(dots, 0))
+    scores: Doubles = (1 + np.maximum(dots, 0)) / (1 - np.minimum(dots, 0))
+    return scores
 
 
 def nearest(found: Iterable[Neighbour], k: int) -> list[Neighbour]:

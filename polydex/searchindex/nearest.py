@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tantivy import Query
 
 from polydex.model.conditions import Knn
-from polydex.model.vectors import Doubles, Neighbour, nearest, score_of_dots
+from polydex.model.vectors import Doubles, Matrix, Neighbour, nearest, score_of_dots
 from polydex.searchindex.clauses import both, one_of
 from polydex.searchindex.columns import to_hex
 from polydex.searchindex.layout import KEY, ROW_ID
@@ -39,6 +39,12 @@ def neighbours(search: Search, knn: Knn) -> list[Neighbour]:
         compared += finder.compared
     search.work.saw(compared)
     return nearest(found, knn.k)
+
+
+def _times(matrix: Matrix, vector: Matrix) -> Matrix:
+    # Not `@`: its BLAS threads wait for each other, which takes ten times as long when the cores are busy.
+    products: Matrix = np.einsum("ij,j->i", matrix, vector)
+    return products
 
 
 class _Finder:
@@ -87,10 +93,10 @@ class _Finder:
         length = float(np.linalg.norm(target))
         direction = (target / (_SHRINK * (length or 1))).astype(np.float32)
         if len(places) == len(matrix):
-            products = matrix @ direction
+            products = _times(matrix, direction)
         else:
-            few = len(places) * _COPY_TO_SCAN < len(matrix)
-            products, lengths = matrix[places] @ direction if few else (matrix @ direction)[places], lengths[places]
+            few, lengths = len(places) * _COPY_TO_SCAN < len(matrix), lengths[places]
+            products = _times(matrix[places], direction) if few else _times(matrix, direction)[places]
         # Twice the worst rounding error of a float32 dot product in any order, and more than underflow can lose.
         along: Doubles = lengths * ((space.dimension + 4) * 2.0**-23) + 1e-30
         along += products * np.float64(_SHRINK)
@@ -99,7 +105,8 @@ class _Finder:
         if space.metric == "dot_product":
             return score_of_dots(along * length)
         squares = (lengths * lengths + length * length) * (1 - 1e-11) - along * (2 * length)
-        return 1 / (1 + np.maximum(squares, 0))
+        ceilings: Doubles = 1 / (1 + np.maximum(squares, 0))
+        return ceilings
 
     def _best(self, places: Places, ceilings: Doubles) -> list[Neighbour]:
         k, least = self._knn.k, self._knn.min_score
