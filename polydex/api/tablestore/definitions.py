@@ -36,10 +36,10 @@ _COLUMN_TYPES = {kind.name.lower(): kind for kind in DefinedColumnType}
 
 
 def base_table(db: Database, name: str) -> Json:
-    table, index = resolve(db, name)
-    if index is not None:
-        raise invalid(f"'{name}' is an index of table '{table}'. Only CreateIndex and DropIndex change an index.")
-    return db.describe_table(table)
+    target = resolve(db, name)
+    if target.index is not None:
+        raise invalid(f"'{name}' is an index of table '{target.table}'. Only CreateIndex and DropIndex change it.")
+    return db.describe_table(name)
 
 
 def secondary_indexes(table: Json) -> list[Json]:

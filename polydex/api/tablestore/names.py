@@ -1,7 +1,8 @@
 """The service's names: which are valid, and what each stands for. Tables and secondary indexes share one name space."""
 
 import re
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass
 
 from polydex.api.tablestore.errors import invalid, no_table
 from polydex.database import Database
@@ -10,7 +11,8 @@ from polydex.model.errors import NotFound
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,254}")
 
 
-class Target(NamedTuple):
+@dataclass(frozen=True)
+class Target:
     table: str
     index: str | None
 
@@ -29,17 +31,11 @@ def check_name(name: str, what: str) -> str:
 def resolve(db: Database, name: str) -> Target:
     """The table of this name, or else the secondary index."""
     check_name(name, "table")
-    try:
-        db.decimal_columns(name)
-    except NotFound:
-        owners = [
-            table["name"]
-            for table in db.list_tables()
-            if any(index["name"] == name and index["kind"] != "search" for index in table["indexes"])
-        ]
-        if len(owners) > 1:  # The native API lets tables repeat an index's name.
-            raise invalid(f"Several tables have an index named '{name}': {', '.join(owners)}.") from None
-        if not owners:
-            raise no_table() from None
-        return Target(owners[0], name)
-    return Target(name, None)
+    with suppress(NotFound):
+        return Target(db.cells.table(name).name, None)
+    owners = [it.name for it in db.cells.tables() if name in it.indexes and it.indexes[name].kind != "search"]
+    if len(owners) > 1:  # The native API lets tables repeat an index's name.
+        raise invalid(f"Several tables have an index named '{name}': {', '.join(sorted(owners))}.")
+    if not owners:
+        raise no_table()
+    return Target(owners[0], name)

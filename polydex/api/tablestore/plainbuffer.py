@@ -130,17 +130,22 @@ def _write_cell(out: bytearray, cell: Cell) -> int:
 
 
 def decode_value(data: bytes) -> Value:
-    kind, size = data[0] if data else None, len(data) - 1
-    if kind in (_STRING, _BINARY) and size >= 4 and _SIZED.unpack_from(data)[1] == size - 4:
-        return _text(data[5:]) if kind == _STRING else data[5:]
-    if kind in (_INTEGER, _DOUBLE) and size == 8:
-        number: int | float = (_LONG if kind == _INTEGER else _FLOAT).unpack(data)[1]
+    kind = data[0] if data else None
+    if kind in (_STRING, _BINARY) and len(data) >= 5 and _ends_at(data, end := 5 + _SIZED.unpack_from(data)[1]):
+        return _text(data[5:end]) if kind == _STRING else data[5:end]
+    if kind in (_INTEGER, _DOUBLE) and _ends_at(data, 9):
+        number: int | float = (_LONG if kind == _INTEGER else _FLOAT).unpack_from(data)[1]
         return number
-    if kind == _BOOLEAN and size == 1 and data[1] <= 1:
+    if kind == _BOOLEAN and _ends_at(data, 2) and data[1] <= 1:
         return bool(data[1])
-    if kind in _MARKERS and size == 0:
+    if kind in _MARKERS and _ends_at(data, 1):
         return _MARKERS[kind]
     raise _damaged("a value has an unknown type or the wrong length")
+
+
+def _ends_at(data: bytes, end: int) -> bool:
+    # The Node SDK overestimates its buffers, and sends the unused zeros too.
+    return len(data) == end or (len(data) > end and data.count(0, end) == len(data) - end)
 
 
 def decode_row(data: bytes) -> PlainRow:
@@ -169,7 +174,7 @@ class _Reader:
         self._at = len(_HEADER)
 
     def done(self) -> bool:
-        return self._at == len(self._data)
+        return not self._data.startswith(bytes((_KEY,)), self._at) and _ends_at(self._data, self._at)
 
     def row(self) -> PlainRow:
         sums = bytearray()

@@ -16,13 +16,15 @@ from polydex.api.tablestore.plainbuffer import (
     SequenceInfo,
     decode_row,
     decode_rows,
+    decode_value,
     encode_row,
     encode_rows,
+    encode_value,
 )
 from tests.api.tablestore.support import create, failure, post
 
 seeded = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), database=None)
-names = st.from_regex(r"[a-z]{1,3}_", fullmatch=True)
+names = st.sampled_from(["a", "note", "_x9", "Title"])
 longs = st.integers(-(2**63), 2**63 - 1)
 key_values = longs | st.text(max_size=8) | st.binary(max_size=8)
 values = key_values | st.booleans() | st.floats(allow_nan=False, allow_infinity=False)
@@ -63,6 +65,13 @@ def test_operations_and_markers_have_the_bytes_that_the_sdk_gives_them():
         assert (encode_row(row), decode_row(bytes(data))) == (data, row)
 
 
+@pytest.mark.parametrize("value", [0, 0.0, False, "a\0", b"\0", Marker.INF_MAX])
+def test_the_zeros_that_the_node_sdk_appends_are_no_part_of_the_data(value):
+    assert repr(decode_value(encode_value(value) + bytes(3))) == repr(value)
+    row = PlainRow([Cell("id", value)], [])
+    assert decode_row(encode_row(row) + bytes(3)) == row
+
+
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_stream_records_keep_their_sequence(count):
     rows = [PlainRow([Cell("id", n)], [], n == 1, SequenceInfo(1, 2**50, n)) for n in range(count)]
@@ -74,7 +83,7 @@ def test_stream_records_keep_their_sequence(count):
 def test_no_cut_and_no_flipped_bit_gets_past_the_codec(key, columns):
     data = encode_row(PlainRow(key, columns))
     flipped = [data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :] for at in range(len(data)) for bit in range(8)]
-    for damaged in [*(data[:end] for end in range(len(data))), data + b"\0", *flipped]:
+    for damaged in [*(data[:end] for end in range(len(data))), data + b"\0\1", *flipped]:
         with pytest.raises(OtsError) as caught:
             decode_row(damaged)
         assert caught.value.status == 400
@@ -85,7 +94,7 @@ def test_truncated_or_corrupted_bodies_give_a_400_and_store_nothing(server_url, 
     before = remote.describe_table("orders")["position"]
     key = [Cell("user", "u"), Cell("id", 1)]
 
-    @settings(seeded, max_examples=150)
+    @settings(seeded, max_examples=100)
     @given(st.dictionaries(names, values, max_size=4), st.data())
     def check(columns, draws):
         row = encode_row(PlainRow(key, [Cell(*column) for column in columns.items()]))

@@ -1,7 +1,13 @@
+import threading
+
 import pytest
 import tablestore as ts
 
-from tests.api.tablestore.support import KEY, create, refused
+import polydex
+from polydex.api.server import create_app
+from polydex.secondaryindex.upkeep import GlobalIndex
+from tests.api.tablestore.support import KEY, client, create, refused
+from tests.servers import server_thread
 
 LOCAL, GLOBAL = ts.SecondaryIndexType.LOCAL_INDEX, ts.SecondaryIndexType.GLOBAL_INDEX
 Index = ts.SecondaryIndexMeta
@@ -42,6 +48,25 @@ def test_an_index_holds_earlier_rows_only_if_asked_to(ots, kind, key, base_data)
     put(ots, 2)
     expected = [{"user": "u", "id": n, "ts": -n, "price": 1.5} for n in ([2, 1] if base_data else [2])]
     assert scan(ots, "by_time") == expected
+
+
+@pytest.mark.parametrize("reads", ["strong", "eventual"])
+def test_only_eventual_reads_answer_from_a_global_index_that_is_behind(tmp_path, monkeypatch, reads):
+    released, apply = threading.Event(), GlobalIndex.apply
+    monkeypatch.setattr(GlobalIndex, "apply", lambda *args: released.wait(60) and apply(*args))
+    with polydex.open(tmp_path, index_reads=reads, wait_seconds=0.05) as db, server_thread(create_app(db, None)) as url:
+        ots = client(url)
+        try:
+            create(ots, indexes=[Index("far", ["ts"], []), Index("near", ["user", "ts"], [], LOCAL)])
+            put(ots, 1)
+            assert len(scan(ots, "near")) == 1
+            if reads == "eventual":
+                assert scan(ots, "far") == []
+            else:
+                with refused("has not caught up", "OTSServerBusy", 503):
+                    scan(ots, "far")
+        finally:
+            released.set()
 
 
 def test_tables_and_indexes_share_one_name_space(ots):
