@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DATA ?= polydex-data
 
-.PHONY: install demo demo-kafka serve test test-kafka test-browser lint lock
+.PHONY: install demo demo-kafka serve test test-kafka test-browser test-sdks lint lock
 
 install: $(VENV)/installed
 
@@ -32,6 +32,10 @@ test-kafka: install
 # These need `chromium` on the PATH.
 test-browser: install
 	$(BIN)/pytest -q -m browser
+
+# These need Node with npm, Go, Java 17 or later and Maven, which fetch the Tablestore SDKs.
+test-sdks: install
+	$(BIN)/pytest -q -m sdks
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,0 +1,13 @@
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>polydex</groupId>
+  <artifactId>tablestore-smoke</artifactId>
+  <version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>com.aliyun.openservices</groupId>
+      <artifactId>tablestore</artifactId>
+      <version>5.17.10</version>
+    </dependency>
+  </dependencies>
+</project>
