@@ -20,7 +20,6 @@ STATUSES = {
     "OTSMethodNotAllowed": 405,
     "OTSObjectAlreadyExist": 409,
     "OTSRowOperationConflict": 409,
-    "OTSSessionBusy": 409,
     "OTSRequestBodyTooLarge": 413,
     "OTSInternalServerError": 500,
     "OTSServerBusy": 503,
