@@ -1,7 +1,6 @@
 """Reads that need no planner: one row by its key, and a key range of the table or of a secondary index."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 
 from msgspec.structs import replace
 
@@ -62,8 +61,9 @@ def open_keys(
         raise invalid("an index does not have a transaction's writes, so read the table")
     while True:
         view, situation = moments.open()
-        with ExitStack() as unless_returned:
-            unless_returned.enter_context(view).overlay(pending)
+        try:
+            if pending:
+                view.overlay(pending)
             index = None if request.index is None else view.state.table.index(request.index)
             if index and index.kind == "search":
                 raise invalid(f"{index.name!r} is a search index, which has no key ranges; query it")
@@ -74,8 +74,11 @@ def open_keys(
             if plan.reason:
                 raise engine.refuse(plan, situation)
             if index is None or situation.position(index) >= situation.needed:
-                unless_returned.pop_all()
                 return view, situation, plan
+        except BaseException:
+            view.close()
+            raise
+        view.close()
         moments.try_waiting_for(index)
 
 
