@@ -37,6 +37,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         Literal["strong", "eventual"],
         Meta(description="Whether Tablestore clients' reads of a global index wait for earlier writes."),
     ] = "strong"
+    index_lag_ms: Annotated[
+        int, Meta(ge=0, le=3_600_000, description="How long an index holds writes back from eventual reads, for tests.")
+    ] = 0
     kafka: Annotated[
         str | None, Meta(description="Brokers that carry the change log: host:port, separated by commas.")
     ] = None

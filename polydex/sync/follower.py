@@ -200,11 +200,14 @@ class Follower(Worker):
     def _until_save(self, since: float, behind: bool) -> float:
         if self.saved.active and not self.applied.active:
             return math.inf  # Rows newer than the position must not be shown.
-        if self.sink.saves_every_batch or self._awaited() or self.applied.active != self.saved.active:
+        if self._awaited() or self.applied.active != self.saved.active:
             return 0
+        lag = 0 if behind else self._settings.index_lag_ms / 1000
+        if self.sink.saves_every_batch:
+            return since + lag - time.monotonic()
         # A save that takes long is spaced out, so that most of the time goes to indexing.
         delay = _SAVE_SECONDS_WHEN_BEHIND if behind else min(3 * self._save_seconds, _SAVE_SECONDS_WHEN_BEHIND)
-        return since + max(delay, self._settings.refresh_ms / 1000) - time.monotonic()
+        return since + max(delay, lag, self._settings.refresh_ms / 1000) - time.monotonic()
 
     def _save(self, table: Table) -> None:
         started = time.monotonic()

@@ -69,6 +69,18 @@ def test_only_eventual_reads_answer_from_a_global_index_that_is_behind(tmp_path,
             released.set()
 
 
+@pytest.mark.parametrize("lag_ms", [3_600_000, 20])
+def test_added_lag_holds_a_write_back_until_it_passes_or_a_strong_read_comes(tmp_path, lag_ms):
+    settings = {"index_reads": "eventual", "index_lag_ms": lag_ms}
+    with polydex.open(tmp_path, **settings) as db, server_thread(create_app(db, None)) as url:
+        create(ots := client(url), indexes=[Index("far", ["ts"], [])])
+        put(ots, 1)
+        if lag_ms > 20:
+            assert [scan(ots, "far") for _ in range(10)] == [[]] * 10
+            assert len(db.range("orders", index="far")["rows"]) == 1
+        assert any(scan(ots, "far") for _ in range(5000))
+
+
 def test_tables_and_indexes_share_one_name_space(ots):
     create(ots, indexes=[BY_SELLER])
     create(ots, "returns")
