@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import polydex
@@ -30,12 +31,12 @@ _random = random.Random(1)
 
 
 def _query(db: polydex.Polydex, using: str, where: Callable[[Any], Any], table: str = "orders", **more: Any) -> Any:
-    return lambda given: db.query(table, where=where(given), using=using, limit=20, **more)
+    return lambda given: db.query(table, where=where(given), using=using, **{"limit": 20, **more})
 
 
 def _same(contenders: dict[str, Any], given: Any) -> None:
     first, *others = (run(given) for run in contenders.values())
-    assert first["rows"]
+    assert first["rows"] or first["total"]
     assert all((other["rows"], other["total"]) == (first["rows"], first["total"]) for other in others)
 
 
@@ -62,25 +63,23 @@ def geo_box(db: polydex.Polydex, rows: int) -> None:
             "and": [{"range": {name: {"gte": x, "lte": x + side}}} for name, x in zip(("lat", "lon"), at, strict=True)]
         }
 
-    by_ranges = _query(db, "find", two_ranges, sort=orders.NEWEST, count=True)
-
-    def by_columns(at: Any) -> Any:
+    def by_columns(run: Any, at: Any) -> Any:
         # Ranges have BKD trees too, so the choice of method is overridden to get what tantivy alone would do.
         chooser, ranges.ColumnRange.method = ranges.ColumnRange.method, lambda *_: "column"
         try:
-            return by_ranges(at)
+            return run(at)
         finally:
             ranges.ColumnRange.method = chooser
 
-    contenders = {
-        "geo_box": _query(db, "find", box, sort=orders.NEWEST, count=True),
-        "two column ranges": by_columns,
-        "two ranges, each by its cheapest method": by_ranges,
-    }
-    _same(contenders, corners[0])
-    seconds = harness.medians(contenders, corners)
-    harness.report(f"A box with {by_ranges(corners[0])['total']:,} orders: the newest 20 and a count", seconds)
-    harness.ratio("gain over two column ranges", seconds["two column ranges"] / seconds["geo_box"], least=5)
+    for title, limit in (("the newest 20 and a count", 20), ("a count", 0)):
+        by_box, by_ranges = (
+            _query(db, "find", it, sort=orders.NEWEST, count=True, limit=limit) for it in (box, two_ranges)
+        )
+        contenders = {"geo_box": by_box, "two column ranges": partial(by_columns, by_ranges)}
+        _same(contenders, corners[0])
+        seconds = harness.medians(contenders, corners)
+        harness.report(f"A box with {by_box(corners[0])['total']:,} orders: {title}", seconds)
+        harness.ratio("gain", seconds["two column ranges"] / seconds["geo_box"], least=5)
 
 
 def small_range(db: polydex.Polydex, rows: int) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import Any
 
 from polydex.model import limits, nearness
 from polydex.model.aggregates import Aggregates, aggregate_sources, parse_aggregates
@@ -42,6 +43,8 @@ class Query:
     collapse: Field | None = None
     highlighted: dict[str, list[Match | Phrase]] = field(default_factory=dict)
     slots: range | None = None
+    seen_as: tuple[Any, tuple[float, ...] | None] | None = None
+    """Its shape and the shares of rows that its tests match, once planning has worked them out."""
     tenant: bytes | None = None
     """The partition that `where` fixes, if the table has fields per tenant."""
     nearest: tuple[Knn, ...] = ()

@@ -45,6 +45,14 @@ class Chooser:
             found = self._records.setdefault(table_id, Record())
         return found
 
+    def note(self, table_id: int, query: Query, plan: Plan) -> None:
+        """Records a query that was answered. One that asks for nothing only probes the table, as SQL does."""
+        record = self.record(table_id)
+        if query.seen_as and (query.request.limit or query.summarizes):
+            record.add(*query.seen_as)
+        for index in plan.indexes:
+            record.uses[index.id] += 1
+
     def estimator(self, view: View, situation: Situation) -> Estimator:
         def counted(field: Field, value: Any) -> int | None:
             for index_id, layout in search_layout.layouts(situation.state.table).items():
@@ -68,7 +76,7 @@ class Chooser:
                 Planner(query, situation, self.estimator(view, situation)).named(path), query, situation
             )
         table, shape = situation.state.table, shape_of(query)
-        self.record(table.id).add(shape, None)
+        query.seen_as = shape, None
         key = table, shape, _sorted_by(query), query.tenant, meaning, path and path.id
         known = self._known.get(key) or self._keep(
             key, [(paths.template(paths.plan_path(query, table, path)), math.inf)]
@@ -81,8 +89,7 @@ class Chooser:
         """`meaning` is the id of the index that the query's names were bound by, if any."""
         table, shape, estimator = situation.state.table, shape_of(query), self.estimator(view, situation)
         profile = tuple([2 ** (round(2 * math.log2(estimator.share(leaf))) / 2) for leaf in leaves(query.where)])
-        if not given_up:
-            self.record(table.id).add(shape, profile)
+        query.seen_as = shape, profile
         key = _key(table, estimator.sample, shape, query, meaning, profile, situation)
         if given_up or (known := self._known.get(key)) is None:
             return self._afresh(query, situation, estimator, key, given_up)

@@ -78,24 +78,31 @@ def compare(engine: Engine, moments: Moments, request: CompareRequest) -> Json:
             raise invalid("a token of a query sorted by _score belongs to one index, so it cannot be compared")
         chosen = engine.choose(asked, view, situation)
         prepared = asked._replace(query=replace(asked.query, ordering=asked.query.ordering or Ordering()))
-        named = asked.named_index
-        plans = engine.chooser.plans(prepared.query, view, situation, named if named and named.spec.replaces else None)
+        standby = asked.named_index if asked.named_index and asked.named_index.spec.replaces else None
+        plans = engine.chooser.plans(prepared.query, view, situation, standby)
+        # Paths are held against each other in one order, but timed as the query is written, which is what users get.
+        unsorted = engine.chooser.plans(asked.query, view, situation, standby) if asked.query.ordering is None else []
+        as_written = {plan.path: plan for plan in unsorted if not plan.reason and request.limit}
         paths, results = [], []
         for plan in plans:
             reason = plan.reason or ("it is partial by design" if plan.partial else None)
             paths.append(path := {"path": plan.path, "kind": plan.kind, "eligible": not reason, "reason": reason})
             if reason:
                 continue
-            result, times = _measure(prepared, plan, view, situation, request)
-            if result is None:
+            own = as_written.get(plan.path)
+            if own and own.ordering != plan.ordering:
+                result, times = _measure(prepared, plan, view, situation, request, once=True)
+                timed, times = _measure(asked, own, view, situation, request) if result else (None, times)
+            else:
+                result, times = _measure(prepared, plan, view, situation, request)
+                timed = result
+            if result is None or timed is None:
                 path |= {"ms": _milliseconds(times[0]), "timed_out": True}
                 continue
             results.append(result)
-            path |= {"ms": _milliseconds(median(times) if request.repeats else min(times))}
-            path |= {
-                "examined": result["plan"]["examined"],
-                "agrees": _agree(results[0], result, plan.ordering.by_score),
-            }
+            path["ms"] = _milliseconds(median(times) if request.repeats else min(times))
+            path["examined"] = timed["plan"]["examined"]
+            path["agrees"] = _agree(results[0], result, plan.ordering.by_score)
             if request.repeats:
                 path["runs_ms"] = list(map(_milliseconds, times))
         if not any(path["eligible"] for path in paths):
@@ -111,7 +118,12 @@ def compare(engine: Engine, moments: Moments, request: CompareRequest) -> Json:
 
 
 def _measure(
-    prepared: Prepared, plan: Plan, view: View, situation: Situation, request: ExplainRequest | CompareRequest
+    prepared: Prepared,
+    plan: Plan,
+    view: View,
+    situation: Situation,
+    request: ExplainRequest | CompareRequest,
+    once: bool = False,
 ) -> tuple[Json | None, list[float]]:
     """The result, unless the time budget ran out before the first, and the seconds that each run took.
 
@@ -130,7 +142,7 @@ def _measure(
             times = times or [time.perf_counter() - started]
             break
         times.append(time.perf_counter() - started)
-        if time.monotonic() + times[-1] > situation.deadline:
+        if once or time.monotonic() + times[-1] > situation.deadline:
             break
     return result, times[1:] if repeats and len(times) > 1 else times
 

@@ -145,9 +145,7 @@ class Engine:
         ranking = ranking or (Ranking() if plan.ordering.by_score else None)
         result, position, following = read_page(query, plan, view, situation, token, ranking)
         result["plan"]["position"] = self.store.position(position)
-        uses = self.chooser.record(table.id).uses
-        for index in plan.indexes:
-            uses[index.id] += 1
+        self.chooser.note(table.id, query, plan)
         if following:
             path = token.path if token else None
             pin = self._pins.keep(ranking, plan.path_id, situation.snapshots[plan.path_id]) if ranking else None

@@ -25,11 +25,14 @@ def within(shard: ShardView, column: Column, shape: geo.Shape, id_field: str, me
     if not len(leaves.numbers):
         return NONE
     methods.add("bkd")
+    rows = float(leaves.counts[inside].sum() + leaves.counts[crossing].sum() / 3)
+    if isinstance(shape, geo.Rectangle) and leaves.counts[inside].sum() * 4 < leaves.counts.sum():
+        inside, crossing = inside & False, inside | crossing  # Testing so few costs less than a second union.
     edge = both(one_of(shard, column.leaf, leaves.numbers[crossing].tolist()), *_in_boxes(shard, column, shape))
     if not isinstance(shape, geo.Rectangle):
         edge = _refine(shard, column, shape, edge, id_field)
     query = either([one_of(shard, column.leaf, leaves.numbers[inside].tolist()), edge]) if inside.any() else edge
-    return Clause(query, float(leaves.counts[inside].sum() + leaves.counts[crossing].sum() / 3))
+    return Clause(query, rows)
 
 
 def around(shard: ShardView, column: Column, shape: geo.Shape) -> Query:

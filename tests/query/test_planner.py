@@ -125,10 +125,17 @@ def test_a_known_shape_is_not_planned_again_but_a_rare_value_gets_its_own_plan(s
 
 
 def test_a_plan_whose_estimate_was_wrong_is_given_up(embedded):
-    rows = [{"id": n, "late": n >= 4000, "v": n} for n in range(6000)]
-    fill(embedded, rows, columns={"late": "boolean"}, s=search(late="boolean"))
-    page = embedded.query("t", where={"term": {"late": True}}, sort=by("id"), limit=3)
-    assert (ids(page["rows"]), page["plan"]["path"], page["plan"]["given_up"]) == ([4000, 4001, 4002], "s", ["table"])
+    # Two tests that each hold for half of the rows, but both only for the last few.
+    rows = [{"id": n, "a": n % 2 == 0 or n >= 5990, "b": n % 2 == 1 or n >= 5990} for n in range(6000)]
+    fill(embedded, rows, columns={"a": "boolean", "b": "boolean"}, s=search(a="boolean", b="boolean"))
+    page = embedded.query("t", where={"and": [{"term": {"a": True}}, {"term": {"b": True}}]}, sort=by("id"), limit=3)
+    assert (ids(page["rows"]), page["plan"]["path"], page["plan"]["given_up"]) == ([5990, 5991, 5992], "s", ["table"])
+
+
+def test_compare_times_an_unsorted_query_as_it_is_written(shop):
+    compared = shop.compare("orders", where={"range": {"points": {"gte": 5 * 10**8}}}, limit=5)
+    paths = {path["path"]: path for path in compared["paths"]}
+    assert (paths["by_points"]["examined"], paths["by_points"]["agrees"]) == (6, True)
 
 
 def test_explain_says_why_a_path_lost_and_measures_on_request(shop):
@@ -182,6 +189,9 @@ def test_the_record_of_shapes_is_bounded_and_holds_no_values(embedded, monkeypat
         for secret in ("hush", "mum"):
             filters = {"f": {"group_by_filter": {secret: {"prefix": {"name": secret}}}}}
             embedded.query("t", where={"term": {"name": secret}}, limit=limit, aggs=filters)
+    embedded.explain("t", limit=99)
+    embedded.compare("t", limit=99)
+    embedded.query("t", limit=0)
     recorded = embedded._engine.chooser.record(embedded._store.table_id("t")).shapes()
     assert [(shape.rows, count) for shape, count, _ in recorded] == [(4, 2), (8, 2), (16, 2)]
     assert "hush" not in repr(recorded) and "mum" not in repr(recorded)
