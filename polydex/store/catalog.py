@@ -32,7 +32,7 @@ class IndexDef(msgspec.Struct, frozen=True):
     partial: bool
     """Whether it leaves out rows last written before then."""
     columns: dict[str, ColumnType]
-    """The columns declared then. They fix a search index's physical fields, whatever is declared later."""
+    """The columns declared ever since. They fix a search index's physical fields, whatever is declared later."""
 
     @property
     def kind(self) -> str:

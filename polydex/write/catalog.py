@@ -90,7 +90,8 @@ class CatalogWriter:
         for column in undeclare:
             _check_unused(table, given, column)
         columns = {column: kind for column, kind in (old.columns | given.columns).items() if column not in undeclare}
-        altered = replace(table, spec=replace(given, columns=columns))
+        indexes = {name: _without(index, undeclare) for name, index in table.indexes.items()}
+        altered = replace(table, spec=replace(given, columns=columns), indexes=indexes)
         if altered.spec == old:
             return
         source_before, source_after = (ttl and ttl.field and (ttl.field, ttl.unit) for ttl in (old.ttl, given.ttl))
@@ -99,20 +100,27 @@ class CatalogWriter:
         if table.indexes and source_before and not given.ttl:
             # Their stamps would be wrong for a later TTL, and the catalog would no longer show that.
             raise Conflict("table_exists", "drop the indexes before removing a TTL by field, or just make it very long")
+        schema = altered.schema  # Building it checks the new definition.
         for index in altered.indexes.values():
-            _check_index(index.spec, altered.schema)
-            own = [define(tenant.fields, altered.schema) for tenant in altered.tenants.get(index.id, {}).values()]
+            _check_index(index.spec, schema)
+            own = [define(tenant.fields, schema) for tenant in altered.tenants.get(index.id, {}).values()]
             fields = [
                 found.field for defined in (*own, altered.definitions.get(index.name, {})) for found in defined.values()
             ]
             for column in {source for field in fields for source in field.sources if "." in source}:
-                if column in altered.schema.types and column not in table.schema.types:
+                if column in schema.types and column not in table.schema.types:
                     raise Conflict(
                         "index_exists", f"index {index.name!r} reads {column!r} as a path into a map; drop it first"
                     )
+
+        def change(_: Batch, __: TableState, seq: int) -> Table:
+            del self._writer.declaring[table.id]  # Under the writer's lock, so the next write has the new options.
+            return _with_stream(altered, seq)
+
         try:
-            self._declare(table, altered.schema)
-            self._commit(table.id, lambda _, __, seq: _with_stream(altered, seq))
+            # The change may yet fail, so until its commit, writes meet the new columns and all that held before.
+            self._declare(table, Schema(replace(old, columns=old.columns | given.columns), bool(table.indexes)))
+            self._commit(table.id, change)
         finally:
             self._writer.declaring.pop(table.id, None)
 
@@ -247,6 +255,11 @@ class CatalogWriter:
 def _with_stream(table: Table, seq: int) -> Table:
     start = table.stream_start or StreamStart(seq, timestamps.now())
     return replace(table, stream_start=start if table.spec.stream else None)
+
+
+def _without(index: IndexDef, undeclared: Collection[str]) -> IndexDef:
+    """A tenant may use such a column later, when the index must no longer trust its type."""
+    return replace(index, columns={column: kind for column, kind in index.columns.items() if column not in undeclared})
 
 
 def _check_unused(table: Table, spec: TableSpec, column: str) -> None:

@@ -56,7 +56,7 @@ class Draft:
         # If the clock has gone back, a new value must still not sort below the one that it replaces.
         stamp = max(self.now, records.header(old)[2] if old else 0) // 1000
         after, written = (None, []) if operation.row is None else self._edit(operation, before, stamp)
-        if self.origin == "ttl" and before is None:  # Its last cell may have expired since the purge looked.
+        if self.origin in ("ttl", "schema") and before is None:  # It may have expired since the caller looked.
             after = None
         record = None if after is None else cells.encode(after, schema, 0, 0, self.now)
         if record and len(record) > limits.ROW_BYTES:
@@ -66,7 +66,7 @@ class Draft:
         if schema.spec.stream and self.origin != "schema":
             self._note(operation, cells.decode(old, schema) if old and self.origin == "ttl" else before, after, written)
         self.rows[operation.key], self.records[operation.key] = after, record
-        self.size += len(operation.key) + sum(len(cell.column) + _size(cell.value) for cell in written)
+        self.size += len(operation.key) + sum(len(cell.column) + value_size(cell.value) for cell in written)
         return after
 
     def _edit(self, operation: Operation, before: Cells | None, stamp: int) -> tuple[Cells, list[_Written]]:
@@ -85,12 +85,17 @@ class Draft:
         written = [_Written(name, stamp, value) for name, value in given.items()]
         written += [_Written(name, stamp if at is None else at, value) for name, at, value in details.versions]
         written += [_incremented(name, by, columns.get(name), stamp) for name, by in details.increment.items()]
+        merged: dict[str, dict[int, Any]] = {}
         for name, timestamp, value in written:
-            if schema.spec.versions and name in columns:
-                versions = [(timestamp, value), *(version for version in columns[name] if version[0] != timestamp)]
-                columns[name] = sorted(versions, key=itemgetter(0), reverse=True)[: schema.spec.versions.max]
-            else:
+            if not schema.spec.versions or name not in columns:
                 columns[name] = [(timestamp, value)]
+            elif name in merged:
+                merged[name][timestamp] = value
+            else:
+                merged[name] = dict(columns[name]) | {timestamp: value}
+        most = schema.spec.versions.max if schema.spec.versions else 1
+        for name, versions in merged.items():
+            columns[name] = sorted(versions.items(), key=itemgetter(0), reverse=True)[:most]
         return Cells(key, columns), written
 
     def _note(self, operation: Operation, before: Cells | None, after: Cells | None, written: list[_Written]) -> None:
@@ -129,7 +134,7 @@ def _incremented(name: str, by: int, versions: list[Version] | None, stamp: int)
     return _Written(name, max(stamp, timestamp), total)
 
 
-def _size(value: Any) -> int:
+def value_size(value: Any) -> int:
     if isinstance(value, str | bytes):
         return len(value.encode() if isinstance(value, str) else value)
     return len(wire.dumps(value)) if isinstance(value, list | dict | set) else 8

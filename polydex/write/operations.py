@@ -11,7 +11,7 @@ from polydex.model.evaluation import Predicate, predicate
 from polydex.model.meanings import StoredColumns
 from polydex.model.parsing import ConditionParser
 from polydex.model.requests import Op
-from polydex.model.schema import Schema
+from polydex.model.schema import Schema, check_column_name
 from polydex.model.values import Row, to_integer, wrong_type
 from polydex.store.catalog import Table
 from polydex.store.cells import Cells
@@ -135,6 +135,7 @@ def _check_in_detail(op: Op, schema: Schema) -> Operation:
         if name in schema.key.names:
             raise _key_changed(name)
     for name in op.increment or ():
+        check_column_name(name)
         if name in named or name in (op.set or ()) or name in (op.remove or ()):
             raise invalid(f"column {shown(name)} is both incremented and otherwise changed")
         if schema.types.get(name, "integer") != "integer":

@@ -4,20 +4,21 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
-from polydex.model import timestamps
-from polydex.model.errors import Conflict, Forbidden, InvalidRequest, NotFound, PolydexError
+from polydex.model import limits, timestamps
+from polydex.model.errors import Conflict, Forbidden, InvalidRequest, NotFound, PolydexError, over_limit
 from polydex.model.requests import Op
 from polydex.model.schema import Schema
 from polydex.model.values import Row
+from polydex.store import cells, records
 from polydex.store.catalog import TableState
 from polydex.store.cells import Cells
-from polydex.write.drafts import Draft
+from polydex.write.drafts import Draft, value_size
 from polydex.write.operations import NO_DETAILS, Guard, Operation, check_operations
 from polydex.write.transactions import Transactions
 from polydex.write.writer import Writer
 
 Outcome: TypeAlias = Cells | PolydexError | None
-"""The row as an operation left it, or why it was skipped."""
+"""The key and the `returning` columns as an operation left them, or why it was skipped."""
 
 
 class Written(NamedTuple):
@@ -46,10 +47,11 @@ class RowWriter:
         writer.throttle(table_id)
         state = self._store.state(table_id)
         schema = writer.schema(state)
-        guarded = state.stats.changes and any(op.condition for op in ops)
-        with self._store.view(table_id) if guarded else nullcontext() as view:
-            if view and transaction is not None:
-                view.overlay(self.pending(transaction, table_id))
+        guarded = any(op.condition for op in ops)
+        pending = self.pending(transaction, table_id) if guarded else {}
+        with self._store.view(table_id) if guarded and state.stats.changes else nullcontext() as view:
+            if view:
+                view.overlay(pending)
             operations = check_operations(ops, state.table, schema, view) if atomic else []
         with writer.exclusive(table_id):
             state = self._writable(table_id)
@@ -74,6 +76,7 @@ class RowWriter:
         own = None if transaction is None else self._transactions.find(transaction, table.id)
         draft = Draft(schema, "user", timestamps.now(), own.draft.record) if own else self._draft(state)
         outcomes: list[Outcome] = []
+        returned = 0
         for number, op in enumerate(ops):
             try:
                 operation = checked[number] if checked else check_operations([op], table, schema)[0]
@@ -83,11 +86,18 @@ class RowWriter:
                 self._transactions.check_access(table, operation.key, own)
                 if details.generate:
                     operation = self._with_generated_key(operation, state, draft)
-                outcomes.append(draft.apply(operation, number))
+                after = draft.apply(operation, number)
             except (InvalidRequest, Conflict) as error:
                 if checked:
                     raise
                 outcomes.append(error)
+                continue
+            # Whole rows would fill the memory, as each operation on a row has its own copy.
+            columns = {name: after.columns[name][:1] for name in op.returning or () if after and name in after.columns}
+            outcomes.append(after and Cells(after.key, columns))
+            returned += sum(value_size(versions[0][1]) for versions in columns.values())
+            if returned > limits.BATCH_BYTES:
+                raise over_limit("bytes returned by a batch", limits.BATCH_BYTES)
         if own:
             own.add(draft)
         return Written(state.stats.seq if own else self._writer.commit_draft(state, draft), outcomes)
@@ -116,18 +126,25 @@ class RowWriter:
             key = state.table.schema.key
             if list(partition) != [key.names[0]]:
                 raise InvalidRequest("invalid_key", f"a partition is named by the column {key.names[0]!r} alone")
-            return self._transactions.begin(table_id, key.encode_prefix(partition, "partition"), self._draft(state)).id
+            prefix = key.encode_prefix(partition, "partition")
+            return self._transactions.begin(state.table, prefix, self._draft(state)).id
 
     def pending(self, transaction: str | None, table_id: int) -> dict[bytes, bytes | None]:
         """The records that a transaction has written so far."""
-        return {} if transaction is None else self._transactions.find(transaction, table_id).draft.records.copy()
+        if transaction is None:
+            return {}
+        draft, schema = self._transactions.find(transaction, table_id).draft, self._store.state(table_id).table.schema
+        written = draft.records.copy()
+        if schema is draft.schema:
+            return written
+        return {key: record and _refitted_record(record, schema) for key, record in written.items()}
 
     def commit(self, transaction: str) -> int:
         table_id = self._transactions.find(transaction).table_id
         self._writer.throttle(table_id)
         with self._writer.exclusive(table_id):
             own, state = self._transactions.find(transaction), self._writable(table_id)
-            if state.table.spec.stream and not own.draft.schema.spec.stream:  # Its first writes have left no events.
+            if state.table.stream_start not in (None, own.stream):  # Some of its writes may have left no events.
                 self._transactions.end(own)
                 raise NotFound("unknown_transaction", "the transaction was aborted, because a stream was turned on")
             draft = self._draft(state)
@@ -149,7 +166,12 @@ class RowWriter:
                 self._transactions.expire()
 
 
-def _refitted(cells: Cells, schema: Schema) -> Cells:
+def _refitted_record(record: bytes, schema: Schema) -> bytes:
+    """Readers trust the declared types."""
+    return cells.encode(_refitted(cells.decode(record, schema), schema), schema, *records.header(record))
+
+
+def _refitted(written: Cells, schema: Schema) -> Cells:
     """Columns may have been declared since the row was written."""
-    row = schema.check_columns(cells.row())
-    return Cells(cells.key, {name: [(old[0][0], row[name]), *old[1:]] for name, old in cells.columns.items()})
+    row = schema.check_columns(written.row())
+    return Cells(written.key, {name: [(old[0][0], row[name]), *old[1:]] for name, old in written.columns.items()})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from polydex.model import limits, timestamps
 from polydex.model.errors import Conflict, InvalidRequest, NotFound, Unavailable, shown
-from polydex.store.catalog import Table
+from polydex.store.catalog import StreamStart, Table
 from polydex.store.keytext import key_columns
 from polydex.write.drafts import Draft
 
@@ -17,6 +17,8 @@ class Transaction:
     partition: bytes
     expires: int
     draft: Draft
+    stream: StreamStart | None
+    """The table's stream when it began."""
 
     def add(self, draft: Draft) -> None:
         held = sum([len(record or b"") for record in (self.draft.records | draft.records).values()])
@@ -34,15 +36,15 @@ class Transactions:
         self.locks: dict[tuple[int, bytes], Transaction] = {}
         self._by_id: dict[str, Transaction] = {}
 
-    def begin(self, table_id: int, partition: bytes, draft: Draft) -> Transaction:
+    def begin(self, table: Table, partition: bytes, draft: Draft) -> Transaction:
         self.expire()
-        if (table_id, partition) in self.locks:
+        if (table.id, partition) in self.locks:
             raise _locked()
         if len(self.locks) >= limits.TRANSACTIONS:
             raise Unavailable("overloaded", f"{limits.TRANSACTIONS:,} transactions are open already")
         expires = draft.now + limits.TRANSACTION_SECONDS * 1_000_000
-        transaction = Transaction(secrets.token_hex(16), table_id, partition, expires, draft)
-        self.locks[table_id, partition] = self._by_id[transaction.id] = transaction
+        transaction = Transaction(secrets.token_hex(16), table.id, partition, expires, draft, table.stream_start)
+        self.locks[table.id, partition] = self._by_id[transaction.id] = transaction
         return transaction
 
     def find(self, transaction_id: str, table_id: int | None = None) -> Transaction:

@@ -1,10 +1,12 @@
 """Increments, generated keys, and rows returned by a write."""
 
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import polydex
+from polydex.model import limits
 from tests.support import ID, fill, ids, refused
 
 GENERATED = [{"name": "user", "type": "string"}, {"name": "id", "type": "integer", "auto_increment": True}]
@@ -59,3 +61,20 @@ def test_a_generated_key_is_not_given_again_after_a_delete_and_a_restart(tmp_pat
             db.write("t", [{"delete": row} for row in rows])
             given += ids(rows)
     assert (given, len(given)) == (sorted(set(given)), 6)
+
+
+def test_a_batch_holds_no_copy_of_the_row_for_each_operation(embedded, monkeypatch):
+    fill(embedded, [{"id": 1, "text": "x" * 2**20}])
+    increment = {"update": {"id": 1}, "increment": {"n": 1}}
+    tracemalloc.start()
+    try:
+        embedded.write("t", [increment] * 100)
+        assert tracemalloc.get_traced_memory()[1] < 30 * 2**20
+    finally:
+        tracemalloc.stop()
+    monkeypatch.setattr(limits, "BATCH_BYTES", 3 * 2**20)
+    with refused("limit_exceeded", "returned"):
+        embedded.write("t", [increment | {"returning": ["text"]}] * 4)
+    with refused("wrong_type", "Unicode"):
+        embedded.update("t", {"id": 1}, increment={"\ud800": 1})
+    assert embedded.get("t", {"id": 1})["n"] == 100

@@ -1,6 +1,7 @@
 from polydex.model import limits
 from polydex.store import rocks
-from tests.support import ID, fill, ids, on_every_path, refused, search
+from polydex.write import catalog
+from tests.support import ID, USER_ID, fill, ids, on_every_path, refused, search
 from tests.sync.test_followers import held_back
 
 
@@ -35,3 +36,38 @@ def test_wide_rows_are_converted_in_batches_that_fit(embedded, monkeypatch):
     monkeypatch.setattr(limits, "BATCH_BYTES", 20_000)
     embedded.create_table("t", primary_key=ID, columns={"v": "double"})
     assert [repr(row["v"]) for row in embedded.rows("t")] == [f"{n}.0" for n in range(60)]
+
+
+def test_a_change_that_fails_never_loosened_the_table(embedded, monkeypatch):
+    db, converted = embedded, catalog._converted
+    db.create_table("t", primary_key=ID, columns={"v": "integer"}, stream={"retention_seconds": 100})
+    db.put("t", {"id": 1, "w": "text"})
+
+    def write_meanwhile(*arguments):
+        for column in ("v", "w"):
+            with refused("wrong_type"):
+                db.put("t", {"id": 2, column: "text"})
+        db.update("t", {"id": 3}, increment={"v": 1})
+        return converted(*arguments)
+
+    monkeypatch.setattr(catalog, "_converted", write_meanwhile)
+    with refused("rows_do_not_fit"):
+        db.create_table("t", primary_key=ID, columns={"w": "integer"}, undeclare=["v"], stream=None)
+    assert ids(it["key"] for it in db.read_stream("t")["records"]) == [1, 3]
+
+
+def test_new_options_hold_from_the_first_write_after_their_commit(embedded, monkeypatch):
+    fill(embedded, [])
+    monkeypatch.setattr(embedded._catalog, "_changed", lambda: embedded.update("t", {"id": 1}, increment={"n": 1}))
+    embedded.create_table("t", primary_key=ID, stream={"retention_seconds": 100})
+    assert [it["after"] for it in embedded.read_stream("t")["records"]] == [{"id": 1, "n": 1}]
+
+
+def test_a_tenant_can_index_an_undeclared_column_as_another_type(embedded):
+    index = search({"tenants": {"pool": {"keyword": 1}}}, user="keyword")
+    fill(embedded, [], key=USER_ID, columns={"v": "integer"}, s=index)
+    embedded.create_table("t", primary_key=USER_ID, undeclare=["v"])
+    embedded.put("t", {"user": "a", "id": 1, "v": "text"})
+    assert embedded.set_tenant_fields("t", "s", "a", {"v": {"type": "keyword"}})["state"] == "active"
+    where = {"and": [{"term": {"user": "a"}}, {"term": {"v": "text"}}]}
+    assert ids(embedded.query("t", where=where, using="s")["rows"]) == [1]

@@ -78,6 +78,10 @@ def test_a_commit_meets_columns_that_were_declared_meanwhile(db):
     db.create_table("t", primary_key=USER_ID, columns={"v": "double"})
     with refused("wrong_type"):
         db.commit(own)
+    with refused("wrong_type"):
+        db.range("t", where={"range": {"v": {"gt": 1}}}, transaction=own)
+    with refused("wrong_type"):
+        db.write("t", [{"delete": row(1), "if": {"range": {"v": {"gt": 1}}}}], own)
     db.write("t", [{"put": row(1, v=1)}], own)
     db.commit(own)
     assert repr(db.get("t", row(1))["v"]) == "1.0"
@@ -112,3 +116,15 @@ def test_a_stream_never_misses_a_transaction_that_began_before_it(db):
         db.commit(own)
     db.put("t", row(2))
     assert ids(db.range("t")["rows"]) == [2]
+
+
+def test_a_stream_never_misses_what_a_transaction_wrote_while_it_was_off(embedded):
+    db, stream = embedded, {"retention_seconds": 100}
+    db.create_table("t", primary_key=USER_ID, stream=stream)
+    own = db.begin("t", {"user": "a"})
+    db.create_table("t", primary_key=USER_ID, stream=None)
+    db.write("t", [{"put": row(1)}], own)
+    db.create_table("t", primary_key=USER_ID, stream=stream)
+    with refused("unknown_transaction", "stream"):
+        db.commit(own)
+    assert db.get("t", row(1)) is None

@@ -33,6 +33,7 @@ _NODES = 32
 _REGEX_BYTES = 256
 _REGEX_REPEATS = 100_000
 _REGEX_SECONDS = 1.0
+_ESCAPE, _RECURSION = re.compile(r"\\.", re.DOTALL), re.compile(r"\(\?(?:R|[+-]?\d|&|P[>&])")
 _COMPARE = {
     Comparator.EQUAL: operator.eq,
     Comparator.NOT_EQUAL: operator.ne,
@@ -123,6 +124,8 @@ class Filters:
         counts = re.findall(r"\{(\d+)", rule.regex)
         if math.prod(max(1, int(count)) for count in counts) > _REGEX_REPEATS or re.search(r"\(\?\w*x", rule.regex):
             raise invalid(f"A regex cannot be verbose, and its counts multiply to at most {_REGEX_REPEATS}.")
+        if _RECURSION.search(_ESCAPE.sub("_", rule.regex)):  # It can take half a gigabyte within the time allowed.
+            raise invalid("A regex cannot be recursive.")
         cast = _CASTS.get(CastType.STRING if rule.cast_type is None else rule.cast_type)
         if cast is None:
             raise invalid("A regex filter cannot cast to NULL.")
@@ -141,6 +144,8 @@ class Filters:
                 return None
             except TimeoutError:
                 raise invalid(f"The regex filters take more than {_REGEX_SECONDS:g} s.") from None
+            except MemoryError:
+                raise invalid("A regex filter takes too much memory.") from None
             finally:
                 self._seconds -= time.thread_time() - started
 

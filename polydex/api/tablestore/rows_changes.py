@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from polydex.api.tablestore.errors import invalid
 from polydex.api.tablestore.filters import Filters
 from polydex.api.tablestore.messages.common import ConsumedCapacity
@@ -83,6 +85,8 @@ def change_of(table: Table, request: RowInBatchWriteRowRequest, row: PlainRow, f
         op = Op(put=key | {cell.name: cell.value for cell in row.cells})
     else:
         op = Op(put=key, versions=[CellVersion(cell.name, cell.value, cell.timestamp) for cell in row.cells])
+    if returned and returned.return_column_names and kind is not OperationType.DELETE:
+        op = replace(op, returning=returned.return_column_names)
     guard, key_size = _guard(condition, filters), size_of(row.key)
     cost = consumed(key_size if guard or op.increment else None, key_size + size_of(row.cells))
     return Change(key, op, guard, cost, returned)
@@ -108,7 +112,7 @@ def _check_cells(table: Table, kind: OperationType, row: PlainRow) -> None:
                 raise invalid(f"Timestamp cannot be given when type is {CellOp(op).name}.")
             if timestamp not in _TIMESTAMPS:
                 raise invalid("Timestamp must be in range [0, INT64_MAX/1000).")
-            if has_secondary_index(table):
+            if has_secondary_index(table):  # The service's rule. The engine refuses only a TTL with any index.
                 raise invalid("A table with a secondary index does not take timestamps.")
         if op in (None, CellOp.INCREMENT):
             _check_value(Cell(name, value, None, op), table.schema.types.get(name, ""))

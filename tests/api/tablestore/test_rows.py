@@ -118,6 +118,7 @@ def test_filters(ots):
         (combined(Logic.NOT, yes, no), "Invalid NOT operator"),
         (combined(Logic.AND, yes), "Invalid AND/OR operator"),
         (extracted(Is.EQUAL, 1, "("), "Invalid regex"),
+        (extracted(Is.EQUAL, 1, "(?R)"), "recursive"),
         (extracted(Is.EQUAL, 1, "((a{999}){999}){999}"), "multiply"),
         (extracted(Is.EQUAL, 1, "^(a|aa)+$", column="long"), "take more than"),
     ]:
