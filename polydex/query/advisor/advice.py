@@ -10,7 +10,8 @@ from polydex.model.requests import Json, QueryRequest
 from polydex.model.specs import SearchSpec, parse
 from polydex.query import workload as workloads
 from polydex.query.advisor import commands, proof
-from polydex.query.advisor.findings import Findings
+from polydex.query.advisor.columns import misfits
+from polydex.query.advisor.findings import Findings, bars_indexes
 from polydex.query.advisor.replay import Replay
 from polydex.query.advisor.scratch import Opener, scratch_database
 from polydex.query.advisor.selection import select
@@ -20,6 +21,7 @@ from polydex.query.binding import bind
 from polydex.query.engine import Engine
 from polydex.query.moments import Moments
 from polydex.query.planning.shapes import Record
+from polydex.query.plans import Situation
 from polydex.store.view import View
 from polydex.sync.statistics import Sample, draw
 from polydex.verbs import Polydex
@@ -37,14 +39,13 @@ def advise(db: Polydex, engine: Engine, moments: Moments, workload: str | None, 
     with view:
         sample = engine.chooser.statistics.sample(view)
         asked = _recorded(record, view, sample) if entries is None else _listed(entries, view)
-        world = WhatIf(view, situation, sample, asked)
-        copy = draw(view, proof.COPIED_ROWS, proof.COPIED_BYTES).rows if prove else []
+        world, chosen = _selected(view, situation, sample, asked)
+        copy = draw(view, proof.COPIED_ROWS, proof.COPIED_BYTES).rows if prove and chosen else []
     count = round(sum(demand.weight for demand in asked)) if entries is None else len(entries)
-    chosen = select(world) if asked and sample.rows else []
     before, after = world.outcomes(()), world.outcomes(chosen)
     expected = {at: (old.micros, new.micros) for at, (old, new) in enumerate(zip(before, after, strict=True))}
     measured = None
-    if copy and chosen:
+    if copy:
         with scratch_database(opener) as scratch:
             measured = proof.prove(scratch, world, chosen, copy)
 
@@ -62,6 +63,20 @@ def advise(db: Polydex, engine: Engine, moments: Moments, workload: str | None, 
         "recommendations": [_recommendation(one, world, before, after, expected, measured) for one in chosen],
         "findings": Findings(world, situation.state.progress).all(used if known else None),
     }
+
+
+def _selected(
+    view: View, situation: Situation, sample: Sample, asked: Sequence[Demand]
+) -> tuple[WhatIf, list[Candidate]]:
+    """Selects again whenever a column to declare turns out to hold a type that the sample missed."""
+    mixed: set[str] = set()
+    while True:
+        world = WhatIf(view, situation, sample, asked, mixed)
+        chosen = select(world) if asked and sample.rows and not bars_indexes(world.real) else []
+        types = {name: kind for one in chosen for name, kind in world.undeclared(one.spec).items()}
+        if not (found := misfits(view, types)):
+            return world, chosen
+        mixed |= found
 
 
 def _demand(body: Json, weight: float, view: View) -> Demand:

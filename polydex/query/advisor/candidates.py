@@ -66,14 +66,14 @@ class Candidates:
     def options(self) -> list[tuple[Candidate, ...]]:
         """Each is one index, or several that together serve the branches of an `or`."""
         found: list[tuple[Candidate, ...]] = []
-        for demand in self._world.typical[:_MOST_SOURCES]:
+        for demand in self._world.dearest[:_MOST_SOURCES]:
             query = demand.query
             for key in self._keys(query.where, query.ordering):
                 found.append((self._secondary(key),))
                 if include := _needed(query, [*key, *self._world.table.schema.key.names]):
                     found.append((self._secondary(key, include),))
             found += self._unions(query.where)
-        return list(dict.fromkeys(found + [(one,) for one in self.searches(self._world.typical)]))
+        return list(dict.fromkeys(found + [(one,) for one in self.searches(self._world.dearest)]))
 
     def _secondary(self, key: Sequence[str], include: Sequence[str] = ()) -> Candidate:
         local = key[0] == self._world.table.schema.key.names[0]

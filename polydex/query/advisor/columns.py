@@ -1,12 +1,16 @@
 """What a sample says about a column: its type, whether it is a time, and whether it makes a good first key."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
 from polydex.model import timestamps
+from polydex.model.errors import InvalidRequest
 from polydex.model.fields import Field
+from polydex.model.values import COERCE
+from polydex.store import records
+from polydex.store.view import View
 from polydex.sync.statistics import Sample
 
 BUCKETS = 16
@@ -25,6 +29,23 @@ def type_of(values: Iterable[Any]) -> str | None:
     if found == {"integer", "double"} or found == {"integer", "number"}:
         found.remove("integer")
     return found.pop() if len(found) == 1 else None
+
+
+def misfits(view: View, types: Mapping[str, str]) -> set[str]:
+    """The columns that cannot be declared with these types, going by the whole table and not by the sample."""
+    fitting = dict(types)
+    for chunk in view.scan_rows() if types else ():
+        rows = records.decode_all([record for _, record in chunk])
+        for name, kind in list(fitting.items()):
+            try:
+                for row in rows:
+                    if (value := row.get(name)) is not None:
+                        COERCE[kind](value)
+            except InvalidRequest:
+                del fitting[name]
+        if not fitting:
+            break
+    return types.keys() - fitting.keys()
 
 
 def epoch_unit(field: Field, sample: Sample, now: int) -> str | None:

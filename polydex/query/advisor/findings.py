@@ -18,7 +18,7 @@ from polydex.query.advisor.fields import uses
 from polydex.query.advisor.whatif import WhatIf
 from polydex.searchindex import layout as search_layout
 from polydex.secondaryindex import entries
-from polydex.store.catalog import IndexDef, Progress
+from polydex.store.catalog import IndexDef, Progress, Table
 
 _HOT_ROWS = 0.2
 _HOT_QUERIES = 0.7
@@ -28,6 +28,10 @@ _DAY = 86_400
 
 def _finding(code: str, index: IndexDef | None, message: str, remedy: str) -> Json:
     return {"code": code, "index": index and index.name, "message": message, "remedy": remedy}
+
+
+def bars_indexes(table: Table) -> bool:
+    return bool(table.schema.cell_seconds) and table.spec.allow_update
 
 
 class Findings:
@@ -47,6 +51,7 @@ class Findings:
         # Queries that leave a redundant index will need the other one.
         needed = flagged | {finding["served_by"] for finding in redundant if finding["index"] in (used or ())}
         return [
+            *self._barred(),
             *(() if used is None else self._unused({*used, *needed})),
             *redundant,
             *self._weak_keys(),
@@ -56,6 +61,16 @@ class Findings:
             *self._skewed_routing(),
             *self._hot_and_cold(),
         ]
+
+    def _barred(self) -> Iterator[Json]:
+        if bars_indexes(self._table):
+            yield _finding(
+                "indexes_barred",
+                None,
+                f"{self._table.name!r} cannot have indexes, because its cells have a TTL and its rows can be updated.",
+                "Set allow_update to false, or replace ttl_seconds in versions with a ttl for whole rows. "
+                "Then ask again.",
+            )
 
     def _unused(self, used: Collection[str]) -> Iterator[Json]:
         for index in self._live:

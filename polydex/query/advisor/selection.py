@@ -27,7 +27,7 @@ class _Selection:
     def __init__(self, world: WhatIf) -> None:
         self._world = world
         self._candidates = Candidates(world)
-        self._weights = [demand.weight for demand in world.typical]
+        self._weights = [demand.weight for demand in world.dearest]
         self._today = self._times(())
         self._burden = cache(lambda candidate: upkeep(candidate, world).burden)
 
@@ -63,14 +63,15 @@ class _Selection:
 
     def _times(self, added: Sequence[Candidate]) -> list[float]:
         """A query that cannot run counts many times over, so that the index it needs is not weighed away."""
-        return [it.micros if it.path else 100 * max(it.micros, 1000) for it in self._world.outcomes(added)]
+        outcomes = self._world.outcomes(added, self._world.dearest)
+        return [it.micros if it.path else 100 * max(it.micros, 1000) for it in outcomes]
 
     def _alone(self, option: tuple[Candidate, ...]) -> list[float]:
         """Each query's time with only these added; infinite where they cannot matter."""
         world, situation = self._world, self._world.situation(option)
         leading = {it.spec.key[0] for it in option if not isinstance(it.spec, SearchSpec)}
         outcomes = (
-            world.outcome(it, situation) if not leading or leading & it.columns else None for it in world.typical
+            world.outcome(it, situation) if not leading or leading & it.columns else None for it in world.dearest
         )
         return [outcome.micros if outcome and outcome.path else math.inf for outcome in outcomes]
 
@@ -90,7 +91,7 @@ class _Selection:
     def _trimmed(self, search: Candidate, chosen: Sequence[Candidate]) -> Candidate:
         """Without the fields of the queries that other paths have taken, and laid out for those that are left."""
         world, others = self._world, [it for it in chosen if it is not search]
-        outcomes = zip(world.typical, world.outcomes(chosen), strict=True)
+        outcomes = zip(world.dearest, world.outcomes(chosen, world.dearest), strict=True)
         served = [demand for demand, outcome in outcomes if search.name in outcome.indexes]
         variants = [*self._candidates.searches(served), search]
         return min(variants, key=lambda it: self._score(self._times([*others, it]), [it]))

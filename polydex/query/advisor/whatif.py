@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -74,9 +74,14 @@ class _Imagined:
 
 
 class WhatIf:
-    """It takes as declared every column of the queries that could be, so that they are bound only once."""
+    """It takes as declared every column of the queries that could be, so that they are bound only once.
 
-    def __init__(self, view: View, situation: Situation, sample: Sample, asked: Sequence[Demand]) -> None:
+    `mixed` names those that cannot be, although the sample shows only one type.
+    """
+
+    def __init__(
+        self, view: View, situation: Situation, sample: Sample, asked: Sequence[Demand], mixed: Collection[str] = ()
+    ) -> None:
         self.real = self.table = view.state.table
         self.stats, self.now = view.state.stats, situation.now
         # Not the engine's own, which caches distributions by the types that are really declared.
@@ -84,11 +89,13 @@ class WhatIf:
         self._situation = situation
         self.demands = list(asked)
         for column in sorted({column for demand in asked for column in demand.columns} - set(self.real.schema.types)):
-            if kind := type_of(row.get(column) for row in sample.rows):
+            if column not in mixed and (kind := type_of(row.get(column) for row in sample.rows)):
                 with suppress(InvalidRequest):  # Some query or index takes it for another type.
                     self._declare(view, column, cast(ColumnType, kind))
         self.estimator = Estimator(self.sample, self.stats.rows)
         self.typical = self._condensed()
+        self.dearest = self.typical[:_MOST_DEMANDS]
+        """Those that indexes are selected for, as selection plans each of them many times."""
 
     def _declare(self, view: View, column: str, kind: ColumnType) -> None:
         table = replace(self.table, spec=replace(self.table.spec, columns=self.table.spec.columns | {column: kind}))
@@ -100,15 +107,14 @@ class WhatIf:
         self.table = table
 
     def _condensed(self) -> list[Demand]:
-        """One query for all those of a shape that match about as many rows."""
+        """One query for all those of a shape that match about as many rows, the dearest first."""
         groups: dict[Hashable, Demand] = {}
         for demand in self.demands:
             shares = tuple(round(math.log2(self.estimator.share(leaf))) for leaf in leaves(demand.query.where))
             key = shape_of(demand.query), demand.query.tenant, shares
             groups.setdefault(key, Demand(demand.body, 0.0, demand.query)).weight += demand.weight
         today = self.situation(())
-        heaviest = sorted(groups.values(), key=lambda it: -it.weight * self.outcome(it, today).micros)
-        return heaviest[:_MOST_DEMANDS]
+        return sorted(groups.values(), key=lambda it: -it.weight * self.outcome(it, today).micros)
 
     def undeclared(self, spec: IndexSpec) -> dict[str, str]:
         """The columns to declare before this index can be made."""
@@ -156,9 +162,9 @@ class WhatIf:
             return Outcome(self.micros(demand, situation, None, self.stats.rows), None)
         return Outcome(REQUEST_MICROS + best.estimate.micros, best.path, tuple(index.name for index in best.indexes))
 
-    def outcomes(self, added: Sequence[Candidate]) -> list[Outcome]:
+    def outcomes(self, added: Sequence[Candidate], demands: Sequence[Demand] | None = None) -> list[Outcome]:
         situation = self.situation(added)
-        return [self.outcome(demand, situation) for demand in self.typical]
+        return [self.outcome(demand, situation) for demand in (self.typical if demands is None else demands)]
 
     def micros(self, demand: Demand, situation: Situation, path: str | None, rows: int) -> float:
         """What one path would take if the table had this many rows."""
@@ -168,6 +174,3 @@ class WhatIf:
         plans = planner.Planner(query, situation, Estimator(self.sample, rows)).plans()
         same = [plan for plan in plans if plan.path == path] or [plan for plan in plans if not plan.reason]
         return REQUEST_MICROS + min(plan.estimate.micros for plan in same)
-
-    def total(self, outcomes: Sequence[Outcome]) -> float:
-        return sum(demand.weight * outcome.micros for demand, outcome in zip(self.typical, outcomes, strict=True))

@@ -111,7 +111,7 @@ def test_a_sparse_index_is_not_counted_on_for_rows_that_it_lacks(db):
 
 
 def test_a_search_index_with_field_types_that_serves_every_query(db):
-    cheap, word = {"range": {"price": {"lt": 5}}}, {"match": {"title": "w77"}}
+    cheap, word = {"range": {"price": {"lt": 500}}}, {"match": {"title": "w77"}}
     bodies = [
         {"where": {"and": [word, cheap]}, "count": True},
         {"where": word, "sort": [{"field": "_score"}]},
@@ -148,10 +148,10 @@ def at_size(db, monkeypatch, count):
     """The advisor takes the table to have this many rows."""
 
     class Larger(whatif.WhatIf):
-        def __init__(self, view, situation, sample, asked):
+        def __init__(self, view, situation, sample, *rest):
             stats = view.state.stats
             view.state = view.state._replace(stats=replace(stats, rows=count, bytes=stats.bytes * count // stats.rows))
-            super().__init__(view, situation, sample, asked)
+            super().__init__(view, situation, sample, *rest)
 
     monkeypatch.setattr("polydex.query.advisor.advice.WhatIf", Larger)
 
