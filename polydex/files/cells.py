@@ -29,7 +29,8 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-_CODE = re.compile(r"0\d+(\.\d+)?|\+\d{7,}", re.ASCII)
+_CODE = re.compile(r"[-+−]?0\d+(\.\d+)?|\+\d{7,}", re.ASCII)
+_BARE_EXPONENT = re.compile(r"\d+[eE]\d+")
 _ZERO_FRACTION = re.compile(r"-?\d{1,15}[.,]00?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?P<time>[T ]\d\d:\d\d.*)?", re.ASCII)
 _OTHER_DATE = re.compile(
@@ -46,6 +47,7 @@ class Shape(NamedTuple):
     with_comma: str | None = None
     loosely_grouped: bool = False  # Like 555 123 456 or 10.200.100.250, which need not be numbers.
     zero_fraction: bool = False  # Like 12.0, as data frames write the integers of a column with gaps.
+    bare_exponent: bool = False  # Like 12E3, which may be a code: programs write 1.2E+04.
 
     def type_with(self, mark: str) -> str | None:
         return self.with_point if mark == "." else self.with_comma
@@ -75,21 +77,21 @@ def shape_of(text: str, options: ReadOptions) -> Shape:
         try:
             timestamps.canonical(text)
         except ValueError:
-            return _TEXT
+            return Shape("other_date") if date["time"] else _TEXT
         return Shape("timestamp" if date["time"] else "date")
-    point, comma = _plain_number(text, "."), _plain_number(text, ",")
+    point, comma = plain_number(text, "."), plain_number(text, ",")
     if point or comma:
         types = [_narrowest_type(plain) if plain else None for plain in (point, comma)]
         whole = (point or comma or "").lstrip("-").isdigit()
         loose = whole and (text.count(".") > 1 or any(space in text for space in _SPACES))
-        zero_fraction = bool(_ZERO_FRACTION.fullmatch(text))
-        return Shape("number", types[0], types[1], loose, zero_fraction) if any(types) else Shape("code")
+        zero_fraction, exponent = bool(_ZERO_FRACTION.fullmatch(text)), bool(_BARE_EXPONENT.fullmatch(text))
+        return Shape("number", types[0], types[1], loose, zero_fraction, exponent) if any(types) else Shape("code")
     if _OTHER_DATE.fullmatch(text):
         return Shape("other_date")
     return Shape("amount") if _AMOUNT.fullmatch(text) else _TEXT
 
 
-def _plain_number(text: str, mark: str) -> str | None:
+def plain_number(text: str, mark: str) -> str | None:
     """A number as Python spells it, or None if the text is not one under this decimal mark."""
     if not (match := _NUMBER[mark].fullmatch(text)):
         return None
@@ -132,7 +134,7 @@ def converter(column_type: str, mark: str, options: ReadOptions) -> Callable[[st
     coerce = values.COERCE[column_type]
 
     def number(text: str) -> Any:
-        if (plain := _plain_number(text, mark)) is None:
+        if (plain := plain_number(text, mark)) is None:
             raise values.wrong_type(f"{shown(text)} is not a number" + (" with a decimal comma" if mark == "," else ""))
         if column_type == "double" and not plain.lstrip("-").isdigit() and math.isfinite(double := float(plain)):
             return coerce(double)

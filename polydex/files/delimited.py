@@ -12,10 +12,11 @@ from polydex.files.layout import Cells, Layout, split
 from polydex.files.options import ReadOptions
 from polydex.files.records import Record, Reject, Survey
 from polydex.files.source import Source
-from polydex.model.errors import InvalidRequest
+from polydex.model.errors import InvalidRequest, invalid
 
 _CHUNK_CHARS = 2**20
 _CACHED_CELLS = 200_000
+_SPELLINGS = 50_000
 _FOOTER_ROWS = 5
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|合计|总计|合計) ?[:：]?", re.IGNORECASE)
 
@@ -49,7 +50,7 @@ class DelimitedReader:
         names, options = self._layout.names, self._options
         if not set(key) <= set(names):
             return Survey(names, {})  # The import ends here, so the file need not be read.
-        tallies = [Tally(name, options) for name in names]
+        tallies = [Tally(name, options, _SPELLINGS // len(names)) for name in names]
         for chunk in self._chunks([names.index(name) for name in key]):
             lines = [row.line for row in chunk]
             for tally, cells in zip(tallies, zip(*(row.cells for row in chunk), strict=False), strict=False):
@@ -64,6 +65,11 @@ class DelimitedReader:
             convert = converter(choice.type or "string", choice.mark, options)
             advice = "" if name in fixed else f"; in a new table, --type {name}=string takes any text"
             self._columns.append(_Column(name, convert, options.null, _CACHED_CELLS // len(names), advice))
+        if (options.date_format or options.time_zone) and "timestamp" not in types.values():
+            raise invalid(
+                "--date-format and --time-zone need a column of timestamps, but none was found; "
+                "--type COL=timestamp shows which values do not fit"
+            )
         return Survey(names, types)
 
     def records(self) -> Iterator[Record | Reject]:

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
-from polydex.files.cells import Shape, shape_of
+from polydex.files.cells import Shape, plain_number, shape_of
 from polydex.files.options import ReadOptions
 from polydex.files.source import bad_file
 from polydex.model.errors import shown
@@ -24,8 +25,13 @@ class Choice(NamedTuple):
 class Tally:
     """How many cells of each shape a column has, with the first of each."""
 
-    def __init__(self, name: str, options: ReadOptions) -> None:
+    def __init__(self, name: str, options: ReadOptions, room: int) -> None:
+        """`room` is how many different fractions it remembers the spelling of."""
         self.name = name
+        self.twins: dict[str, tuple[str, str]] = {}
+        """For each decimal mark, two cells that are one number under it, such as 1.1 and 1.10."""
+        self._spellings: dict[tuple[str, Decimal], str] = {}
+        self._room = room
         self.counts: Counter[Shape] = Counter()
         self._first: dict[Shape, tuple[int, str]] = {}
         self._options = options
@@ -37,6 +43,15 @@ class Tally:
                 self.counts[shape] += count
                 if shape not in self._first:
                     self._first[shape] = lines[cells.index(text)], text[:80]
+                if shape.kind == "number" and len(self._spellings) < self._room:
+                    self._compare_spelling(text.strip(), shape)
+
+    def _compare_spelling(self, text: str, shape: Shape) -> None:
+        for mark in ".,":
+            if shape.type_with(mark) in ("double", "number") and (plain := plain_number(text, mark)):
+                first = self._spellings.setdefault((mark, Decimal(plain)), text)
+                if first != text:
+                    self.twins.setdefault(mark, (first, text))
 
     def count(self, test: Callable[[Shape], object]) -> int:
         return sum(count for shape, count in self.counts.items() if test(shape))
@@ -94,7 +109,7 @@ class Inference:
         if kind == "timestamp":
             return self._unless_misfits(tally, Choice(kind), lambda shape: shape.kind in ("timestamp", "date"))
         if kind == "other_date":
-            advice = "--date-format (such as %d/%m/%Y) reads it as a timestamp"
+            advice = "--date-format (such as %d/%m/%Y) reads it as a timestamp, if it is no finer than a microsecond"
             return self._as_text(tally, lambda shape: shape.kind == "other_date", advice)
         if kind == "amount":
             return self._as_text(tally, lambda shape: shape.kind == "amount", "a number has no unit or brackets")
@@ -125,7 +140,18 @@ class Inference:
             )
         if choice.mark == "," and not self._options.decimal and self._delimiter == ",":
             self._notes.append(f"column {tally.name!r} has decimal commas; --type {tally.name}=string keeps it as text")
+        if choice.type != "string":
+            self._note_codes(tally, mark)
         return choice
+
+    def _note_codes(self, tally: Tally, mark: str) -> None:
+        """Codes and versions that pass for numbers."""
+        advice = f"--type {tally.name}=string keeps it as text"
+        if tally.count(lambda shape: shape.bare_exponent):
+            line, text = tally.first(lambda shape: shape.bare_exponent)
+            self._notes.append(f"column {tally.name!r} reads {text} on line {line} as a number; {advice}")
+        elif twins := tally.twins.get(mark):
+            self._notes.append(f"column {tally.name!r} reads {' and '.join(twins)} as the same number; {advice}")
 
     def _mark(self, tally: Tally) -> str:
         if mark := self._options.decimal or tally.evident_mark():

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -38,11 +39,14 @@ def split(lines: Iterable[str], first_line: int, delimiter: str, options: ReadOp
     """The rows from `first_line` on. Quoting is strict, because a lenient reader merges rows without a word."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
     taken: list[str] = []
+    escape = options.escape or ""
+    # The csv module drops an escape before any character, so one that escapes nothing is doubled for it.
+    escapes = re.compile(rf'({re.escape(escape)}["\r\n{re.escape(delimiter + escape)}])|{re.escape(escape)}')
 
     def feed() -> Iterator[str]:
-        for text in islice(lines, first_line - 1, None):
+        for text in islice(lines, min(first_line - 1, sys.maxsize), None):
             taken.append(text)
-            yield text
+            yield escapes.sub(lambda found: found[1] or 2 * escape, text) if escape else text
 
     reader = csv.reader(
         feed(),

@@ -67,6 +67,8 @@ class ReadOptions:
 
 
 def _check_date_format(pattern: str) -> None:
+    if "%Z" in pattern.replace("%%", ""):  # strptime would drop the zone.
+        raise invalid("--date-format cannot read a zone's name with %Z; write the name itself, and give --time-zone")
     try:
         if datetime.strptime(datetime(2024, 1, 31, tzinfo=UTC).strftime(pattern), pattern).year == 2024:
             return
