@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from polydex.model.errors import InvalidRequest, NotFound, over_limit
 from polydex.model.requests import Json
-from polydex.query.sql import direct, limits, parsing, planning
+from polydex.query.sql import direct, grammar, limits, parsing, planning
 from polydex.query.sql.explaining import explain
 from polydex.query.sql.groups import TooManyGroups
 from polydex.query.sql.planning import DirectGroups, DirectRows, Plan, Remainder
@@ -33,8 +33,12 @@ def run(db: Polydex, sql: str) -> Json:
     parsing.check_text(sql)
     remembered = _plans.setdefault(db, {})
     if known := remembered.get(sql):
-        if result := _run_again(db, known):
-            return result
+        try:
+            if result := _run_again(db, known):
+                return result
+        except InvalidRequest:
+            remembered.pop(sql, None)  # Its rows may have grown since its pages were sized.
+            raise
         remembered.pop(sql, None)
     statement, tables = parsing.parse(sql), Tables(db)
     plan = _plan(statement, tables)
@@ -61,8 +65,10 @@ def _run_again(db: Polydex, known: _Remembered) -> Json | None:
     asker, table = Asker(db, limits.for_result()), known.plan.read.table
     try:
         result = direct.answer(known.plan, asker)
-        if asker.position != known.position and describe(db, table.name) != table:
-            return None
+        if asker.position != known.position:
+            if (current := describe(db, table.name)) != table:
+                return None
+            table.row_bytes = current.row_bytes
     except (TooManyGroups, NotFound):
         return None
     except InvalidRequest as error:
@@ -75,9 +81,12 @@ def _run_again(db: Polydex, known: _Remembered) -> Json | None:
 
 def _plan(statement: parsing.Statement, tables: Tables, push_groups: bool = True) -> Plan:
     try:
-        return planning.plan(statement, tables, push_groups=push_groups)
+        plan = planning.plan(statement, tables, push_groups=push_groups)
     except RecursionError:
         raise over_limit("levels of nesting in SQL", limits.DEPTH) from None
+    if not isinstance(plan, Remainder):
+        grammar.check(statement.text)
+    return plan
 
 
 def requests(db: Polydex, sql: str) -> list[tuple[str, Json]]:

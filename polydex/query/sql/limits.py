@@ -13,6 +13,7 @@ READ_ROWS = 1_000_000
 READ_BYTES = 256 * 2**20
 RESULT_ROWS = 100_000
 RESULT_BYTES = 64 * 2**20
+PAGE_BYTES = 32 * 2**20
 SECONDS: float = 30
 
 MEMORY_BYTES = 512 * 2**20
@@ -36,6 +37,10 @@ class Budget:
     @property
     def rows_left(self) -> int:
         return self._rows - self._rows_read
+
+    @property
+    def bytes_left(self) -> int:
+        return self._bytes - self._bytes_read
 
     def spend(self, rows: int, size: int) -> None:
         self._rows_read += rows

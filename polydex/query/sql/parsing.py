@@ -108,6 +108,9 @@ def _tokens(text: str) -> list[Token]:
 class _Parser(DuckDBParser):
     """sqlglot backtracks, and takes exponential time on input such as a run of JOINs without ON."""
 
+    # Left as written: sqlglot would turn a number of days into an interval, and so a date into a timestamp.
+    FUNCTIONS = {name: build for name, build in DuckDBParser.FUNCTIONS.items() if name != "DATE_ADD"}
+
     def __init__(self, most_steps: int) -> None:
         super().__init__(dialect=DIALECT)
         self._most_steps, self._steps = most_steps, 0
@@ -151,6 +154,8 @@ def _check(statement: Statement) -> None:
             raise statement.error(node, "the only table functions are range, generate_series and unnest")
         if isinstance(node, exp.Select) and not node.expressions:
             raise statement.error(node, "SELECT needs at least one column")
+        if isinstance(node, exp.Count) and isinstance(node.this, exp.Distinct) and len(node.this.expressions) > 1:
+            raise statement.error(node, "count(DISTINCT ...) takes one value; for several, write (a, b)")
         # A run of ANDs or of ORs is one level.
         run = type(node) if isinstance(node, exp.And | exp.Or) else None
         pending += [(child, depth + (type(child) is not run)) for child in node.iter_expressions()]

@@ -7,7 +7,7 @@ from typing import Any
 from polydex.model import limits, wire
 from polydex.model.requests import Json
 from polydex.model.values import Row
-from polydex.query.sql.limits import Budget
+from polydex.query.sql.limits import PAGE_BYTES, Budget
 from polydex.query.sql.tables import Column, Table
 from polydex.verbs import Polydex
 
@@ -62,25 +62,31 @@ class RowRead:
             request["sort"] = self.sort
         if self.offset:
             request["offset"] = self.offset
-        request["limit"] = limits.PAGE_ROWS if self.limit is None else min(self.limit, limits.PAGE_ROWS)
+        request["limit"] = self._page_rows(0, PAGE_BYTES, self.table.row_bytes)
         return request
+
+    def _page_rows(self, count: int, room: int, row_bytes: int) -> int:
+        """A page is charged only once it is in memory, so it is kept to about the bytes that are left."""
+        left = limits.PAGE_ROWS if self.limit is None else self.limit - count
+        return min(left, limits.PAGE_ROWS, min(room, PAGE_BYTES) // max(1, row_bytes) + 1)
 
     def keys_where(self, condition: Json) -> "RowRead":
         return RowRead(self.table, all_of([self.where, condition]))
 
     def pages(self, asker: Asker) -> Iterator[list[Row]]:
-        request, count = self.request(), 0
+        request, count, row_bytes = self.request(), 0, self.table.row_bytes
         while True:
+            request["limit"] = self._page_rows(count, asker.budget.bytes_left, row_bytes)
             page = asker.query(self.table.name, request)
-            asker.budget.spend(len(page["rows"]), len(wire.encode(page["rows"])))
+            asker.budget.spend(len(page["rows"]), size := len(wire.encode(page["rows"])))
             yield page["rows"]
             count += len(page["rows"])
             if page["next_token"] is None or count == self.limit:
                 return
             if "token" not in request:
                 self._check_size(asker, count)
-            left = limits.PAGE_ROWS if self.limit is None else self.limit - count
-            request |= {"token": page["next_token"], "offset": 0, "limit": min(left, limits.PAGE_ROWS)}
+            row_bytes = max(self.table.row_bytes, size // max(1, len(page["rows"])))
+            request |= {"token": page["next_token"], "offset": 0}
 
     def _check_size(self, asker: Asker, count: int) -> None:
         """Counting is much quicker than reading up to the limit only to fail there."""

@@ -47,10 +47,12 @@ def finish(db: Polydex, statement: Statement, plan: Remainder, budget: limits.Bu
         source, target = details
         message = f"DuckDB would round a DECIMAL{source} to DECIMAL{target}; cast the operands to one type"
         raise InvalidRequest("overflow", message)
+    if outcome == "infinite":
+        raise InvalidRequest("overflow", f"a result in {details[0]!r} is an infinite date or timestamp")
     if outcome == "memory":
         raise limits.too_much_memory()
     stage, message = details
-    raise _error(statement.text, statement.text if stage == "written" else sql, message)
+    raise duckdb_error(statement.text, statement.text if stage == "written" else sql, message)
 
 
 def _check_constants(statement: Statement, plan: Remainder) -> None:
@@ -105,7 +107,7 @@ def _result(described: list[tuple[str, str]], chunks: list[bytes]) -> Json:
     return {"columns": [name for name, _ in described], "rows": rows}
 
 
-def _error(written: str, run: str, reported: str) -> InvalidRequest:
+def duckdb_error(written: str, run: str, reported: str) -> InvalidRequest:
     try:
         details = json.JSONDecoder().raw_decode(reported, reported.index("{"))[0]
         message = str(details["exception_message"])

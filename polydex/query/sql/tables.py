@@ -31,6 +31,8 @@ class Table:
     columns: dict[str, Column]
     """The key, the other declared columns, and the virtual columns of search indexes."""
     rows: int = field(compare=False)
+    row_bytes: int = field(compare=False)
+    """The average size of a row."""
 
     @property
     def key(self) -> list[Column]:
@@ -63,13 +65,13 @@ def describe(db: Polydex, name: str) -> Table:
     for index in sorted(described["indexes"], key=lambda index: not index.get("replaces")):
         for column, spec in (index.get("fields") or {}).items():
             _add_field(columns, column, spec, scalars)
-    return Table(described["name"], columns, described["rows"])
+    return Table(described["name"], columns, described["rows"], described["bytes"] // max(1, described["rows"]))
 
 
 def _add_field(columns: dict[str, Column], name: str, spec: Json, scalars: set[str]) -> None:
     source = spec.get("source") or spec.get("lat") or name
     if source != name:
-        single = source in scalars and spec["type"] != "geo_point"
+        single = source in scalars and spec["type"] not in ("geo_point", "vector")
         columns[name] = Column(name, VALUE_TYPE[spec["type"]] if single else None, virtual=True)
     elif spec["type"] == "date" and name in scalars and columns[name].type != "timestamp":
         columns[name] = columns[name]._replace(recast=True)

@@ -87,6 +87,22 @@ def _check_rounding(connection: duckdb.DuckDBPyConnection, sql: str, asked: set[
             raise Refused("rounding", source, target)
 
 
+def _nested_bytes(rows: list[tuple[Any, ...]]) -> int:
+    """What lists, structs and maps take in memory, which is many times their pickled size."""
+    size, pending = 0, [value for row in rows for value in row]
+    while pending:
+        if isinstance(value := pending.pop(), list | tuple | dict):
+            size += sys.getsizeof(value)
+            pending += value.values() if isinstance(value, dict) else value
+    return size
+
+
+def _check_finite(connection: duckdb.DuckDBPyConnection, sql: str, place: int, name: str) -> None:
+    """Python gets infinity as its own first or last day, so only DuckDB can tell the two apart."""
+    if connection.execute(f"SELECT 1 FROM ({sql}) WHERE isinf(#{place + 1}) LIMIT 1").fetchall():
+        raise Refused("infinite", name)
+
+
 def _answer(connection: duckdb.DuckDBPyConnection, job: dict[str, Any]) -> tuple[Any, ...]:
     stage = "written"
     try:
@@ -100,12 +116,17 @@ def _answer(connection: duckdb.DuckDBPyConnection, job: dict[str, Any]) -> tuple
         _check_rounding(connection, job["sql"], job["decimal_casts"])
         connection.execute(job["sql"])
         described = [(column[0], str(column[1])) for column in connection.description]
+        times = [at for at, (_, kind) in enumerate(described) if kind.startswith(("DATE", "TIMESTAMP"))]
+        extreme: set[int] = set()
         chunks, rows, size = [], 0, 0
         while chunk := connection.fetchmany(_FETCH_ROWS):
             chunks.append(pickle.dumps(chunk))
-            rows, size = rows + len(chunk), size + len(chunks[-1])
+            rows, size = rows + len(chunk), size + len(chunks[-1]) + _nested_bytes(chunk)
             if rows > job["rows"] or size > job["bytes"]:
                 raise Refused("size", rows, size)
+            extreme.update(at for at in times for row in chunk if getattr(row[at], "year", None) in (1, 9999))
+        for at in extreme:
+            _check_finite(connection, job["sql"], at, described[at][0])
         return "rows", described, chunks
     except Refused as refused:
         return refused.args

@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 import polydex
-from polydex.query.sql import limits, run, worker, workers
+from polydex.query.sql import limits, run, tables, worker, workers
 from tests.support import fill, refused
 
 
@@ -25,6 +25,13 @@ def small(tmp_path_factory):
         ("SELECT id\nFROM t WHERE", "invalid_sql", "line 2, column 8: syntax error"),
         ("EXPLAIN\n SELECT (1", "invalid_sql", "line 2, column 10: syntax error"),
         ("SELECT id,, name FROM t", "invalid_sql", "column 11: syntax error"),
+        ("SELECT id FROM t WHERE id BETWEEN 1 3", "invalid_sql", "line 1, column 37: syntax error"),
+        ("SELECT id FROM t LIMIT 1 WHERE id > 2", "invalid_sql", "column 26: syntax error"),
+        ("EXPLAIN SELECT id FROM t LIMIT 1\nORDER BY id", "invalid_sql", "line 2, column 1: syntax error"),
+        ("SELECT id FROM t LIMIT 2, 3", "invalid_sql", "column 25: syntax error"),
+        ("SELECT count(DISTINCT id, name) FROM t", "invalid_sql", "column 8: count(DISTINCT"),
+        ("SELECT 'infinity'::TIMESTAMP", "overflow", "infinite"),
+        ("SELECT id, '-infinity'::DATE FROM t", "overflow", "infinite"),
         ("SELECT 'open", "invalid_sql", "line 1, column 8: a quote"),
         ("SELECT '\0'", "invalid_sql", "column 9"),
         ("SELECT 'é',\n  nofunction(id) FROM t", "invalid_sql", "line 2, column 3"),
@@ -67,6 +74,7 @@ def test_a_long_run_of_ors_is_not_deep(small):
         ("RESULT_ROWS", 10, "SELECT * FROM range(1000000000000)", "10 rows in an SQL result"),
         ("RESULT_BYTES", 1000, "SELECT name FROM t", "1,000 bytes in an SQL result"),
         ("RESULT_BYTES", 1000, "SELECT repeat('x', 2000)", "1,000 bytes in an SQL result"),
+        ("RESULT_BYTES", 1000, "SELECT list_transform(range(60), lambda n: []::INT[])", "1,000 bytes in an SQL result"),
         ("SECONDS", 0.3, "SELECT sum(hash(range)) FROM range(1000000000000)", "0.3 seconds"),
         pytest.param(
             *("PROCESS_BYTES", 2**29, "SELECT length(repeat('x', 600000000))", "bytes of memory"),
@@ -132,3 +140,26 @@ def test_duckdb_itself_is_locked(tmp_path, listener):
             with pytest.raises(duckdb.Error, match=r"disabled|locked"):
                 connection.execute(sql)
     assert [file.name for file in tmp_path.iterdir()] == ["own.csv"]
+
+
+def test_wide_rows_are_not_read_far_past_the_limit(embedded, monkeypatch):
+    fill(embedded, [{"id": n, "name": "x" * 10_000} for n in range(100)])
+    read, query = [], embedded.query
+    monkeypatch.setattr(embedded, "query", lambda *table, **body: read.append(query(*table, **body)) or read[-1])
+    monkeypatch.setattr(limits, "RESULT_BYTES", 50_000)
+    assert len(run(embedded, "SELECT id FROM t")["rows"]) == 100
+    read.clear()
+    with refused("limit_exceeded", "bytes"):
+        run(embedded, "SELECT * FROM t")
+    assert 0 < sum(len(page["rows"]) for page in read) <= 6
+
+
+def test_dates_that_are_not_refused(small):
+    found = run(small, "SELECT DATE '9999-12-31', date_add(DATE '2024-01-01', 3)")
+    assert found["rows"] == [["9999-12-31", "2024-01-04"]]
+
+
+def test_a_virtual_vector_is_untyped():
+    columns = {"text": tables.Column("text", "string")}
+    tables._add_field(columns, "near", {"type": "vector", "source": "text"}, {"text"})
+    assert columns["near"] == tables.Column("near", virtual=True)
