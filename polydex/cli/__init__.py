@@ -4,6 +4,7 @@ import gc
 import io
 import json
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -23,6 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Stored text may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Exiting unwinds the stack, which removes scratch copies of rows. A running server puts its own handler over this.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         status = app(arguments, prog_name="polydex", standalone_mode=False)
     except PolydexError as error:
@@ -40,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _drop_unwritable_output()
     else:
         return status if isinstance(status, int) else 0
+    finally:
+        signal.signal(signal.SIGTERM, previous)
     if "--json" in arguments:
         print(json.dumps({"error": {"code": code, "message": message}}), file=sys.stderr)
     else:

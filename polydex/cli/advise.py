@@ -14,7 +14,8 @@ from polydex.cli.display import counted, print_grid, progress_bar, say, size_tex
 from polydex.cli.workloads import WorkloadOption, read_workload
 from polydex.experiments.wording import write_cost
 from polydex.files import import_file
-from polydex.model.errors import invalid
+from polydex.files.source import bad_file
+from polydex.model.errors import InvalidRequest, invalid
 from polydex.model.requests import Json
 from polydex.query import workload as workloads
 from polydex.query.advisor.scratch import scratch_database
@@ -90,10 +91,17 @@ def _from_file(file: str, key: list[str], table: str | None, text: str, prove: b
         if len(named := workloads.tables_named(text)) > 1:
             raise invalid(f"the workload reads {' and '.join(named)}, but a file is one table")
         table = named[0] if named else _table_name(file)
-    with scratch_database(polydex.open) as db:
-        report = import_file(db, table, file, key=key)
-        advice = _ask(db, table, text, prove)
     command = shlex.join(["polydex", "import", table, file, *(["--key", ",".join(key)] if key else [])])
+    way_out = f"load the file with {command}, which has flags for reading it, and then advise without --csv"
+    with scratch_database(polydex.open) as db:
+        try:
+            report = import_file(db, table, file, key=key)
+        except InvalidRequest as error:
+            raise InvalidRequest(error.code, f"{error.message}; {way_out}") from None
+        if not report.imported:
+            first = report.first_rejects[0]
+            raise bad_file(f"{first.reason}; every row was rejected, so {way_out}", first.line)
+        advice = _ask(db, table, text, prove)
     return advice | {"import": {"command": command, "rejected": report.rejected}}
 
 
@@ -128,7 +136,7 @@ def _print_advice(advice: Json) -> None:
         say(f"Load the file with: {source['command']}")
     if not count:
         say("No queries are on record. A server keeps one from its start; for a folder, give --workload.")
-    elif not advice["recommendations"]:
+    elif not advice["recommendations"] and all(it["code"] != "indexes_barred" for it in advice["findings"]):
         say("No new index is worth its cost for these queries.")
     for found in advice["recommendations"]:
         say()

@@ -77,7 +77,8 @@ def _open_folder(folder: Path, create: bool) -> polydex.Polydex:
 
 def print_json(value: Any) -> None:
     """One line of JSON on standard output, in the form that `wire.loads` reads back exactly."""
-    sys.stdout.buffer.write(wire.dumps(value) + b"\n")
+    text = _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", wire.dumps(value).decode())
+    sys.stdout.buffer.write(text.encode() + b"\n")
     sys.stdout.buffer.flush()
 
 

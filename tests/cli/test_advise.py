@@ -1,6 +1,8 @@
 import json
 import shlex
+import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -67,3 +69,31 @@ def test_mistakes(shell):
         "t --workload w.sql": "line 1, column ",
     }.items():
         assert words in shell.error(f"advise {line}")["message"]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(b"id,c\n1,caf\xe9\n", "--encoding"), (b"id,c\n,a\n,b\n", "line 2: ")],
+    ids=["flag", "rejects"],
+)
+def test_a_file_that_cannot_be_loaded_points_to_import(shell, content, words):
+    Path("t.csv").write_bytes(content)
+    Path("w.sql").write_text("SELECT * FROM t WHERE c = 'a'")
+    message = shell.error("advise --csv t.csv --key id --workload w.sql")["message"]
+    assert words in message
+    assert "polydex import t t.csv --key id" in message
+
+
+def test_sigterm_removes_the_scratch_copy(shell, monkeypatch, tmp_path):
+    Path("t.csv").write_text("id,c\n1,a\n")
+    copies = []
+
+    def terminate(*_):
+        copies.extend(tmp_path.glob("polydex-*"))
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr("polydex.cli.advise._ask", terminate)
+    with pytest.raises(SystemExit, match="143"):
+        shell.run("advise --csv t.csv --workload -", b"SELECT * FROM t")
+    assert [copy.exists() for copy in copies] == [False]

@@ -34,3 +34,8 @@ def test_rows_too_wide_for_the_terminal_become_blocks(shell, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "0")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert shell.lines("query wide")[:2] == ["id 1", "column_0 value_0"]
+
+
+def test_json_escapes_terminal_controls(shell):
+    shell.text("table create t --key id:integer")
+    assert r'"\u009b\u007f\u202eé"' in shell.text("sql \"SELECT chr(155) || chr(127) || chr(8238) || 'é' AS c\" --json")
