@@ -66,7 +66,7 @@ def secured(tmp_path_factory):
 @pytest.mark.parametrize(("writing", "reading"), [("mutual TLS", "SCRAM-SHA-256"), ("SCRAM-SHA-512", "PLAIN")])
 def test_nodes_connect_and_keep_the_password_to_themselves(secured, tmp_path, caplog, writing, reading):
     broker, ways = secured
-    caplog.set_level(logging.DEBUG, "kafka.admin")
+    caplog.set_level(logging.DEBUG, "kafka")
     with closing(Nodes(broker.address, tmp_path)) as nodes:
         db, reader = nodes.writer(**ways[writing]), nodes.reader(**ways[reading])
         assert contents(reader, put(db, [1])) == rows([1])

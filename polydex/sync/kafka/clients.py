@@ -14,11 +14,13 @@ from kafka.errors import KafkaError, KafkaTimeoutError, TopicAlreadyExistsError,
 from polydex.model import limits
 from polydex.model.errors import Unavailable
 from polydex.settings import Settings
-from polydex.sync.kafka.connection import Connection
+from polydex.sync.kafka.connection import Connection, connect
 
 T = TypeVar("T")
 
 MESSAGE_BYTES = limits.ROW_BYTES + 2**20
+# A broker that compresses on its own may choose a codec that this client cannot read.
+_REQUIRED_CONFIGS = {"cleanup.policy": "compact", "compression.type": "producer"}
 _SLOW_SECONDS = 3.0
 _GIVE_UP_SECONDS = 20.0
 
@@ -76,21 +78,11 @@ class Clients:
         return outcome.result()
 
     def _open(self, kind: Any, options: dict[str, Any], close: Callable[[Any], None]) -> Any:
-        networks = []
-
-        def network(**config: Any) -> Any:
-            networks.append(kind.DEFAULT_CONFIG["kafka_client"](**config))
-            return networks[0]
-
-        def connect() -> Any:
+        def work() -> Any:
             try:
-                client = kind(**options, kafka_client=network, bootstrap_timeout_ms=5000, retry_backoff_ms=20)
-            except BaseException as error:
-                for made in networks:  # A constructor that fails leaves its thread and sockets open.
-                    made.close()
-                if isinstance(error, KafkaTimeoutError):
-                    raise trouble("cannot connect to Kafka; check the brokers and the TLS and SASL settings") from error
-                raise
+                client = connect(kind, options | {"bootstrap_timeout_ms": 5000, "retry_backoff_ms": 20})
+            except KafkaTimeoutError as error:
+                raise trouble("cannot connect to Kafka; check the brokers and the TLS and SASL settings") from error
             with self._lock:
                 if self._closers is not None:
                     self._closers.append(lambda: close(client))
@@ -98,7 +90,7 @@ class Clients:
             close(client)
             return None
 
-        return self.call(connect)
+        return self.call(work)
 
     def consumer(self, fetch_wait_ms: int) -> Any:
         options = {"fetch_max_wait_ms": fetch_wait_ms, "max_poll_records": 2000}
@@ -156,10 +148,11 @@ class Clients:
     def keep_compacted(self, topic: str, configs: dict[str, int]) -> None:
         """For a topic that someone else may have made, with a retention that would delete its records."""
         described = self._administer(lambda admin: admin.describe_configs([ConfigResource("TOPIC", topic)]))
-        if described["topic"][topic].get("cleanup.policy", {}).get("value") != "compact":
+        found = described["topic"][topic]
+        if any(found.get(name, {}).get("value") != value for name, value in _REQUIRED_CONFIGS.items()):
             wanted = ConfigResource("TOPIC", topic, _compacted(configs))
             if self._administer(lambda admin: admin.alter_configs([wanted]))["topic"][topic] != "OK":
-                raise trouble("the catalog topic is not compacted, and this node may not change that")
+                raise trouble("the catalog topic has the wrong cleanup or compression, and this node may not change it")
 
     def delete_topic(self, topic: str) -> None:
         with suppress(UnknownTopicOrPartitionError):
@@ -181,7 +174,7 @@ class Clients:
 
 def _compacted(configs: dict[str, int]) -> dict[str, str]:
     own = {name: str(value) for name, value in configs.items()}
-    return {"cleanup.policy": "compact", "max.message.bytes": str(MESSAGE_BYTES), **own}
+    return {**_REQUIRED_CONFIGS, "max.message.bytes": str(MESSAGE_BYTES), **own}
 
 
 def _close_producer(producer: Any) -> None:

@@ -21,11 +21,11 @@ CLAIM = b"writer"
 
 
 class Ended(msgspec.Struct, frozen=True):
-    """What Kafka had of an epoch when the next began."""
+    """What the next writer had of an epoch when it took over."""
 
     seq: int
     tables: dict[int, int]
-    """The tables that were relayed further than `seq`."""
+    """The tables that it had up to another commit than `seq`."""
 
 
 class Claim(msgspec.Struct, frozen=True):
@@ -67,6 +67,12 @@ class Mark(msgspec.Struct, frozen=True):
     last_row_id: int = 0
     defined: int = 0
     """The `seq` of the mark that came with the table's last change of definition."""
+    before: int = 0
+    """While the topic is being filled again: the `seq` that it had reached, and that a read node may hold."""
+
+    @property
+    def reached(self) -> int:
+        return max(self.seq, self.before)
 
     def start(self) -> "Mark":
         """The mark of the same topic when it was empty."""

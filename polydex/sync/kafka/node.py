@@ -27,7 +27,10 @@ _START_SECONDS = 3.0
 _DRAIN_SECONDS = 5.0
 _READ_NODE = "this is a read node; write to the writer, or promote this node"
 _FENCED = "another node has taken over as the writer; write there, and follow it from an empty folder"
-_FOREIGN = "the Kafka topics with this prefix belong to another database; follow it, or choose another kafka_prefix"
+_LACKING = "this node lacks a table, or its last changes, until it can read them from the table's topic"
+_FOREIGN = (
+    "the Kafka topics with this prefix belong to another database or program; follow it, or choose another kafka_prefix"
+)
 
 
 class KafkaNode:
@@ -97,9 +100,11 @@ class KafkaNode:
                 raise Conflict("not_a_read_node", "only a read node can be promoted, and this node is not one")
             if any(state.table.rebuilding for state in self._store.states()):
                 raise rebuilding()
-            assert self._worker
+            assert isinstance(self._worker, Replica)
             self._worker.stop()
-            self._worker = replica = Replica(self._store, self._settings, self._ledger, self._mirror, self._advanced)
+            replica = Replica(self._store, self._settings, self._ledger, self._mirror, self._advanced)
+            replica.covered = self._worker.covered
+            self._worker = replica
             try:
                 replica.take_over()
             except BaseException:
@@ -147,7 +152,10 @@ class KafkaNode:
     def error(self) -> str | None:
         if self.role == "fenced":
             return self._writer.refusal
-        return self._worker.error if self._worker else None
+        worker = self._worker
+        if isinstance(worker, Replica) and not worker.error and worker.lacks_a_table():
+            return _LACKING
+        return worker.error if worker else None
 
     def relay_lag(self, state: TableState) -> int:
         """Row changes that Kafka lacks, or on a read node that Kafka has and this node lacks."""
@@ -187,6 +195,9 @@ def _standing(store: Store, settings: Settings) -> Standing:
     saved, prefix = saved_standing(store), settings.kafka_prefix
     if saved and saved.role == "reader" and (not settings.follow or (saved.claim and saved.prefix != prefix)):
         raise _misused(f"{store.folder} is a read node of the prefix {saved.prefix!r}; open it with follow")
+    if saved and saved.claim and saved.prefix != prefix:
+        # Its claim is its only proof that the topics are its own.
+        raise _misused(f"{store.folder} has written to the prefix {saved.prefix!r}; open it with that kafka_prefix")
     if not settings.follow:
         return saved if saved and saved.prefix == prefix else Standing(prefix, "writer")
     if saved and saved.prefix == prefix and (saved.role == "reader" or (saved.claim and saved.claim.ended)):

@@ -25,13 +25,16 @@ def open_catalog(clients: Clients, *, create: bool) -> Catalog:
     topic_id = clients.topic_ids([topic]).get(topic)
     if topic_id is None and create:
         topic_id = clients.create_topic(topic, 1, _CATALOG_CONFIGS)
-    elif create:
-        clients.keep_compacted(topic, _CATALOG_CONFIGS)
     if topic_id is None:
         raise trouble("there is no catalog topic with this prefix; a writer has to start first")
     catalog = Catalog(clients, topic_id)
     catalog.read_to_end()
     return catalog
+
+
+def keep_catalog(clients: Clients) -> None:
+    """Only for a topic that is known to be this database's: compaction would delete another's records."""
+    clients.keep_compacted(format.catalog_topic(clients.settings.kafka_prefix), _CATALOG_CONFIGS)
 
 
 class Publisher:

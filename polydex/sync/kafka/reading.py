@@ -1,5 +1,7 @@
 """Reading the catalog topic, and a table's topic from one mark to another."""
 
+import logging
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -9,12 +11,37 @@ from kafka import TopicPartition
 from kafka.errors import OffsetOutOfRangeError
 
 from polydex.model.schema import Schema
+from polydex.store.catalog import Table, Tenant
 from polydex.store.records import Change
 from polydex.sync.kafka import format
 from polydex.sync.kafka.clients import Clients, trouble
 from polydex.sync.kafka.format import Claim, Mark
 
 STEP_BYTES = 4 * 2**20
+_log = logging.getLogger(__name__)
+_ENTRY_KEY = re.compile(rb"(mark|table)/\d{1,18}|tenant/\d{1,18}/\d{1,18}/([0-9a-f]{2})*")
+_ENTRY_TYPES = {b"mark": Mark, b"table": Table, b"tenant": Tenant}
+
+
+class _Versioned(msgspec.Struct):
+    """What a claim has in any version of the format."""
+
+    version: int
+    database: str
+
+
+def _is_ours(key: bytes | None, value: bytes | None) -> bool:
+    try:
+        if key == format.CLAIM:
+            format.check_version(msgspec.json.decode(value or b"", type=_Versioned).version)
+            msgspec.json.decode(value or b"", type=Claim)
+        elif key is None or not _ENTRY_KEY.fullmatch(key):
+            return False
+        elif value is not None:
+            msgspec.json.decode(value, type=_ENTRY_TYPES[key.partition(b"/")[0]])
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 class Catalog:
@@ -30,16 +57,23 @@ class Catalog:
         self._clients = clients
         self._partition = TopicPartition(self.topic, 0)
         self._unfinished: dict[bytes, bytes | None] = {}
+        self._has_strays = False
         self._consumer = clients.consumer(fetch_wait_ms=100)
         self._consumer.assign([self._partition])
         self._consumer.seek(self._partition, 0)
 
     def poll(self, seconds: float) -> None:
         for message in self._consumer.poll(timeout_ms=seconds * 1000).get(self._partition, ()):
+            if not _is_ours(message.key, message.value):
+                if not self._has_strays:
+                    _log.warning(
+                        "%s has records that Polydex did not write, from offset %d", self.topic, message.offset
+                    )
+                self._has_strays = True
+                continue
             if message.key != format.CLAIM:
                 self._unfinished[message.key] = message.value
                 continue
-            format.check_version(msgspec.json.decode(message.value).get("version"))
             self.claim = msgspec.json.decode(message.value, type=Claim)
             if self.claim.catalog_id == self.topic_id:
                 for key, value in self._unfinished.items():
@@ -63,6 +97,13 @@ class Catalog:
             elif len(marks) > 1 and mark.bytes - marks[-2].bytes <= STEP_BYTES:
                 marks.pop()
             marks.append(mark)
+
+    def has_foreign_records(self) -> bool:
+        """Whether another program has written to the topic. Call it after `read_to_end`."""
+        numbers = self._clients.call(lambda: self._consumer.partitions_for_topic(self.topic))
+        others = [TopicPartition(self.topic, number) for number in numbers or () if number]
+        ends = self._clients.call(lambda: self._consumer.end_offsets(others, 5000)) if others else {}
+        return self._has_strays or any(ends.values())
 
     def latest(self) -> dict[int, Mark]:
         return {table_id: marks[-1] for table_id, marks in self.marks.items()}

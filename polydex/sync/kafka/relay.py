@@ -20,12 +20,13 @@ from polydex.sync.kafka.format import Claim, Mark
 from polydex.sync.kafka.ledger import Ledger
 from polydex.sync.kafka.log import KafkaLog
 from polydex.sync.kafka.outlet import Outlet
-from polydex.sync.kafka.publisher import Publisher, open_catalog
+from polydex.sync.kafka.publisher import Publisher, keep_catalog, open_catalog
 from polydex.sync.kafka.reading import Topics
 from polydex.sync.worker import Worker
 
 _log = logging.getLogger(__name__)
 _AUDIT_SECONDS = 1.0
+_ROUND_SECONDS = 2.0  # Far below the time after which Kafka aborts a transaction.
 
 
 class Displaced(Exception):
@@ -58,6 +59,7 @@ class Relay(Worker):
         self._clients: Clients | None = None
         self._outlets: dict[int, Outlet] = {}
         self._audited = 0.0
+        self._first_skipped = 0
 
     def step(self) -> float | None:
         try:
@@ -77,6 +79,9 @@ class Relay(Worker):
         self._clients = clients = Clients(self._settings, self.stopping, self._report)
         self._catalog = catalog = open_catalog(clients, create=True)
         self._check(catalog.claim)  # Before the producer starts, which would interrupt the rightful writer.
+        if self._ledger.standing.claim is None and catalog.has_foreign_records():
+            raise Displaced(False)
+        keep_catalog(clients)
         self._publisher = Publisher(clients, catalog, self._ledger)
         self._topics = Topics(clients)
         intact, standing, marks = self._check(catalog.claim), self._ledger.standing, catalog.latest()
@@ -85,13 +90,15 @@ class Relay(Worker):
         self._ledger.save(replace(standing, claim=self._claim))
         damaged = self._damaged(clients, list(marks.values()))
         seqs = {state.table.id: state.stats.seq for state in self._store.states()}
-        for table_id, mark in marks.items():
+        for table_id, mark in (self._ledger.marks | marks).items():
             outlet = self._outlet(clients, table_id)
             outlet.mark = mark
             unlogged = standing.detached and mark.seq != seqs.get(table_id)
             if mark.topic_id and (not intact or unlogged or mark.topic in damaged):
                 _log.warning("the topic %s is missing changes, and is filled again from its table", mark.topic)
-                outlet.set_mark(Mark(mark.topic))
+            elif table_id in marks:
+                continue
+            outlet.set_mark(Mark(mark.topic, before=max(mark.reached, self._ledger.marks.get(table_id, mark).reached)))
         self._commit(self._claim)
         self._ledger.save(replace(self._ledger.standing, detached=False))
         for table_id, mark in self._ledger.marks.items():
@@ -140,20 +147,29 @@ class Relay(Worker):
         covered = self._store.seq
         states = {state.table.id: state for state in self._store.states()}
         self._store.sync(self._store.seq)
+        deadline = time.monotonic() + _ROUND_SECONDS
         for table_id in self._outlets.keys() - states.keys() - set(self._claim.tables):
             self._outlets.pop(table_id).remove()  # Only now, when read nodes have been told of the drop.
             self._ledger.marks.pop(table_id, None)
             self._log.forget(table_id)
             self._topics.forget_others({outlet.mark.topic for outlet in self._outlets.values() if outlet.mark})
+            if time.monotonic() >= deadline:
+                break
         moved: list[tuple[TableState, Outlet, Mark | None]] = []
-        for table_id, state in states.items():
-            outlet = self._outlet(clients, table_id)
-            if not outlet.has_sent(state):
+        skipped = []
+        for table_id in sorted(states, key=lambda table_id: (table_id < self._first_skipped, table_id)):
+            state, outlet = states[table_id], self._outlet(clients, table_id)
+            if outlet.has_sent(state):
+                continue
+            if moved and time.monotonic() >= deadline:
+                skipped.append(table_id)
+            else:
                 moved.append((state, outlet, outlet.mark))
                 with suppress(NotFound):
                     outlet.advance(state)
-                if not outlet.has_sent(state):
-                    covered = min(covered, outlet.mark.seq if outlet.mark else 0)
+            if not outlet.has_sent(state):
+                covered = min(covered, outlet.mark.seq if outlet.mark else 0)
+        self._first_skipped = skipped[0] if skipped else 0
         claim = replace(self._claim, seq=max(covered, self._claim.seq), tables=tuple(states))
         if not self._publisher.in_transaction and claim == self._claim:
             return bool(moved)

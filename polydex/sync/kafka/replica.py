@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from kafka.errors import KafkaError
 from msgspec.structs import replace
 
-from polydex.model.errors import Unavailable
+from polydex.model.errors import Conflict, Unavailable
 from polydex.model.limits import BATCH_BYTES
 from polydex.settings import Settings
 from polydex.store.catalog import Table
@@ -44,6 +44,7 @@ class Replica(Worker):
         self.covered: dict[int, int] = {}
         """By table id: the table has every commit up to this sequence. Id 0 stands for the list of tables."""
         self.latest: dict[int, Mark] = {}
+        self._tables: tuple[int, ...] = ()
         self._store = store
         self._settings = settings
         self._ledger = ledger
@@ -92,6 +93,7 @@ class Replica(Worker):
             self._problems[0] = "the catalog topic is empty; a writer has to start first"
             return False
         self._adopt(claim)
+        self._tables = claim.tables
         self.latest = latest = {key: mark for key, mark in self._catalog.latest().items() if key in claim.tables}
         for state in self._store.states():
             if state.table.id not in claim.tables:
@@ -115,10 +117,25 @@ class Replica(Worker):
             self._advanced.notify_all()
         return busy
 
+    def lacks_a_table(self) -> bool:
+        """Whether a table is absent, or behind with no topic to catch up from. Any thread may ask."""
+        for table_id in self._tables:
+            state, mark = self._mirror.state(table_id), self.latest.get(table_id)
+            if state is None or (mark and state.stats.seq < mark.before):
+                return True
+        return False
+
+    def _is_outdated(self, claim: Claim) -> bool:
+        """A writer that was replaced can write again if the catalog, which told it so, is lost."""
+        known = self._ledger.standing.claim
+        return known is not None and known.database == claim.database and claim.epoch < known.epoch
+
     def _adopt(self, claim: Claim) -> None:
         known = self._ledger.standing.claim
         if known and known.database != claim.database:
             raise trouble("the topics with this prefix now belong to another database; follow it from an empty folder")
+        if self._is_outdated(claim):
+            raise trouble("the topics were written by a replaced writer; start the newest writer, or promote this node")
         if known is None or claim.epoch > known.epoch:
             self._store.adopt(claim.epoch, 0, claim.last_id)
             self._ledger.save(replace(self._ledger.standing, claim=claim))
@@ -210,38 +227,79 @@ class Replica(Worker):
         finally:
             self.finish()
         self._store.adopt(claim.epoch, claim.seq, claim.last_id)
-        # A table that could not be brought to its mark has to be copied to Kafka again.
+        # A table that is not at its mark has to be copied to Kafka again.
         self._ledger.save(replace(self._ledger.standing, role="writer", claim=claim, detached=True))
+
+    def _followed(self) -> Claim | None:
+        """None if Kafka has nothing to go on from, so that this node's tables are all that is left."""
+        claim = self._catalog.claim
+        return None if claim is None or self._is_outdated(claim) else claim
 
     def _catch_up(self, clients: Clients) -> None:
         deadline = time.monotonic() + self._settings.wait_seconds
         self._audit(clients)
-        while self._advance(clients):
+        while self._followed() and self._advance(clients):
             if time.monotonic() > deadline:
                 raise trouble("this node is too far behind to be promoted; try again when its lag is small")
         if any(state.table.rebuilding for state in self._store.states()):
             raise rebuilding()
+        self._require_tables(may_catch_up=False)
+
+    def _require_tables(self, *, may_catch_up: bool) -> None:
+        """Read nodes take the new writer's tables for the truth, and would drop whatever it lacks."""
+        claim = self._followed()
+        for table_id in claim.tables if claim else ():
+            state, mark = self._mirror.state(table_id), self._newest(table_id)
+            if may_catch_up and mark.topic_id and mark.topic_id not in self._gone:
+                continue
+            if state is None or state.stats.seq < mark.reached:
+                what = f"the last changes to table {state.table.name!r}" if state else f"the table with id {table_id}"
+                raise Conflict(
+                    "table_missing",
+                    f"this node lacks {what}, and cannot get that from Kafka now; "
+                    "promote a node that has it, or let the writer finish filling the table's topic",
+                )
 
     def _fence(self, clients: Clients) -> Claim:
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 publisher = Publisher(clients, self._catalog, self._ledger)
-                old = self._catalog.claim or self._ledger.standing.claim
-                if old is None:
-                    raise trouble("there is nothing to take over; a writer has to start first")
-                self._adopt(old)
-                if self._catalog.claim is None:  # Kafka has lost everything, and this node is all that is left.
-                    seqs = {state.table.id: state.stats.seq for state in self._store.states()}
-                    ids = [index.id for state in self._store.states() for index in state.table.indexes.values()]
-                    old = replace(old, tables=tuple(seqs), last_id=max(old.last_id, 0, *seqs, *ids))
-                else:
-                    seqs = {table_id: mark.seq for table_id, mark in self._catalog.latest().items()}
-                end = Ended(old.seq, {table_id: seq for table_id, seq in seqs.items() if seq > old.seq})
-                return publisher.commit(replace(old, epoch=old.epoch + 1, ended=old.ended | {old.epoch: end}))
+                old = self._followed()
+                claim = self._succeed(old) if old else self._start_over(publisher)
+                return publisher.commit(replace(claim, epoch=max(claim.epoch, self._store.epoch) + 1))
             except KafkaError:  # The old writer starts its producer again until it finds the new claim.
                 if attempt == _ATTEMPTS:
                     raise
         raise AssertionError
+
+    def _succeed(self, old: Claim) -> Claim:
+        """Ends the epoch at the marks. The promotion fails unless this node then has applied them all."""
+        self._adopt(old)
+        self._require_tables(may_catch_up=True)  # The writer may have gone on since the last look.
+        seqs = {state.table.id: state.stats.seq for state in self._store.states()}
+        seqs = {table_id: max(self._newest(table_id).reached, seqs.get(table_id, 0)) for table_id in old.tables}
+        end = Ended(old.seq, {table_id: seq for table_id, seq in seqs.items() if seq > old.seq})
+        return replace(old, ended=old.ended | {old.epoch: end})
+
+    def _start_over(self, publisher: Publisher) -> Claim:
+        """Ends every epoch at what this node has applied, however much more Kafka once had."""
+        old, states = self._ledger.standing.claim, self._store.states()
+        if old is None:
+            raise trouble("there is nothing to take over; a writer has to start first")
+        seqs = {state.table.id: max(state.stats.seq, self.covered.get(state.table.id, 0)) for state in states}
+        ended = {
+            epoch: Ended(
+                end.seq, end.tables | {key: min(seq, end.tables.get(key, end.seq)) for key, seq in seqs.items()}
+            )
+            for epoch, end in old.ended.items()
+        }
+        ended[old.epoch] = Ended(min(seqs.values(), default=0), seqs)
+        for state in states:  # Any marks in the catalog are those of a replaced writer.
+            mark = Mark(format.table_topic(self._settings.kafka_prefix, state.table), before=state.stats.seq)
+            publisher.put(format.mark_key(state.table.id), format.encode(mark))
+        ids = [index.id for state in states for index in state.table.indexes.values()]
+        last_id = max(old.last_id, (self._catalog.claim or old).last_id, *seqs, *ids)
+        return replace(old, seq=max([old.seq, *seqs.values()]), tables=tuple(seqs), last_id=last_id, ended=ended)
 
     def _report(self, error: str) -> None:
         self.error = self.error or error

@@ -1,6 +1,5 @@
 """Talking to a source's brokers. kafka-python is imported only once a source needs it."""
 
-import logging
 import ssl
 import tempfile
 import threading
@@ -11,14 +10,12 @@ from typing import Any, NamedTuple
 
 from polydex.model.errors import InvalidRequest, NotFound, Unavailable
 from polydex.model.source_specs import SourceSpec
-from polydex.sync.kafka.connection import Connection
+from polydex.sync.kafka.connection import Connection, connect
 from polydex.sync.sources.events import Message
 
 _TIMEOUT_MS = 5000
 _BATCH = 4000
 _UNKNOWN_TOPIC = 3
-# At the debug level these print every request, a password among them.
-_WIRE_LOGS = ("kafka.net.connection", "kafka.net.transport", "kafka.protocol.parser")
 
 
 class Bounds(NamedTuple):
@@ -33,10 +30,6 @@ class OutOfRange(Exception):
     """The broker no longer has the offset that was asked for."""
 
 
-def _above_debug(record: logging.LogRecord) -> bool:
-    return record.levelno > logging.DEBUG
-
-
 def client_options(spec: SourceSpec) -> tuple[dict[str, Any], dict[str, Any]]:
     """For an admin client and for a consumer. Raises InvalidRequest if the settings cannot work."""
     connection = Connection(
@@ -46,8 +39,6 @@ def client_options(spec: SourceSpec) -> tuple[dict[str, Any], dict[str, Any]]:
         sasl_username=spec.sasl_username,
         sasl_password=spec.sasl_password,
     )
-    for name in _WIRE_LOGS if spec.sasl_password else ():
-        logging.getLogger(name).addFilter(_above_debug)
     ours = {"bootstrap_timeout_ms": _TIMEOUT_MS, "ssl_context": _tls_context(spec) if connection.tls else None}
     fetching = {"fetch_max_wait_ms": 250, "fetch_max_bytes": 2**24, "max_partition_fetch_bytes": 2**22}
     return connection.options() | ours | {
@@ -71,24 +62,6 @@ def _tls_context(spec: SourceSpec) -> ssl.SSLContext:
                     "invalid_setting", "tls_cert and tls_key must be the PEM text of a certificate and its plain key"
                 ) from None
     return context
-
-
-def _connect(kind: Any, options: Mapping[str, Any]) -> Any:
-    """A client whose constructor fails leaves its network thread running, unless that is closed here."""
-    networks = []
-
-    def network(**config: Any) -> Any:
-        networks.append(kind.DEFAULT_CONFIG["kafka_client"](**config))
-        # kafka-python 3.0 drops this option on the way, so a reader would make a deleted topic again.
-        networks[-1].cluster.config["allow_auto_create_topics"] = False
-        return networks[-1]
-
-    try:
-        return kind(**options, kafka_client=network)
-    except BaseException:
-        for made in networks:
-            made.close()
-        raise
 
 
 @contextmanager
@@ -141,7 +114,7 @@ class Topic:
                 raise Unavailable("source_unavailable", "the source is being changed")
             try:
                 with _explained(self.spec):
-                    self._admin = self._admin or _connect(KafkaAdminClient, client_options(self.spec)[0])
+                    self._admin = self._admin or connect(KafkaAdminClient, client_options(self.spec)[0])
                     yield self._admin
             except Unavailable:
                 self._disconnect()  # The cluster may come back with other brokers.
@@ -184,7 +157,7 @@ class Reader:
         self._spec = spec
         self._partitions = [TopicPartition(spec.topic, number) for number in offsets]
         with _explained(spec):
-            self._consumer = _connect(KafkaConsumer, client_options(spec)[1])
+            self._consumer = connect(KafkaConsumer, client_options(spec)[1])
         self._consumer.assign(self._partitions)
         for part in self._partitions:
             self._consumer.seek(part, offsets[part.partition])
