@@ -13,7 +13,7 @@ import msgspec
 
 from polydex.model import timestamps
 from polydex.model.errors import shown
-from polydex.model.values import ColumnType, Digits
+from polydex.model.values import ColumnType, Digits, exact
 from polydex.sync.sources.events import undecodable
 
 _LAST, _FIRST = "9999-12-31T23:59:59.999999Z", "0001-01-01T00:00:00.000000Z"
@@ -53,7 +53,7 @@ def _binary(text: str) -> bytes:
 
 def _scaled(scale: int, value: Any) -> Any:
     if type(value) is not str:
-        return value  # The converter's decimal.format is NUMERIC.
+        return Decimal(value.text) if type(value) is Digits else value  # The converter's decimal.format is NUMERIC.
     # Built from text, because arithmetic would round to the context's 28 digits.
     return Decimal(f"{int.from_bytes(_binary(value), signed=True)}E{-scale}")
 
@@ -86,8 +86,12 @@ def _time(digits: int, count: int) -> str:
     return f"{'-' * (count < 0)}{seconds // 3600:02d}:{seconds // 60 % 60:02d}:{seconds % 60:02d}.{fraction:0{digits}d}"
 
 
-def _json(text: str) -> Any:
-    return msgspec.json.decode(text)
+def _json_number(text: str) -> float | Decimal:
+    double, written = float(text), Decimal(text)
+    return double if exact(double) == written else written
+
+
+_json = msgspec.json.Decoder(float_hook=_json_number).decode
 
 
 _NUMBERS = frozenset({NoneType, int, float, Digits})

@@ -58,6 +58,8 @@ _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Debezium(Format):
+    leaves_out_columns = True
+
     def __init__(self, spec: SourceSpec, schema: Schema | None) -> None:
         super().__init__(spec, schema)
         bare = {name: bare_reading(kind, spec.decimals_as_text) for name, kind in self.types.items()}

@@ -52,6 +52,9 @@ class Truncate:
 class Format(ABC):
     """`schema` is None while the table is still to be made. Whatever cannot be read raises `InvalidRequest`."""
 
+    leaves_out_columns = False
+    """Whether an event can have `unchanged` columns."""
+
     def __init__(self, spec: SourceSpec, schema: Schema | None) -> None:
         self.spec = spec
         self.key_names: Sequence[str] = schema.key.names if schema else spec.key or ()

@@ -3,7 +3,8 @@
 s               the settings
 c               the cursor: offsets, counts, and whether it is paused or stopped
 r <id>          a rejected record
-w <row key>     the ids of the row's rejected records that no later change has superseded
+w <row> <id>    a rejected record that no later change has superseded
+h <row key>     what records that were not applied have done to the row
 v <row key>     the version of the row's last change, also after a delete
 m <row key>     a row whose key is changing to this one
 """
@@ -18,8 +19,8 @@ from polydex.store import keyspace
 from polydex.store.store import Store
 from polydex.store.view import View
 
-SETTINGS, CURSOR, REJECT, WAITING, VERSION, MOVING = b"s", b"c", b"r", b"w", b"v", b"m"
-ABOUT_ROWS = (WAITING, VERSION, MOVING)
+SETTINGS, CURSOR, REJECT, WAITING, VERSION, MOVING, CARRIED = b"s", b"c", b"r", b"w", b"v", b"m", b"h"
+ABOUT_ROWS = (WAITING, VERSION, MOVING, CARRIED)
 
 encode = msgspec.msgpack.encode
 
@@ -71,14 +72,49 @@ class Reject(msgspec.Struct, frozen=True):
     """None if the record's key could not be read."""
 
 
+class Origins(msgspec.Struct, frozen=True):
+    """For each column, the id of the rejected record that last set it. 0 stands for the stored row."""
+
+    last: int = 0
+    left_out: dict[str, int] = {}
+
+    def of(self, column: str) -> int:
+        return self.left_out.get(column, self.last)
+
+
+class Waiting(msgspec.Struct, frozen=True):
+    before: Origins
+    version: bytes | None
+    """As text, since it can have more than 64 bits."""
+
+
+class Carried(msgspec.Struct, frozen=True):
+    """How the source's row differs from the stored one. It lasts until a change that follows them all is applied."""
+
+    origins: Origins = Origins()
+    applied: int = 0
+    """The stored row has the changes of the rejected records up to this id."""
+    discarded: dict[str, tuple[int, bytes]] = {}
+    """By column: a discarded record's id, and its value as a packed row."""
+
+
 decode_cursor = msgspec.msgpack.Decoder(Cursor).decode
 decode_settings = msgspec.msgpack.Decoder(SourceSpec).decode
 decode_reject = msgspec.msgpack.Decoder(Reject).decode
-decode_ids = msgspec.msgpack.Decoder(list[int]).decode
+decode_waiting = msgspec.msgpack.Decoder(Waiting).decode
+decode_carried = msgspec.msgpack.Decoder(Carried).decode
 
 
 def reject_name(reject_id: int) -> bytes:
     return REJECT + reject_id.to_bytes(8)
+
+
+def waiting_prefix(row_key: bytes) -> bytes:
+    return WAITING + len(row_key).to_bytes(4) + row_key
+
+
+def waiting_name(row_key: bytes, reject_id: int) -> bytes:
+    return waiting_prefix(row_key) + reject_id.to_bytes(8)
 
 
 def get(view: View, name: bytes) -> bytes | None:

@@ -71,7 +71,7 @@ def rejects(view: View, request: RejectsRequest) -> Json:
 
 
 def _describe(view: View, reject: Reject) -> Json:
-    waiting = reject.row_key and notes.get(view, notes.WAITING + reject.row_key)
+    waiting = reject.row_key and notes.get(view, notes.waiting_name(reject.row_key, reject.id))
     return {
         "id": reject.id,
         "partition": reject.partition,
@@ -79,7 +79,7 @@ def _describe(view: View, reject: Reject) -> Json:
         "time": timestamps.from_micros(reject.time),
         "code": reject.code,
         "reason": reject.reason,
-        "superseded": reject.row_key is not None and not (waiting and reject.id in notes.decode_ids(waiting)),
+        "superseded": reject.row_key is not None and not waiting,
         "key": _readable(reject.key),
         "value": _readable(reject.value),
     }

@@ -5,6 +5,7 @@ import pytest
 
 from polydex import InvalidRequest
 from polydex.model.source_specs import SourceSpec
+from polydex.sync.sources.debezium import Debezium
 from polydex.sync.sources.formats import infer_table
 from tests.sync.sources.records import captured, change, message
 
@@ -94,6 +95,12 @@ def test_captured_changes(feed, which, batch):
         (logical("Time", "int32"), 86_400_000, "24:00:00.000"),
         (logical("MicroTime"), -3_600_000_001, "-01:00:00.000001"),
         (logical("MicroDuration"), 5, 5),
+        (
+            logical("io.debezium.data.Json", "string"),
+            "[12345678901234567.89, 0.1, 1.50, 123456789012345678901234567890]",
+            [Decimal("12345678901234567.89"), 0.1, 1.5, Decimal("123456789012345678901234567890")],
+        ),
+        ({"type": "array", "items": DECIMAL}, [0.30000000000000004], [Decimal("0.30000000000000004")]),
         ({"type": "array", "items": DECIMAL}, ["+y4=", None], [Decimal("-12.34"), None]),
         ({"type": "map", "keys": {"type": "int32"}, "values": {"type": "bytes"}}, [[1, "AP8="]], {"1": b"\x00\xff"}),
         ({"type": "struct", "fields": [{"field": "x", "type": "double"}]}, {"x": 1.5}, {"x": 1.5}),
@@ -192,3 +199,45 @@ def test_an_added_column_that_stored_rows_contradict_stays_undeclared(feed):
     source.send(change("c", 3, {"v": 3, "w": 4}, {"v": {"type": "int32"}, "w": {"type": "int32"}}))
     assert source.db.describe_table("t")["columns"] == {"w": "integer"}
     assert source.rows()[-1] == {"id": 3, "v": 3, "w": 4}
+
+
+@pytest.mark.parametrize("discard", [False, True])
+@pytest.mark.parametrize("new_key", [1, 2])
+@pytest.mark.parametrize("readable", [True, False])
+def test_a_large_value_is_never_older_than_a_record_that_was_not_applied(feed, discard, new_key, readable):
+    source = feed("debezium", {"n": "integer"})
+    source.send(change("c", 1, {"big": "old", "n": 1}), change("u", 1, {"big": "new", "n": 1.5 if readable else "x"}))
+    source.send(change("u", 1, {"big": UNCHANGED, "n": 2.5}))
+    if discard:
+        source.retry(discard=True)
+    if new_key == 1:
+        source.send(change("u", 1, {"big": UNCHANGED, "n": 3}))
+    else:
+        source.send(change("d", 1, newkey={"id": 2}), change("c", 2, {"big": UNCHANGED, "n": 3}, oldkey={"id": 1}))
+    if readable:
+        assert source.rows() == [{"id": new_key, "big": "new", "n": 3}]
+    else:
+        assert source.rejects()[-1]["code"] == "unavailable_value"
+        source.send(change("u", new_key, {"big": "whole", "n": 4}), change("u", new_key, {"big": UNCHANGED, "n": 5}))
+        assert source.rows() == [{"id": new_key, "big": "whole", "n": 5}]
+
+
+def test_a_retry_takes_a_large_value_from_before_its_record(feed):
+    source = feed("debezium", {"n": "integer"})
+    source.send(*(change("u", 1, {"big": big, "n": "x"}) for big in ("first", UNCHANGED, UNCHANGED, "last")))
+    source.configure(exclude=["n"])
+    assert source.retry(ids=[3]) == {"applied": 1}
+    assert source.rows() == [{"id": 1, "big": "first"}]
+    source.send(change("u", 1, {"big": UNCHANGED}))
+    assert source.rows() == [{"id": 1, "big": "last"}]
+    assert source.retry() == {"superseded": 3}
+
+
+def test_many_rejects_of_one_row_do_not_read_each_other(feed, monkeypatch):
+    source, decoded, decode = feed("debezium"), [], Debezium.decode
+    monkeypatch.setattr(Debezium, "decode", lambda reader, one: decoded.append(one) or decode(reader, one))
+    source.send(*(change("u", 1, {"big": UNCHANGED, "n": n}) for n in range(300)))
+    assert source.retry() == {"rejected": 300}
+    source.send(change("u", 1, {"big": "whole"}))
+    assert source.retry() == {"superseded": 300}
+    assert len(decoded) < 4 * 300
