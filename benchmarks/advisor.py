@@ -59,7 +59,7 @@ def timed(db: polydex.Polydex, queries: list[tuple[str, int, dict]], runs: int) 
 
 
 def main() -> None:
-    given = harness.arguments(__doc__, prove=False, recorded=False, variants=3)
+    given = harness.arguments(__doc__, prove=False, recorded=False, variants=1)
     # The advisor is shown other values than those that are timed.
     shown = [query for seed in range(100, 105) for query in workload(given.rows, seed)]
     queries = [query for seed in range(given.variants) for query in workload(given.rows, seed)]
