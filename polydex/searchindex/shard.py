@@ -40,7 +40,7 @@ class ShardView:
         return Query.term_query(self.schema, FLAGS, flag, "basic")
 
     def count(self, query: Query) -> int:
-        result: Any = self.searcher.search(query, 1)
+        result: Any = self.searcher.search(query, 1, True, ROW_ID)  # Ordering by a column turns scoring off.
         return int(result.count)
 
     def flagged(self, flag: str) -> int:

@@ -216,7 +216,7 @@ class Top:
             start = term if start is None else max(start, term) if forward else min(start, term)
         sample, near = shard.order_sample(), start and Bound(start, False)
         at = (bisect_right if forward else bisect_left)(sample, start) if start else 0 if forward else len(sample)
-        while wanted * _WINDOW_TO_SCAN <= 4 * clause.rows:
+        while wanted * _WINDOW_TO_SCAN <= 1.5 * clause.rows:
             steps = math.ceil(wanted / presort.STRIDE)
             end = at + steps if forward else at - steps - 1
             far = Bound(sample[end], True) if 0 <= end < len(sample) else None

@@ -81,7 +81,7 @@ def cheapest(plans: Sequence[Plan], situation: Situation) -> Plan | None:
 
 
 def budget(plan: Plan, others: Sequence[Plan], given_up: Container[str]) -> float:
-    """The rows that a scan may examine: as many as would pay for the safest other plan.
+    """The rows that a scan may examine: as many as would pay for half of the safest other plan.
 
     Estimates go wrong where columns are correlated, or matches are bunched. Giving up then bounds the loss.
     """
@@ -96,4 +96,4 @@ def budget(plan: Plan, others: Sequence[Plan], given_up: Container[str]) -> floa
     work = estimate.work
     fixed = costs.PRICES["key start"] + costs.PRICES["seek"] * work.get("seek", 0)
     per_row = max(costs.PRICES["entry"], (estimate.micros - fixed) / max(1.0, estimate.examined))
-    return max(_LEAST_BUDGET, 2 * estimate.examined, min(safe) / per_row)
+    return max(_LEAST_BUDGET, 2 * estimate.examined, min(safe) / per_row / 2)
