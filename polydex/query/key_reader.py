@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from polydex.model.caching import cached_property
-from polydex.model.conditions import EVERYTHING, Condition, all_of, conjuncts, sources
+from polydex.model.conditions import EVERYTHING, Condition, all_of
 from polydex.model.evaluation import Predicate, predicate
 from polydex.model.ordering import Cursor
 from polydex.model.values import Row
@@ -123,12 +123,9 @@ class KeyReader(StreamReader):
 
     @cached_property
     def _split_residual(self) -> tuple[Predicate | None, Predicate | None]:
-        """What entries can decide, and what needs the row."""
         assert self._layout
-        parts = [(self._layout.covers(sources(part)), part) for part in conjuncts(self._ranges.residual)]
-        return filter_of(*(part for held, part in parts if held)), filter_of(
-            *(part for held, part in parts if not held)
-        )
+        on_entry, on_row = self._layout.split(self._ranges.residual)
+        return filter_of(on_entry), filter_of(on_row)
 
     def _from_index(self, _: object, values: list[bytes], decode: bool, moved: list[Hit] | None) -> list[Hit]:
         if self.cutoff is not None:

@@ -17,6 +17,8 @@ from polydex.model.values import KIND_OF_COLUMN
 
 Storage: TypeAlias = Literal["integer", "float", "hex", "tokens", "point", "vector"]
 
+EXACT_AS_FLOAT = 2**53
+MOST_TERMS = 60_000  # tantivy refuses an aggregation with more than 65,000 buckets.
 SKIPPED = "skipped:"
 TOKENIZER = "nul_separated"
 _STORAGE: dict[str, Storage] = {

@@ -10,7 +10,7 @@ from polydex.model.bounds import Bound
 from polydex.model.values import INT_MAX, INT_MIN
 from polydex.searchindex.bkd import Integers
 from polydex.searchindex.clauses import NONE, Clause, both, either, one_of
-from polydex.searchindex.columns import Column
+from polydex.searchindex.columns import EXACT_AS_FLOAT, Column
 from polydex.searchindex.shard import ShardView
 
 # Microseconds, as measured with tantivy 0.27. Only their ratios matter.
@@ -19,8 +19,6 @@ _PER_LEAF = 3.0
 _PER_BOUNDARY_DOCUMENT = 0.09
 _PER_SCANNED_DOCUMENT = 0.005
 _PER_PROBE = 0.15  # A column that is only checked for the matches of another clause.
-
-_EXACT_AS_FLOAT = 2**53
 
 
 def plain_range(
@@ -80,7 +78,7 @@ class ColumnRange:
         touched = np.flatnonzero((leaves.high[0] >= start) & (leaves.low[0] <= end))
         low, high, counts = leaves.low[0][touched], leaves.high[0][touched], leaves.counts[touched]
         # Boxes are doubles. A huge integer is rounded in them, so equal there need not mean equal.
-        rounded = [type(bound) is int and abs(bound) >= _EXACT_AS_FLOAT for bound in (least, most)]
+        rounded = [type(bound) is int and abs(bound) >= EXACT_AS_FLOAT for bound in (least, most)]
         whole = (low > start if rounded[0] else low >= start) & (high < end if rounded[1] else high <= end)
         width = high / 2 - low / 2
         overlap = np.minimum(high, end) / 2 - np.maximum(low, start) / 2

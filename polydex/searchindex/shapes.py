@@ -15,7 +15,7 @@ from polydex.searchindex.shard import ShardView
 
 Mask: TypeAlias = NDArray[np.bool_]
 
-_DOUBT_METERS = 1.0  # More than numpy's and math's distances can differ, even between antipodes.
+DOUBT_METERS = 1.0  # More than numpy's and math's distances can differ, even between antipodes.
 _DOUBT_DEGREES = 1e-6
 
 
@@ -85,7 +85,7 @@ def _refine(shard: ShardView, column: Column, shape: geo.Ring | geo.Polygon, can
     lats, lons = coordinates(shard, column, [address for _, address in hits])
     inside, doubtful = np.zeros(len(hits), bool), np.ones(len(hits), bool)
     if isinstance(shape, geo.Ring):
-        inside, outside = _ring_sides(shape, distances(shape.center, lats, lons), _DOUBT_METERS)
+        inside, outside = _ring_sides(shape, distances(shape.center, lats, lons), DOUBT_METERS)
         doubtful = ~inside & ~outside
     for at in np.flatnonzero(doubtful).tolist():
         inside[at] = shape.contains((float(lats[at]), float(lons[at])))
@@ -119,7 +119,7 @@ def _classify(shape: geo.Ring | geo.Polygon, leaves: Leaves) -> tuple[Mask, Mask
     if isinstance(shape, geo.Ring):
         # No point of a leaf is further from its centre than the way along the parallel and then the meridian.
         reach = np.radians((north - south) / 2 + (east - west) / 2 * np.cos(np.radians(lats))) * geo.EARTH_METERS
-        return _ring_sides(shape, distances(shape.center, lats, lons), reach + _DOUBT_METERS)
+        return _ring_sides(shape, distances(shape.center, lats, lons), reach + DOUBT_METERS)
     clear = (south > -90) & (north < 90)
     for turn in shape.turns:
         for (lat_a, lon_a), (lat_b, lon_b) in pairwise(shape.outline):

@@ -12,13 +12,12 @@ from tantivy import Query
 from polydex.model.caching import cached_property
 from polydex.searchindex import documents
 from polydex.searchindex.bkd import Leaves, Tree
-from polydex.searchindex.columns import SKIPPED, TOKENIZER, Column, to_hex
+from polydex.searchindex.columns import MOST_TERMS, SKIPPED, TOKENIZER, Column, to_hex
 from polydex.searchindex.layout import FLAGS, KEY, ORDER_SAMPLE, ROW_ID, Layout
 from polydex.searchindex.vectors import Vectors, VectorStore
 from polydex.store.rocks import sync_folder
 
 _IDLE_SECONDS = 10
-_BUCKETS = 60_000  # tantivy refuses an aggregation with more than 65,000.
 
 
 class ShardView:
@@ -61,7 +60,7 @@ class ShardView:
     def _measure_leaves(self, column: Column) -> Leaves:
         assert column.leaf
         boxes = {axis: {"stats": {"field": axis}} for axis in column.axes}
-        request = {"terms": {"field": column.leaf, "size": _BUCKETS, "segment_size": 2**31}, "aggs": boxes}
+        request = {"terms": {"field": column.leaf, "size": MOST_TERMS, "segment_size": 2**31}, "aggs": boxes}
         buckets: list[Any] = []
         while True:
             done = Query.term_set_query(self.schema, column.leaf, [bucket["key"] for bucket in buckets])

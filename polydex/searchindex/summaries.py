@@ -9,12 +9,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from polydex.searchindex.columns import Column
+from polydex.searchindex.columns import EXACT_AS_FLOAT, MOST_TERMS, Column
 from polydex.searchindex.search import Search
 
-_EXACT_AS_FLOAT = 2**53
 _CANCELLED = 1e-5  # In a sum this much smaller than its terms, their rounding shows.
-_MOST_TERMS = 60_000  # tantivy refuses an aggregation with more than 65,000 buckets.
 
 
 class Inexact(Exception):
@@ -51,11 +49,11 @@ def _merge(column: Column, parts: Sequence[dict[str, Any]]) -> Stats | None:
     count = sum(part["count"] for part in parts)
     least, greatest = min(part["min"] for part in parts), max(part["max"] for part in parts)
     largest = max(-least, greatest)
-    if column.storage == "integer" and largest >= _EXACT_AS_FLOAT:
+    if column.storage == "integer" and largest >= EXACT_AS_FLOAT:
         return None
     total: int | float | None = None
     # A column that is not declared double may hold only integers, whose sum has to be exact.
-    if largest * count < (1e300 if column.field.type == "double" else _EXACT_AS_FLOAT):
+    if largest * count < (1e300 if column.field.type == "double" else EXACT_AS_FLOAT):
         total = math.fsum(part["sum"] for part in parts)
         if column.storage == "integer":
             total = int(total)
@@ -80,7 +78,7 @@ def value_counts(search: Search, column: Column, repeats: bool) -> Counter[Any]:
     if several and repeats:
         raise Inexact
     counts: Counter[Any] = Counter()
-    shards = _terms(search, column, _MOST_TERMS if several or not has_stats(column) else 1000, [])
+    shards = _terms(search, column, MOST_TERMS if several or not has_stats(column) else 1000, [])
     if not any(found["sum_other_doc_count"] for found in shards):
         for found in shards:
             counts.update({bucket["key"]: bucket["doc_count"] for bucket in found["buckets"]})
@@ -93,7 +91,7 @@ def value_counts(search: Search, column: Column, repeats: bool) -> Counter[Any]:
 
 def groups(search: Search, column: Column, size: int, measured: Sequence[Column]) -> list[Group]:
     """The largest groups, by count and then key, with the statistics of other columns in each."""
-    for asked in (2 * size + 50, _MOST_TERMS):
+    for asked in (2 * size + 50, MOST_TERMS):
         shards = _terms(search, column, asked, measured)
         cut = [found["buckets"] for found in shards if found["sum_other_doc_count"]]
         # One shard's counts are exact, so its list may be cut anywhere below the last group that is wanted.

@@ -30,7 +30,6 @@ Hit: TypeAlias = tuple[Any, Any]
 
 _SPARE = 12
 _WINDOW_TO_SCAN = 40  # Reading a document through a window of terms costs about as much as sorting this many matches.
-_DOUBT_METERS = 1.0
 
 
 class After(NamedTuple):
@@ -184,21 +183,21 @@ class Top:
         sign, reach = (-1, math.inf) if level.descending else (1, 1000.0)
         while True:
             radius = (after or 0) + reach
-            ring = geo.Ring(level.origin, radius, 0 if level.descending else max(0, (after or 0) - _DOUBT_METERS))
+            ring = geo.Ring(level.origin, radius, 0 if level.descending else max(0, (after or 0) - shapes.DOUBT_METERS))
             nearby = shapes.around(self._shard, level.column, ring)
             addresses = [address for _, address in all_hits(self._shard, both(query, nearby), ROW_ID)]
             self.examined = max(self.examined, len(addresses))
             meters = shapes.distances(level.origin, *shapes.coordinates(self._shard, level.column, addresses))
             ahead = sign * (meters - after) if after is not None else np.full(len(meters), np.inf)
-            sure = np.flatnonzero(ahead > _DOUBT_METERS)
+            sure = np.flatnonzero(ahead > shapes.DOUBT_METERS)
             sure = sure[np.argsort(sign * meters[sure])]
-            enough = len(sure) >= count and meters[sure[count - 1]] + 2 * _DOUBT_METERS < radius
+            enough = len(sure) >= count and meters[sure[count - 1]] + 2 * shapes.DOUBT_METERS < radius
             if enough or radius > math.pi * geo.EARTH_METERS:
                 break
             reach *= 6
-        self.doubtful += [addresses[at] for at in np.flatnonzero(np.abs(ahead) <= _DOUBT_METERS).tolist()]
+        self.doubtful += [addresses[at] for at in np.flatnonzero(np.abs(ahead) <= shapes.DOUBT_METERS).tolist()]
         if len(sure) > count:
-            sure = sure[sign * meters[sure] <= sign * meters[sure[count - 1]] + _DOUBT_METERS]
+            sure = sure[sign * meters[sure] <= sign * meters[sure[count - 1]] + shapes.DOUBT_METERS]
         found = [(float(meters[at]), addresses[at]) for at in sure.tolist()]
         return found + self._missing(query, levels, count - len(found))
 

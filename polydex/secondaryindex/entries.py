@@ -8,6 +8,7 @@ import struct
 from functools import lru_cache
 from typing import TypeAlias
 
+from polydex.model.conditions import Condition, all_of, conjuncts, sources
 from polydex.model.schema import KeyLayout, Schema, check_distinct, invalid_schema
 from polydex.model.specs import LocalSpec, SecondarySpec
 from polydex.model.values import Row
@@ -46,9 +47,14 @@ class Layout:
         self._covered = {name for name in self.columns or () if "." not in name or schema.field(name).single}
         self._schema = schema
 
-    def covers(self, sources: set[str] | None) -> bool:
+    def covers(self, names: set[str] | None) -> bool:
         """Whether entries hold these columns; None stands for the whole row."""
-        return self.columns is None or (sources is not None and sources <= self._covered)
+        return self.columns is None or (names is not None and names <= self._covered)
+
+    def split(self, condition: Condition) -> tuple[Condition, Condition]:
+        """What entries can decide, and what needs the row."""
+        parts = [(self.covers(sources(part)), part) for part in conjuncts(condition)]
+        return all_of(part for held, part in parts if held), all_of(part for held, part in parts if not held)
 
     def entry_key(self, row: Row) -> bytes | None:
         for name in self.required:

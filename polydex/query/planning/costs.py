@@ -21,15 +21,14 @@ from polydex.model.conditions import (
     Terms,
     Wildcard,
     Within,
-    all_of,
     conjuncts,
-    sources,
 )
 from polydex.model.geo import Rectangle
 from polydex.model.ordering import SCORE
 from polydex.query.binding import Query
 from polydex.query.planning.selectivity import Estimator
 from polydex.query.plans import Estimate, KeyAccess, Plan
+from polydex.searchindex.columns import MOST_TERMS
 from polydex.searchindex.layout import Layout
 from polydex.secondaryindex import entries
 from polydex.store.catalog import Table, TableState
@@ -77,7 +76,6 @@ PRICES = {
 }
 _CATCH_UP = {"global": (200.0, 8.0), "search": (6000.0, 40.0)}  # Once, and for each change.
 _OVERSHOOT = 1.4  # A scan reads in chunks that double, so it passes the row that would have been its last.
-_MOST_TERMS = 60_000
 
 
 def new_work() -> Work:
@@ -196,8 +194,7 @@ def _add_pass(
 ) -> None:
     residual = keys.ranges.residual
     if layout:
-        held = all_of(part for part in conjuncts(residual) if layout.covers(sources(part)))
-        residual = all_of(part for part in conjuncts(residual) if not layout.covers(sources(part)))
+        held, residual = layout.split(residual)
         work["entry"] += rows
         if conjuncts(held) or (decode and keys.from_entries):
             work["entry decoded"] += rows
@@ -284,7 +281,7 @@ class _SearchCost:
                 self.add_aggregates(found.aggs, matches, searches * len(found.buckets), row_kb)
             elif not isinstance(found, Metric) or found.operator in ("distinct", "percentiles"):
                 values = min(matches, estimator.sample.distribution(found.field).distinct)
-                if values > _MOST_TERMS and found.field.type not in ("integer", "double", "timestamp"):
+                if values > MOST_TERMS and found.field.type not in ("integer", "double", "timestamp"):
                     work["id fetched"] += matches
                     work["kilobyte decoded"] += matches * row_kb
                 elif isinstance(found, Histogram):
