@@ -14,22 +14,16 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from polydex.api.access import Keys, web_page_refusal
-from polydex.api.tablestore import indexes, rows_reading, rows_writing, signing, streams, tables
+from polydex.api.tablestore import signing
 from polydex.api.tablestore.errors import OtsError, internal, invalid, translate, unsupported
 from polydex.api.tablestore.messages.common import Error
 from polydex.api.tablestore.protobuf import encode
+from polydex.api.tablestore.served import OPERATIONS
 from polydex.database import Database
 from polydex.model.errors import PolydexError, StorageError
 
 _log = logging.getLogger(__name__)
 
-OPERATIONS = {
-    **tables.OPERATIONS,
-    **indexes.OPERATIONS,
-    **rows_reading.OPERATIONS,
-    **rows_writing.OPERATIONS,
-    **streams.OPERATIONS,
-}
 BODY_BYTES = 5 * 2**20
 
 _SIZE = re.compile(r"[0-9]{1,18}")

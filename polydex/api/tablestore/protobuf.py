@@ -1,7 +1,7 @@
 """Typed structs as proto2 messages. The descriptors are built from the annotations, so nothing is generated.
 
-A field is `Annotated[type, number]`, with `INT64` added for a 64-bit integer. It is required if it has no default,
-optional if its type allows None, and repeated if it is a list.
+A field is `Annotated[type, number]`, with `INT64` added for a 64-bit integer and `FLOAT32` for a 32-bit float. It is
+required if it has no default, optional if its type allows None, and repeated if it is a list.
 """
 
 import functools
@@ -18,6 +18,7 @@ from google.protobuf.message import DecodeError
 from polydex.api.tablestore.errors import invalid
 
 INT64 = "int64"
+FLOAT32 = "float32"
 
 
 class Message(msgspec.Struct):
@@ -32,7 +33,7 @@ class _Field(NamedTuple):
     number: int
     kind: type
     repeated: bool
-    wide: bool
+    marks: list[str]
 
 
 def decode(shape: type[M], data: bytes) -> M:
@@ -56,7 +57,7 @@ def _fields(shape: type[Message]) -> list[_Field]:
         if name in shape.__struct_fields__:
             outer, number, *marks = typing.get_args(hint)
             kind = next(iter(typing.get_args(outer)), outer)
-            fields.append(_Field(name, number, kind, typing.get_origin(outer) is list, INT64 in marks))
+            fields.append(_Field(name, number, kind, typing.get_origin(outer) is list, marks))
     return fields
 
 
@@ -91,7 +92,9 @@ def _wire_type(field: _Field) -> "FieldDescriptorProto.Type.ValueType":
         return FieldDescriptorProto.TYPE_BYTES
     if field.kind is bool:
         return FieldDescriptorProto.TYPE_BOOL
-    return FieldDescriptorProto.TYPE_INT64 if field.wide else FieldDescriptorProto.TYPE_INT32
+    if field.kind is float:
+        return FieldDescriptorProto.TYPE_FLOAT if FLOAT32 in field.marks else FieldDescriptorProto.TYPE_DOUBLE
+    return FieldDescriptorProto.TYPE_INT64 if INT64 in field.marks else FieldDescriptorProto.TYPE_INT32
 
 
 @functools.cache

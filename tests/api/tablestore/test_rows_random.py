@@ -4,10 +4,10 @@ import random
 from collections import Counter
 
 from polydex.api.tablestore import protobuf
-from polydex.api.tablestore.app import OPERATIONS
 from polydex.api.tablestore.errors import OtsError
 from polydex.api.tablestore.messages import filters, rows
 from polydex.api.tablestore.plainbuffer import Cell, CellOp, Marker, PlainRow, encode_row, encode_value
+from polydex.api.tablestore.served import OPERATIONS
 from tests.support import fill, secondary
 
 KEY = [{"name": "user", "type": "binary"}, {"name": "id", "type": "integer", "auto_increment": True}]
