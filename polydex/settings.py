@@ -27,6 +27,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     wait_seconds: Annotated[
         float, Meta(gt=0, le=86400, description="How long a read or write waits for an index before it fails.")
     ] = 30.0
+    query_seconds: Annotated[
+        float, Meta(gt=0, le=86400, description="How long a query, range or scan may run before it is refused.")
+    ] = 60.0
     pin_seconds: Annotated[
         float, Meta(gt=0, description="How long a token of a query sorted by `_score` lasts after its page.")
     ] = 300.0

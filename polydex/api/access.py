@@ -25,32 +25,60 @@ OPEN_PATHS = frozenset({"/health", "/openapi.json", "/docs"})
 # What signs requests and responses while no keys are set.
 DEFAULT_SECRET = "polydex"
 
+_READER_ID_VARIABLE = "POLYDEX_READ_ONLY_ACCESS_KEY_ID"
+_READER_SECRET_VARIABLE = "POLYDEX_READ_ONLY_SECRET_ACCESS_KEY"
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?")
 _SET_KEYS = f"set {KEY_ID_VARIABLE} and {SECRET_VARIABLE}"
 
 
 @dataclass(frozen=True)
-class Keys:
+class Key:
     id: str
     secret: str = field(repr=False)
+    read_only: bool = False
+
+
+class Keys:
+    """The key with every right, and perhaps one that can only read."""
+
+    def __init__(self, key_id: str, secret: str, reader: tuple[str, str] | None = None) -> None:
+        self._keys = [Key(key_id, check_secret(secret))]
+        if reader:
+            if reader[0] == key_id or reader[1] == secret:
+                raise InvalidRequest("invalid_setting", "the read-only key needs an id and a secret of its own")
+            self._keys.append(Key(reader[0], check_secret(reader[1]), read_only=True))
 
     @classmethod
     def from_environment(cls) -> "Keys | None":
-        key_id, secret = os.environ.get(KEY_ID_VARIABLE), os.environ.get(SECRET_VARIABLE)
-        if key_id and secret:
-            return cls(key_id, check_secret(secret))
-        if key_id or secret:
-            given, missing = (KEY_ID_VARIABLE, SECRET_VARIABLE) if key_id else (SECRET_VARIABLE, KEY_ID_VARIABLE)
-            raise InvalidRequest("invalid_setting", f"{given} is set but {missing} is not; set both or neither")
-        return None
+        full, reader = _pair(KEY_ID_VARIABLE, SECRET_VARIABLE), _pair(_READER_ID_VARIABLE, _READER_SECRET_VARIABLE)
+        if reader and not full:
+            raise InvalidRequest("invalid_setting", f"a read-only key needs the full key beside it; {_SET_KEYS}")
+        return cls(*full, reader) if full else None
 
-    def accepts(self, token: str) -> bool:
-        # Comparing digests hides the secret's length too.
-        return hmac.compare_digest(_digest(token), _digest(self.secret))
+    def by_id(self, key_id: str) -> Key | None:
+        return next((key for key in self._keys if _same(key_id, key.id)), None)
+
+    def by_secret(self, secret: str) -> Key | None:
+        return next((key for key in self._keys if _same(secret, key.secret)), None)
+
+
+def _pair(id_variable: str, secret_variable: str) -> tuple[str, str] | None:
+    key_id, secret = os.environ.get(id_variable), os.environ.get(secret_variable)
+    if key_id and secret:
+        return key_id, secret
+    if key_id or secret:
+        given, missing = (id_variable, secret_variable) if key_id else (secret_variable, id_variable)
+        raise InvalidRequest("invalid_setting", f"{given} is set but {missing} is not; set both or neither")
+    return None
+
+
+def _same(given: str, expected: str) -> bool:
+    # Comparing digests hides the length too.
+    return hmac.compare_digest(_digest(given), _digest(expected))
 
 
 def _digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode()).digest()
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
 
 
 def check_bind(host: str, keys: Keys | None) -> None:
@@ -59,7 +87,7 @@ def check_bind(host: str, keys: Keys | None) -> None:
 
 
 class Access:
-    """ASGI middleware that guards the native API. It answers a refused request itself, before its body is read."""
+    """ASGI middleware that guards the native API. It refuses before the body is read, or sets `scope["key"]`."""
 
     def __init__(self, app: ASGIApp, keys: Keys | None) -> None:
         self._app = app
@@ -71,11 +99,13 @@ class Access:
 
     def _refusal(self, scope: Scope) -> Response | None:
         if self._keys is None:
+            scope["key"] = Key("", DEFAULT_SECRET)
             error = web_page_refusal(scope)
             return None if error is None else error_response(error)
         if scope["path"] in OPEN_PATHS or is_console_request(scope):
+            scope["key"] = Key("", "", read_only=True)
             return None
-        return _refuse_strangers(Headers(scope=scope), self._keys)
+        return _refuse_strangers(scope, self._keys)
 
 
 def web_page_refusal(scope: Scope) -> Forbidden | None:
@@ -93,12 +123,13 @@ def web_page_refusal(scope: Scope) -> Forbidden | None:
     return None
 
 
-def _refuse_strangers(headers: Headers, keys: Keys) -> Response | None:
-    scheme, _, token = headers.get("authorization", "").partition(" ")
+def _refuse_strangers(scope: Scope, keys: Keys) -> Response | None:
+    scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         message = f"this server needs its secret access key ({SECRET_VARIABLE}) as 'Authorization: Bearer <secret>'"
-    elif not keys.accepts(token.strip()):
-        message = "the secret access key is wrong"
-    else:
+    elif key := keys.by_secret(token.strip()):
+        scope["key"] = key
         return None
+    else:
+        message = "the secret access key is wrong"
     return error_response(Unauthorized("unauthorized", message), {"WWW-Authenticate": "Bearer"})

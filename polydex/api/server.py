@@ -14,6 +14,7 @@ from starlette.routing import Route
 from polydex.api.access import Access, Keys, check_bind
 from polydex.api.console.pages import Console
 from polydex.api.console.reference import reference_page
+from polydex.api.gateway import Gateway
 from polydex.api.native.app import NativeApi
 from polydex.api.tablestore.app import Tablestore
 from polydex.database import Database
@@ -26,13 +27,14 @@ _DRAIN_SECONDS = 30
 
 def create_app(db: Database, keys: Keys | None) -> FastAPI:
     """The ASGI application. The caller closes `db`, and without keys must bind loopback only."""
-    app = NativeApi(db)
+    gateway = Gateway(db, keys)
+    app = NativeApi(gateway)
     # First, so that it wins over FastAPI's own page, which has no sandbox.
     app.router.routes.insert(0, Route("/docs", reference_page, include_in_schema=False))
     app.add_middleware(Console)
     app.add_middleware(Access, keys=keys)
     # Outside `Access`, which asks for a bearer token: this protocol checks its own signatures.
-    app.add_middleware(Tablestore, db=db, keys=keys)
+    app.add_middleware(Tablestore, gateway=gateway)
     return app
 
 

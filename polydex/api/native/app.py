@@ -5,11 +5,11 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from fastapi import FastAPI, Request, Response
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
+from polydex.api.gateway import Gateway
 from polydex.api.native import openapi
 from polydex.api.native.call import Call, read_body
 from polydex.api.native.routes import ROUTES, Route
@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 class NativeApi(FastAPI):
-    def __init__(self, db: Database) -> None:
+    def __init__(self, gateway: Gateway) -> None:
         super().__init__(
             title="Polydex",
             redoc_url=None,
@@ -31,7 +31,7 @@ class NativeApi(FastAPI):
             exception_handlers={404: _unknown_route, 405: _wrong_method},
         )
         for route in ROUTES:
-            self.add_api_route(route.path, _endpoint(db, route), methods=[route.method], name=route.name)
+            self.add_api_route(route.path, _endpoint(gateway, route), methods=[route.method], name=route.name)
 
     def openapi(self) -> Json:
         return openapi.document()
@@ -43,21 +43,22 @@ class NativeApi(FastAPI):
         await super().__call__(scope, receive, send)
 
 
-def _endpoint(db: Database, route: Route) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(gateway: Gateway, route: Route) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
+        visit = gateway.visit(request.scope, "native", route.name)
         try:
+            visit.admit(request.scope["key"])
             data = await read_body(request)
         except PolydexError as error:
             return error_response(error)
         except ClientDisconnect:
             return error_response(invalid("the connection closed before the body ended"))
-        return await run_in_threadpool(_answer, db, route, request, data)
+        return await visit.run(_answer, gateway.db, route, request, data)
 
     return endpoint
 
 
 def _answer(db: Database, route: Route, request: Request, data: bytes) -> Response:
-    """Runs in a worker thread: the engine blocks, and so does parsing or encoding a large body."""
     try:
         call = Call(db, request, data, takes_body=route.request is not None, parameters=route.parameters)
         return json_response(route.handler(call))

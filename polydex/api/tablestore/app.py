@@ -8,19 +8,18 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 import msgspec
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from polydex.api.access import Keys, web_page_refusal
+from polydex.api.access import web_page_refusal
+from polydex.api.gateway import Gateway
 from polydex.api.tablestore import signing
 from polydex.api.tablestore.errors import OtsError, internal, invalid, translate, unsupported
 from polydex.api.tablestore.messages.common import Error
 from polydex.api.tablestore.protobuf import encode
 from polydex.api.tablestore.served import OPERATIONS
-from polydex.database import Database
-from polydex.model.errors import PolydexError, StorageError
+from polydex.model.errors import Forbidden, PolydexError, StorageError
 
 _log = logging.getLogger(__name__)
 
@@ -37,10 +36,9 @@ def is_tablestore_request(scope: Scope) -> bool:
 class Tablestore:
     """ASGI middleware that answers this protocol's requests, and passes on all others."""
 
-    def __init__(self, app: ASGIApp, db: Database, keys: Keys | None) -> None:
+    def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
         self._app = app
-        self._db = db
-        self._keys = keys
+        self._gateway = gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = await self._respond(Request(scope, receive)) if is_tablestore_request(scope) else self._app
@@ -48,34 +46,40 @@ class Tablestore:
 
     async def _respond(self, request: Request) -> Response:
         path, headers = request.scope["raw_path"].decode("latin-1"), dict(request.headers)
-        signer = None
+        name, signer = path[1:], None
+        visit = self._gateway.visit(request.scope, "tablestore", name if name in OPERATIONS else None)
         try:
-            if self._keys is None and (refusal := web_page_refusal(request.scope)):
+            if self._gateway.keys is None and (refusal := web_page_refusal(request.scope)):
                 raise OtsError("OTSAuthFailed", refusal.message)
             if request.method != "POST":
                 raise OtsError("OTSMethodNotAllowed", "Only POST method for requests is supported.")
             # Before the body is read, so that a stranger cannot make the server hold one.
-            signer = signing.authenticate(path, headers, self._keys)
+            key, signer = signing.authenticate(path, headers, self._gateway)
             signing.check_headers(headers)
-            status, body = 200, await run_in_threadpool(self._answer, path[1:], headers, await _read_body(request))
-        except OtsError as error:
+            visit.admit(key)
+            status, body = 200, await visit.run(self._answer, name, headers, await _read_body(request))
+        except (OtsError, Forbidden) as failure:
+            error = _translate(failure)
             status, body = error.status, _error_body(error, headers)
         return _response(path, status, body, signer)
 
     def _answer(self, name: str, headers: Mapping[str, str], body: bytes) -> bytes:
-        """Runs in a worker thread: the engine blocks, and so does parsing or encoding a large body."""
         signing.check_body(headers, body)
         if name not in OPERATIONS:
             raise unsupported(f"Unsupported operation: {name}.")
         try:
-            return OPERATIONS[name].answer(self._db, _inflate(headers, body))
+            return OPERATIONS[name].answer(self._gateway.db, _inflate(headers, body))
         except (OtsError, PolydexError) as error:
             if isinstance(error, StorageError):
                 _log.error("%s failed: %s", name, error)
-            raise translate(error) from None
+            raise _translate(error) from None
         except BaseException:  # A panic in a Rust library is not an `Exception`.
             _log.exception("%s failed", name)
             raise internal() from None
+
+
+def _translate(error: OtsError | PolydexError) -> OtsError:
+    return OtsError("OTSAuthFailed", error.message) if error.code == "read_only_key" else translate(error)
 
 
 async def _read_body(request: Request) -> bytes:

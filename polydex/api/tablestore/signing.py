@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from polydex.api.access import DEFAULT_SECRET, Keys
+from polydex.api.access import Key
+from polydex.api.gateway import Gateway
 from polydex.api.tablestore.errors import OtsError, invalid
 
 API_VERSION = "2015-12-31"
@@ -33,21 +34,21 @@ class Signer:
         return f"OTS {self.key_id}:{_sign(self.key, _canonical(headers) + path, 'sha1')}"
 
 
-def authenticate(path: str, headers: Mapping[str, str], keys: Keys | None) -> Signer:
-    """Without keys, any key id passes with the default secret."""
+def authenticate(path: str, headers: Mapping[str, str], gateway: Gateway) -> tuple[Key, Signer]:
     key_id = _header(headers, "x-ots-accesskeyid")
-    key = (keys.secret if keys else DEFAULT_SECRET).encode()
+    found = gateway.key(key_id)
+    key = found.secret.encode() if found else b""
     text = f"{path}\nPOST\n\n{_canonical(headers)}"
     if _V4 in headers:
         key = _derive(key, _header(headers, "x-ots-signdate"), _header(headers, "x-ots-signregion"))
         signed = _same(headers[_V4], _sign(key, text + "ots", "sha256"))
     else:
         signed = _same(_header(headers, _V2), _sign(key, text, "sha1"))
-    if keys and not _same(key_id, keys.id):
+    if found is None:
         raise _refused("The AccessKeyID does not exist.")
     if not signed:
         raise _refused("Signature mismatch.")
-    return Signer(key_id, key)
+    return found, Signer(key_id, key)
 
 
 def check_headers(headers: Mapping[str, str]) -> None:

@@ -1,0 +1,39 @@
+"""What each protocol's operations do, which decides who may call them and where they run.
+
+An operation that is not named here counts as a change, so a read-only key cannot call it.
+"""
+
+from enum import Enum
+
+
+class Kind(Enum):
+    POINT = "point"
+    """Reads one row or one description, in a time that does not grow with the table."""
+    QUERY = "query"
+    """Reads any amount, within the time limit."""
+    CHANGE = "change"
+
+
+_POINTS = {
+    "native": "health ready list_tables describe_table list_indexes describe_index describe_tenant get_row get "
+    "get_versions",
+    "tablestore": "GetRow ListTable DescribeTable ListStream DescribeStream ListSearchIndex DescribeSearchIndex",
+    "dynamodb": "GetItem ListTables DescribeTable DescribeTimeToLive DescribeContinuousBackups DescribeEndpoints "
+    "DescribeLimits ListTagsOfResource ListStreams DescribeStream",
+}
+_QUERIES = {
+    "native": "metrics openapi list_rows read_range read_stream query explain compare sql source_status list_rejects",
+    "tablestore": "BatchGetRow GetRange GetShardIterator GetStreamRecord Search ComputeSplits ParallelScan "
+    "ComputeSplitPointsBySize",
+    "dynamodb": "BatchGetItem TransactGetItems Query Scan GetShardIterator GetRecords",
+}
+_KINDS = {
+    (protocol, name): kind
+    for kind, table in ((Kind.POINT, _POINTS), (Kind.QUERY, _QUERIES))
+    for protocol, names in table.items()
+    for name in names.split()
+}
+
+
+def kind_of(protocol: str, operation: str) -> Kind:
+    return _KINDS.get((protocol, operation), Kind.CHANGE)
