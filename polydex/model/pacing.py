@@ -33,3 +33,8 @@ def checkpoint() -> None:
     if time.monotonic() > _work.deadline:
         message = f"over the limit of {_work.seconds:g} seconds for a query; add an index or a narrower condition"
         raise InvalidRequest("limit_exceeded", message)
+
+
+def step(rows: int) -> int:
+    """How many of these rows to take before the next checkpoint."""
+    return rows
