@@ -1,6 +1,5 @@
 """The `dynamodb-streams` format: one stream record a message, as GetRecords, Lambda or Kinesis gives it."""
 
-import base64
 import re
 import zlib
 from collections.abc import Callable
@@ -9,8 +8,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from polydex.model import limits, values
-from polydex.model.errors import InvalidRequest, over_limit, shown
+from polydex.model import attributes
+from polydex.model.errors import InvalidRequest, shown
 from polydex.model.values import Row
 from polydex.sync.sources.events import Event, Format, Message, not_json, read_object, undecodable
 
@@ -62,10 +61,10 @@ class DynamoDbStreams(Format):
                 return self.checked_key(self._item(given))
         return self.plain_key(message.key)
 
-    def _item(self, attributes: dict[str, dict[str, Any]]) -> Row:
+    def _item(self, given: dict[str, dict[str, Any]]) -> Row:
         row, name, types = {}, "", self.types
         try:
-            for name, attribute in attributes.items():
+            for name, attribute in given.items():
                 if len(attribute) == 1:
                     if type(text := attribute.get("S")) is str:
                         row[name] = text
@@ -75,7 +74,7 @@ class DynamoDbStreams(Format):
                     if kind in _PLAIN and type(text := attribute.get("N")) is str and _SHORT[kind](text):
                         row[name] = _PLAIN[kind](text)
                         continue
-                row[name] = _value(attribute, 0)
+                row[name] = _value(attribute)
         except InvalidRequest as error:
             raise InvalidRequest(error.code, f"column {shown(name)}: {error}") from None
         return row
@@ -102,39 +101,10 @@ def _version(record: _Record) -> tuple[int, int] | None:
     return None
 
 
-def _binary(text: str) -> bytes:
-    return base64.b64decode(text, validate=True)
-
-
-def _number(text: str) -> Decimal:
-    if type(text) is not str:
-        raise TypeError
-    return Decimal(text)
-
-
-_MEMBERS: dict[str, Callable[[Any], Any]] = {"SS": str.__str__, "NS": _number, "BS": _binary}
-
-
-def _value(attribute: Any, depth: int) -> Any:
-    if depth > limits.VALUE_DEPTH:
-        raise over_limit("levels of nesting in a value", limits.VALUE_DEPTH)
+def _value(attribute: Any) -> Any:
     try:
-        ((tag, content),) = attribute.items()
-        kind = type(content)
-        if (tag == "S" and kind is str) or (tag == "BOOL" and kind is bool):
-            return content
-        if tag == "N":
-            return _number(content)
-        if tag == "B":
-            return _binary(content)
-        if tag == "NULL":
-            return None
-        if tag == "M":
-            return {name: _value(item, depth + 1) for name, item in content.items()}
-        if kind is list:
-            if tag == "L":
-                return [_value(item, depth + 1) for item in content]
-            return values.to_set(map(_MEMBERS[tag], content))
-    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
-        pass
-    raise undecodable(f"{shown(attribute)} is not a DynamoDB attribute value")
+        return attributes.decode(attribute, Decimal)  # The column's type decides what becomes of a number.
+    except (ArithmeticError, TypeError):  # No numeral, or a signalling NaN in a set.
+        raise undecodable(f"{shown(attribute)} is not a DynamoDB attribute value") from None
+    except InvalidRequest as error:
+        raise undecodable(f"{shown(attribute)} is not a DynamoDB attribute value: {error}") from None
