@@ -26,12 +26,19 @@ class LogRecord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """For the table's stream: each operation, as JSON."""
     epoch: int = 0
     """Of the events. Those of an earlier epoch may tell of writes that a promotion lost."""
+    tables: list[int] = []
+    """All that the commit wrote to, if they may be several. Each has a record of its own, at the same sequence."""
 
 
 class Batch:
-    def __init__(self, table_id: int) -> None:
+    """One made `within` another is a part of it, and is committed with it. So several tables change at once."""
+
+    def __init__(self, table_id: int, within: "Batch | None" = None) -> None:
         self.table_id = table_id
-        self.raw = rocksdict.WriteBatch(raw_mode=True)
+        self.raw: rocksdict.WriteBatch = within.raw if within else rocksdict.WriteBatch(raw_mode=True)
+        self.parts: list[Batch] = []
+        if within:
+            within.parts.append(self)
         self.put = self.raw.put
         self.delete = self.raw.delete
         self.table: Table | None = None

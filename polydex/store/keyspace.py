@@ -4,6 +4,7 @@
     k                           its role in Kafka
     c <table>                   a table's definition, with its indexes
     g <prefix>                  a dropped table or index whose keys are still to be deleted
+    r <period> <token>          the receipt of a write that may be sent again
     t <table> s                 its statistics
     t <table> r <key>           a row
     t <table> i <row id>        the row's key
@@ -23,6 +24,7 @@ NODE = b"m"
 KAFKA = b"k"
 CATALOG = b"c"
 GARBAGE = b"g"
+RECEIPTS = b"r"
 
 
 def definition(table_id: int) -> bytes:

@@ -194,15 +194,17 @@ class Store:
         node = _Node(self._node.epoch, max(seq, self._node.seq), self._node.last_id)
         batch.put(keyspace.NODE, msgspec.msgpack.encode(node))
         with self._lock:
-            if batch.log is not None and not self.closed:
-                batch.put(keyspace.log(batch.table_id, seq), batch.log, self._log_handle)
-            before = self._states.get(batch.table_id)
+            parts = [(part, self._states.get(part.table_id)) for part in batch.parts or (batch,)]
+            for part, _ in parts:
+                if part.log is not None and not self.closed:
+                    part.put(keyspace.log(part.table_id, seq), part.log, self._log_handle)
             self._write(batch)
             self._node = node
-            if before and batch.before is not None:
-                self._history.setdefault(batch.table_id, History(before.stats.seq)).add(seq, batch.before)
-            elif not (before and batch.stats and batch.stats.changes == before.stats.changes):
-                self._history.pop(batch.table_id, None)
+            for part, before in parts:
+                if before and part.before is not None:
+                    self._history.setdefault(part.table_id, History(before.stats.seq)).add(seq, part.before)
+                elif not (before and part.stats and part.stats.changes == before.stats.changes):
+                    self._history.pop(part.table_id, None)
 
     def replaced_since(self, state: TableState, position: int) -> dict[bytes, bytes | None] | None:
         """For each key that changed after `position` and up to this state, its record then. None if not known."""
@@ -227,6 +229,10 @@ class Store:
             self._db.write(batch.raw)
         except Exception as error:
             raise rocks.failure(error) from None
+        for part in batch.parts or (batch,):
+            self._update_state(part)
+
+    def _update_state(self, batch: Batch) -> None:
         before = self._states.get(batch.table_id)
         table = batch.table or (before and before.table)
         if not table:
@@ -283,6 +289,9 @@ class Store:
 
     def trim_log(self, table_id: int, upto: int) -> None:
         self._delete_range(self._log, keyspace.log(table_id, 0), keyspace.log(table_id, upto + 1))
+
+    def trim_receipts(self, below: bytes) -> None:
+        self._delete_range(self._db, keyspace.RECEIPTS, below)
 
     def collect_garbage(self) -> None:
         """Deletes the keys of dropped tables and indexes."""

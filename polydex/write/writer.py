@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -23,6 +23,13 @@ from polydex.write.drafts import Draft, condition_failed
 from polydex.write.operations import Operation
 
 _REMEMBERED_NAMES = 10_000
+
+
+class Joint(NamedTuple):
+    """Collects the changes to these tables, which the caller then gives to the store as one commit."""
+
+    batch: Batch
+    tables: list[int]
 
 
 class Writer:
@@ -71,7 +78,12 @@ class Writer:
         return dict(zip(keys, self.store.latest([prefix + key for key in keys]), strict=True))
 
     def commit(
-        self, state: TableState, operations: Sequence[Operation], origin: str, notes: Notes | None = None
+        self,
+        state: TableState,
+        operations: Sequence[Operation],
+        origin: str,
+        notes: Notes | None = None,
+        joint: Joint | None = None,
     ) -> int:
         """Call it inside `exclusive`, with the state read there. `notes` are stored in the same batch."""
         self.check_writable()
@@ -81,7 +93,7 @@ class Writer:
             draft = Draft(state.table.schema, origin, now, stored.__getitem__)
             for number, operation in enumerate(operations):
                 draft.apply(operation, number)
-            return self.commit_draft(state, draft, notes)
+            return self.commit_draft(state, draft, notes, joint)
         final = _outcome(operations, stored, state.table.schema, now)
         seq = self.store.seq + 1
         last_row_id = state.stats.last_row_id
@@ -93,14 +105,16 @@ class Writer:
                 record = records.encode(row, last_row_id if old is None else records.header(old)[0], seq, now)
             if old or record:
                 edits.append((key, old, record, row))
-        return self.commit_records(state, edits, seq, LogRecord(now, origin, []), notes)
+        return self.commit_records(state, edits, seq, LogRecord(now, origin, []), notes, joint=joint)
 
     def next_number(self, state: TableState) -> int:
         """A value for an auto-increment column. It comes from the count of row ids, which every node keeps."""
         self._numbers[state.table.id] = number = max(self._numbers.get(state.table.id, 0), state.stats.last_row_id) + 1
         return number
 
-    def commit_draft(self, state: TableState, draft: Draft, notes: Notes | None = None) -> int:
+    def commit_draft(
+        self, state: TableState, draft: Draft, notes: Notes | None = None, joint: Joint | None = None
+    ) -> int:
         """Call it inside `exclusive`, with the state read there."""
         self.check_writable()
         table, seq, last_row_id = state.table, self.store.seq + 1, state.stats.last_row_id
@@ -117,7 +131,7 @@ class Writer:
         log = LogRecord(draft.now, draft.origin, [])
         if table.spec.stream and draft.events:
             log.events, log.epoch = draft.events, self.store.epoch
-        return self.commit_records(state, edits, seq, log, notes)
+        return self.commit_records(state, edits, seq, log, notes, joint=joint)
 
     def commit_records(
         self,
@@ -127,13 +141,14 @@ class Writer:
         log: LogRecord,
         notes: Notes | None = None,
         into: Batch | None = None,
+        joint: Joint | None = None,
     ) -> int:
         """Stores each (key, record before, record after, row after).
 
         A read node passes `into`. That batch stands for many of the writer's, and is committed even without edits.
         """
         table, stats = state.table, state.stats
-        batch = into or Batch(table.id)
+        batch = into or Batch(table.id, joint.batch if joint and edits else None)
         batch.set_notes(notes or {})
         if not edits and not into:
             if notes:
@@ -166,11 +181,15 @@ class Writer:
             check_column_name(name)
             batch.put(keyspace.names(table.id) + name.encode(), b"")
         _edit_local_indexes(batch, state, edits)
+        if joint:
+            log.tables = joint.tables
         if table.followed:
             batch.before = [Change(key, old) for key, old, _, _ in edits]
         if table.followed or self.logs_everything or log.events:
             batch.append_log(msgspec.structs.replace(log, changes=[Change(key, record) for key, _, record, _ in edits]))
         batch.set_stats(Stats(seq, stats.changes + len(edits), rows, size, last_row_id))
+        if joint:
+            return seq
         self.store.commit(batch, seq)
         if len(known) < _REMEMBERED_NAMES:
             known |= new_names
