@@ -1,11 +1,16 @@
 """The route table, which both the router and the OpenAPI document read. A handler's docstring is its description."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from starlette.requests import Request
+from starlette.responses import Response
+
+from polydex.api.gateway import Visit
 from polydex.api.native import shapes, sources
 from polydex.api.native.call import Call
+from polydex.database import Database
 from polydex.model.errors import NotFound, invalid, shown
 from polydex.model.requests import (
     AdviseRequest,
@@ -247,6 +252,8 @@ class Route:
     response: Any
     parameters: tuple[str, ...] = ()
     conflicts: bool = False
+    streaming: Callable[[Visit, Database, Request], Awaitable[Response]] | None = None
+    """Answers in place of a handler whose body or result is too large for memory."""
 
     @property
     def name(self) -> str:
