@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol, Self
 
+from polydex.model import pacing
 from polydex.model.keys import successor
 from polydex.store import keyspace, records, rocks
 from polydex.store.catalog import TableState
@@ -65,6 +66,7 @@ class View:
         return value
 
     def _get_all(self, keys: list[bytes]) -> list[bytes | None]:
+        pacing.checkpoint()
         # A snapshot reads one key per call, which is half as fast.
         values = self._owner.latest_if_unchanged(self.state, keys) if len(keys) > 2 and not self._pending else None
         return list(map(self.get, keys)) if values is None else values
@@ -112,7 +114,8 @@ class View:
         while more:
             if self._owner.closed:
                 raise rocks.closed()
-            keys, values, more = rocks.read(self._iterator, start, end, count, reverse)
+            pacing.checkpoint()
+            keys, values, more = rocks.read(self._iterator, start, end, pacing.step(count), reverse)
             if keys:
                 start, end = (start, keys[-1]) if reverse else (keys[-1] + b"\x00", end)
                 count = min(count * 2, largest)

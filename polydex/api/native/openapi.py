@@ -33,6 +33,7 @@ _NUMBERS = {
     "description": 'With `tagged`, every decimal is `{"$number": ...}`, also in `number` columns and aggregates.',
     "schema": {"enum": ["plain", "tagged"], "default": "plain"},
 }
+_BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _WITH_ROWS = (
     shapes.Written,
     shapes.RowVersions,
@@ -134,6 +135,10 @@ def _operation(route: Route, schemas: dict[object, Json], components: Json) -> J
     if route.request is not None:
         examples = {name: {"value": body} for name, body in EXAMPLES[route.name].items()}
         operation["requestBody"] = {"required": True, "content": _json(schemas[route.request], examples=examples)}
+    if route.name == "backup":
+        operation["responses"]["200"]["content"] = _BINARY
+    if route.name == "restore":
+        operation["requestBody"] = {"required": True, "content": _BINARY}
     if route.path in OPEN_PATHS:
         operation["security"] = []
     return operation
@@ -158,6 +163,6 @@ def _errors(route: Route) -> list[int]:
         404: "{table}" in route.path or route.response is shapes.SqlResult or route.group == "Transactions",
         409: route.conflicts,
         413: route.request is not None,
-        415: route.request is not None,
+        415: route.request is not None or route.name == "restore",
     }
     return [status for status in _ERRORS if possible.get(status, True)]
