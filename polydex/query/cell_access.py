@@ -32,6 +32,11 @@ class CellAccess:
     def tables(self) -> list[Table]:
         return [state.table for state in self._store.states()]
 
+    def column_names(self, table: Table) -> list[str]:
+        """Up to 1,000 of the names that rows have had."""
+        with self._store.view(table.id) as view:
+            return view.column_names()
+
     @staticmethod
     def key_layout(table: Table, index: str | None) -> KeyLayout:
         return table.schema.key if index is None else entries.layouts(table)[index].key
