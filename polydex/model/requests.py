@@ -65,10 +65,11 @@ class Op(Spec, frozen=True, gc=False):
     versions: Annotated[list[CellVersion] | None, Meta(description="Further cells, written in order.")] = None
     remove_versions: Annotated[list[VersionName] | None, Meta(description="Removed before any is written.")] = None
     returning: Annotated[list[str] | None, Meta(description="Answer with the key and these columns.")] = None
+    table: Annotated[str | None, Meta(description="Another table to apply it to, in the same commit.")] = None
 
 
 class WriteRequest(Spec, frozen=True):
-    """Operations on one table, applied in order, all or none."""
+    """Operations, applied in order, all or none."""
 
     ops: Annotated[list[Op], Meta(min_length=1, max_length=limits.BATCH_OPS)]
     transaction: InTransaction = None
@@ -91,6 +92,9 @@ class StreamRequest(Spec, frozen=True):
 
     token: Token = None
     since: Annotated[int | None, Meta(description="Start at this time, in microseconds since 1970.")] = None
+    position: Annotated[str | None, Meta(description="Start at the record with this `position` and `index`.")] = None
+    index: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    stream: Annotated[str | None, Meta(description="The id of a stream that was turned off, or of today's.")] = None
     limit: Annotated[int, Meta(ge=0, le=limits.PAGE_ROWS)] = 100
 
 

@@ -52,6 +52,8 @@ class Health(Spec, frozen=True):
     version: str
     failing_indexes: int
     log: Log
+    failing_sources: int = 0
+    storage_error: str | None = None
 
 
 def _described(name: str, spec: type[Spec], *extra: tuple[str, Any]) -> Any:

@@ -13,6 +13,8 @@ STATUSES = {
     "OTSOutOfTransactionDataSizeLimit": 400,
     "OTSSessionNotExist": 400,
     "OTSTrimmedDataAccess": 400,
+    "OTSMetaNotMatch": 400,
+    "OTSSessionExpired": 400,
     "OTSAuthFailed": 403,
     "OTSConditionCheckFail": 403,
     "OTSQuotaExhausted": 403,
