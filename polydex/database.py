@@ -85,6 +85,7 @@ class Database(Polydex):
                 self._backfill,
                 LogTrimmer(store, self._log),
                 Purger(self._writer, self.settings),
+                Repeating("the recovery of the disk", lambda: store.heal(self._pins.expire), 0.5),
                 Repeating("the expiry of rankings", self._pins.expire, 10),
                 Repeating("the expiry of transactions", self._rows.expire, 10),
             ]

@@ -9,13 +9,13 @@ import numpy as np
 import tantivy
 from tantivy import Query
 
+from polydex.model.backup_files import sync_folder
 from polydex.model.caching import cached_property
 from polydex.searchindex import documents
 from polydex.searchindex.bkd import Leaves, Tree
 from polydex.searchindex.columns import MOST_TERMS, SKIPPED, TOKENIZER, Column, to_hex
 from polydex.searchindex.layout import FLAGS, KEY, ORDER_SAMPLE, ROW_ID, Layout
 from polydex.searchindex.vectors import Vectors, VectorStore
-from polydex.store.rocks import sync_folder
 
 _IDLE_SECONDS = 10
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import msgspec
 import rocksdict
 
+from polydex.model.keys import successor
 from polydex.store import keyspace
 from polydex.store.catalog import Progress, Stats, Table, Tenant
 from polydex.store.records import Change
@@ -64,6 +65,12 @@ class Batch:
     def discard(self, prefix: bytes) -> None:
         """Marks keys for `Store.collect_garbage`, which runs once nothing can write them any more."""
         self.put(keyspace.GARBAGE + prefix, b"")
+
+    def empty_index(self, index_id: int, progress: Progress) -> None:
+        """Deletes a secondary index's entries, so that a backfill makes them again."""
+        for prefix in (keyspace.entries(index_id), keyspace.traces(index_id)):
+            self.raw.delete_range(prefix, successor(prefix))
+        self.set_progress(index_id, progress.emptied())
 
     def set_notes(self, notes: Notes) -> None:
         for name, value in notes.items():

@@ -9,7 +9,7 @@ from polydex.model.caching import cached_property
 from polydex.model.errors import NotFound, hint
 from polydex.model.meanings import Definition, Scope, StoredColumns, define
 from polydex.model.schema import Schema, check_name
-from polydex.model.specs import FieldSpec, IndexSpec, SearchSpec, TableSpec
+from polydex.model.specs import FieldSpec, IndexSpec, SearchSpec, Stream, TableSpec
 from polydex.model.values import ColumnType
 
 
@@ -51,6 +51,14 @@ class StreamStart(msgspec.Struct, frozen=True):
     time: int
 
 
+class PastStream(msgspec.Struct, frozen=True):
+    """A stream that was turned off and outlives that. `end` is the commit that did it."""
+
+    spec: Stream
+    start: StreamStart
+    end: StreamStart
+
+
 class Table(msgspec.Struct, frozen=True, dict=True, eq=False, weakref=True):
     """Immutable. A change to the catalog makes a new one, so what is derived from it can be cached by identity."""
 
@@ -65,6 +73,7 @@ class Table(msgspec.Struct, frozen=True, dict=True, eq=False, weakref=True):
     rebuilding: bool = False
     """Whether a read node is still filling it, so that its rows are no state that the table ever had."""
     stream_start: StreamStart | None = None
+    past_streams: list[PastStream] = []
 
     @cached_property
     def schema(self) -> Schema:
@@ -150,6 +159,10 @@ class Progress(msgspec.Struct, frozen=True):
     @property
     def active(self) -> bool:
         return self.cursor is None and self.position >= self.ready_at
+
+    def emptied(self) -> "Progress":
+        """For an index that has lost its entries: it stays at its place in the log, and its backfill starts over."""
+        return Progress(self.position, self.changes, b"", ready_at=self.ready_at, mapped=self.mapped)
 
 
 class TableState(NamedTuple):

@@ -2,6 +2,8 @@
 
     m                           the node: epoch, last commit sequence, last id
     k                           its role in Kafka
+    e                           the position of the backup that it was restored from
+    u                           a restore that is under way
     c <table>                   a table's definition, with its indexes
     g <prefix>                  a dropped table or index whose keys are still to be deleted
     r <period> <token>          the receipt of a write that may be sent again
@@ -22,6 +24,10 @@ The change log is a column family of its own, keyed by <table> <sequence>, becau
 
 NODE = b"m"
 KAFKA = b"k"
+RESTORED = b"e"
+RESTORING = b"u"
+END = b"\xff" * 5
+"""Above every key, also of the log."""
 CATALOG = b"c"
 GARBAGE = b"g"
 RECEIPTS = b"r"

@@ -1,16 +1,22 @@
 """Opening RocksDB safely, and the ways of reading it that do not hide damage."""
 
+import errno
 import fcntl
 import os
+import shutil
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 import rocksdict
 
+from polydex.model.backup_files import sync_folder
 from polydex.model.errors import Conflict, InvalidRequest, PolydexError, StorageError, Unavailable
 
 FORMAT = 1
 CHUNK_BYTES = 8 * 2**20
+DAMAGE = "Corruption"
 
 
 def failure(error: Exception) -> PolydexError:
@@ -18,6 +24,23 @@ def failure(error: Exception) -> PolydexError:
     if isinstance(error, rocksdict.DbClosedError):
         return closed()
     return StorageError("storage_failed", f"storage failed: {error}")
+
+
+def is_full(message: str) -> bool:
+    return any(os.strerror(code) in message for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+
+
+def is_damage(message: str) -> bool:
+    return f"{DAMAGE}:" in message
+
+
+def is_about_a_sync(message: str) -> bool:
+    return "While fsync" in message or "While fdatasync" in message
+
+
+def is_an_echo(message: str) -> bool:
+    """Whether a sync was not even tried, because an append had failed."""
+    return "previous error" in message
 
 
 def closed() -> Unavailable:
@@ -48,9 +71,8 @@ def claim(folder: Path) -> IO[bytes]:
     return file
 
 
-def open_database(folder: Path, marker: IO[bytes], cache_mb: int) -> rocksdict.Rdict:
-    # The marker is filled only once the store exists, so a store that has vanished is never taken for a new one.
-    new = os.fstat(marker.fileno()).st_size == 0
+def open_database(folder: Path, marker: IO[bytes], cache_mb: int, read_only: bool = False) -> rocksdict.Rdict:
+    new = is_new(marker)
     tables = rocksdict.BlockBasedOptions()
     tables.set_block_cache(rocksdict.Cache(cache_mb * 2**20))
     tables.set_bloom_filter(10, False)
@@ -58,8 +80,11 @@ def open_database(folder: Path, marker: IO[bytes], cache_mb: int) -> rocksdict.R
     options.set_block_based_table_factory(tables)
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
+    access = rocksdict.AccessType.read_only(False) if read_only else rocksdict.AccessType.read_write()
     try:
-        database = rocksdict.Rdict(str(folder / "store"), options, {"default": options, "log": _options(new)})
+        if read_only:
+            sync_logs(folder)  # Opening for writes syncs what it recovers.
+        database = rocksdict.Rdict(str(folder / "store"), options, {"default": options, "log": _options(new)}, access)
         if new:
             marker.write(b"polydex %d\n" % FORMAT)
             os.fsync(marker.fileno())
@@ -70,13 +95,40 @@ def open_database(folder: Path, marker: IO[bytes], cache_mb: int) -> rocksdict.R
     return database
 
 
-def sync_folder(folder: Path) -> None:
-    """A new file or folder survives lost power only once its parent is synced."""
-    descriptor = os.open(folder, os.O_RDONLY)
+def is_new(marker: IO[bytes]) -> bool:
+    # The marker is filled only once the store exists, so a store that has vanished is never taken for a new one.
+    return os.fstat(marker.fileno()).st_size == 0
+
+
+def sync_logs(folder: Path) -> None:
+    """Syncs the write-ahead logs without RocksDB."""
+    for path in (folder / "store").glob("*.log"):
+        with suppress(FileNotFoundError), path.open("rb") as file:  # One that is gone has been flushed.
+            os.fsync(file.fileno())
+    sync_folder(folder / "store")
+
+
+def log_bytes(folder: Path) -> int:
+    """Opening writes the logs' content again, compressed, so this much space is enough for it."""
+    size = 0
+    for path in (folder / "store").glob("*.log"):
+        with suppress(FileNotFoundError):
+            size += path.stat().st_size
+    return size
+
+
+def has_room(folder: Path, size: int) -> bool:
+    """By trying, as the free space says nothing of quotas or of a failing disk."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        if shutil.disk_usage(folder).free < size:
+            return False
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            while size > 0:
+                size -= file.write(bytes(min(size, 2**20)))
+            os.fsync(file.fileno())
+    except OSError:
+        return False
+    return True
 
 
 def _options(new: bool) -> rocksdict.Options:

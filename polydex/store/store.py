@@ -1,11 +1,13 @@
 """The open data folder: commits, their shared sync, and views that never show what is not yet on disk."""
 
-import threading
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from polydex.model.backups import Pairs
 from polydex.model.errors import NotFound, PolydexError, StorageError, Unavailable, hint
 from polydex.model.keys import successor
 from polydex.model.requests import Position
@@ -13,6 +15,8 @@ from polydex.model.schema import check_name
 from polydex.store import keyspace, rocks
 from polydex.store.batch import Batch, LogRecord
 from polydex.store.catalog import Progress, Stats, Table, TableState, Tenant
+from polydex.store.disk import Disk
+from polydex.store.dump import Dump
 from polydex.store.history import History
 from polydex.store.view import View
 
@@ -25,45 +29,40 @@ class _Node(msgspec.Struct, frozen=True, gc=False):
     last_id: int = 0
 
 
-class Store:
+class Store(Disk):
     """Safe to share between threads, but commits must come from one writer at a time, in sequence."""
 
     def __init__(self, folder: Path, cache_mb: int) -> None:
-        self.folder = folder
-        self._lock = threading.Lock()  # Keeps the states in memory in step with RocksDB. It is never held for a sync.
-        self._idle = threading.Condition(self._lock)
-        self._sync_lock = threading.Lock()
-        self._views = 0
+        super().__init__(folder, cache_mb)
         self._history: dict[int, History] = {}
-        self.closed = False
-        self.failure: str | None = None
-        """Set once a sync has failed."""
-        self._marker = rocks.claim(folder)
+        self._dumps: set[Dump] = set()
         try:
-            self._db: Any = rocks.open_database(folder, self._marker, cache_mb)
-        except BaseException:
-            self._marker.close()
-            raise
-        self._log: Any = self._db.get_column_family("log")
-        self._log_handle: Any = self._db.get_column_family_handle("log")
-        try:
-            self._load()
+            node, restored, restoring = self.latest([keyspace.NODE, keyspace.RESTORED, keyspace.RESTORING])
+            self._node = _Node() if node is None else msgspec.msgpack.decode(node, type=_Node)
+            self._watermark.check(self._node.seq)
+            self._synced = self._node.seq  # Recovery writes what it finds in the log to synced files.
+            self.restored_from = Position.parse(restored.decode()) if restored else None
+            self._publish(self._read_states(self._read_all(keyspace.CATALOG)[1]))
+            self.half_restored = restoring is not None and not self._node.seq
+            if self.half_restored:
+                self._clear()
         except BaseException:
             self.close()
             raise
 
-    def _load(self) -> None:
-        (node,) = self.latest([keyspace.NODE])
-        self._node = _Node() if node is None else msgspec.msgpack.decode(node, type=_Node)
-        self._synced = self._node.seq  # Recovery writes what it finds in the log to synced files.
-        self._states: dict[int, TableState] = {}
-        for definition in self._read_all(keyspace.CATALOG)[1]:
+    def _read_states(self, definitions: list[bytes]) -> dict[int, TableState]:
+        states = {}
+        for definition in definitions:
             table = msgspec.json.decode(definition, type=Table)
             tenants = {index.id: found for index in table.indexes.values() if (found := self._tenants(index.id))}
             table = msgspec.structs.replace(table, tenants=tenants)
             progress = {index.id: self._part(keyspace.progress(index.id), Progress) for index in table.indexes.values()}
-            self._states[table.id] = TableState(table, self._part(keyspace.stats(table.id), Stats), progress)
-        self._ids = {state.table.name: table_id for table_id, state in self._states.items()}
+            states[table.id] = TableState(table, self._part(keyspace.stats(table.id), Stats), progress)
+        return states
+
+    def _publish(self, states: dict[int, TableState]) -> None:
+        self._states = states
+        self._ids = {state.table.name: table_id for table_id, state in states.items()}
 
     def _tenants(self, index_id: int) -> dict[bytes, Tenant]:
         prefix = keyspace.tenants(index_id)
@@ -81,19 +80,9 @@ class Store:
         return rocks.read(self._db.iter(), prefix, successor(prefix), 2**62, most_bytes=2**62)[:2]
 
     def close(self) -> None:
-        with self._sync_lock, self._lock:
-            if self.closed:
-                return
-            self.closed = True
-        with self._idle:
-            self._idle.wait_for(lambda: not self._views)
-            self._log_handle = None
-            try:
-                self._log.close()
-                self._db.close()
-            except Exception:  # Closing flushes memory, which fails on a full disk; the synced log still has it all.
-                pass
-            self._marker.close()
+        for dump in list(self._dumps):  # Its reader may be a client that has stalled.
+            dump.close()
+        super().close()
 
     @property
     def seq(self) -> int:
@@ -146,14 +135,6 @@ class Store:
                 raise rocks.closed()
             return list(self._states.values())
 
-    def latest(self, keys: list[bytes]) -> list[bytes | None]:
-        """The newest values, synced or not. Only for the one writer of those keys."""
-        try:
-            values: list[bytes | None] = self._db.get(keys)
-        except Exception as error:
-            raise rocks.failure(error) from None
-        return values
-
     def latest_if_unchanged(self, state: TableState, keys: list[bytes]) -> list[bytes | None] | None:
         """The values of a table's keys at this state; None if the table has had a commit since."""
         with self._lock:
@@ -162,6 +143,7 @@ class Store:
 
     def view(self, table_id: int) -> View:
         with self._lock:
+            self._admit()
             state = self.state(table_id)
             if state.table.rebuilding:
                 raise Unavailable("rebuilding", f"this node is still building table {state.table.name!r} from Kafka")
@@ -174,12 +156,6 @@ class Store:
                 view.close()
                 raise
         return view
-
-    def release_view(self) -> None:
-        with self._lock:
-            self._views -= 1
-            if self.closed:
-                self._idle.notify_all()
 
     def commit(self, batch: Batch, seq: int) -> None:
         """Applies the next commit. It is not on disk, and no view shows it, until `sync`."""
@@ -224,11 +200,7 @@ class Store:
             self._write(batch)
 
     def _write(self, batch: Batch) -> None:
-        self._check_writable()
-        try:
-            self._db.write(batch.raw)
-        except Exception as error:
-            raise rocks.failure(error) from None
+        self._write_raw(batch.raw)
         for part in batch.parts or (batch,):
             self._update_state(part)
 
@@ -248,12 +220,6 @@ class Store:
         if not before:
             self._ids = {**self._ids, table.name: table.id}
 
-    def _check_writable(self) -> None:
-        if self.closed:
-            raise rocks.closed()
-        if self.failure:
-            raise StorageError("storage_failed", f"a sync failed, so the folder must be opened again: {self.failure}")
-
     def sync(self, seq: int) -> None:
         """Returns once this commit is on disk. One sync covers every commit that came while the last one ran."""
         if seq <= self._synced:
@@ -268,14 +234,8 @@ class Store:
             self._flush()
 
     def _flush(self) -> None:
-        self._check_writable()
         covered = self._node.seq
-        try:
-            self._db.flush_wal(True)
-        except Exception as error:
-            # The kernel may have dropped the pages, so a second sync that succeeds would prove nothing.
-            self.failure = str(error)
-            raise rocks.failure(error) from None
+        self._sync_log(covered)
         self._synced = covered
 
     def read_log(
@@ -288,29 +248,102 @@ class Store:
         return [(int.from_bytes(key[4:]), _decode_log(value)) for key, value in zip(keys, values, strict=True)], more
 
     def trim_log(self, table_id: int, upto: int) -> None:
-        self._delete_range(self._log, keyspace.log(table_id, 0), keyspace.log(table_id, upto + 1))
+        self._delete_range(keyspace.log(table_id, 0), keyspace.log(table_id, upto + 1), log=True)
 
     def trim_receipts(self, below: bytes) -> None:
-        self._delete_range(self._db, keyspace.RECEIPTS, below)
+        self._delete_range(keyspace.RECEIPTS, below)
 
     def collect_garbage(self) -> None:
         """Deletes the keys of dropped tables and indexes."""
         with self._lock:
-            self._check_writable()
-            markers = self._read_all(keyspace.GARBAGE)[0]
+            if self.closed:
+                raise rocks.closed()
+            markers = [] if self.failure else self._read_all(keyspace.GARBAGE)[0]
         for marker in markers:
             prefix = marker[1:]
             if prefix == keyspace.table(table_id := int.from_bytes(prefix[1:5])):
                 self.trim_log(table_id, 2**63)
-            self._delete_range(self._db, prefix, successor(prefix))
-            self._delete_range(self._db, marker, marker + b"\x00")
+            self._delete_range(prefix, successor(prefix))
+            self._delete_range(marker, marker + b"\x00")
 
-    def _delete_range(self, family: Any, start: bytes, end: bytes) -> None:
+    def _delete_range(self, start: bytes, end: bytes, log: bool = False) -> None:
+        batch = Batch(0)
         with self._lock:
-            try:
+            self._check_writable()
+            batch.raw.delete_range(start, end, self._log_handle if log else None)
+            self._write(batch)
+
+    def dump(self) -> Dump:
+        """All of the store at its last commit. Close it."""
+
+        def release(dump: Dump) -> None:
+            self._dumps.discard(dump)
+            self.release_view()
+
+        with self._lock:
+            self._admit()
+            if self.closed:
+                raise rocks.closed()
+            dump = Dump(self._node.seq, list(self._states.values()), (self._db.iter(), self._log.iter()), release)
+            self._dumps.add(dump)
+            self._views += 1
+        try:
+            self.sync_derived()
+        except BaseException:
+            dump.close()
+            raise
+        return dump
+
+    def restore(self, chunks: Iterable[Pairs]) -> None:
+        """Fills a store that has had no commit, in the next epoch. Nothing shows unless all of it arrives."""
+        self._clear()
+        marker = Batch(0)
+        marker.put(keyspace.RESTORING, b"")
+        self.apply(marker)
+        self.half_restored = True
+        try:
+            self._finish_restore(self._take_in(chunks))
+        except BaseException:
+            with suppress(PolydexError):  # The next attempt clears it, or the next opening.
+                self._clear()
+            raise
+
+    def _take_in(self, chunks: Iterable[Pairs]) -> dict[bytes, bytes]:
+        """Writes all but the pairs that would make the rest visible, and gives those."""
+        held = {}
+        for log, pairs in chunks:
+            batch = Batch(0)
+            with self._lock:
                 self._check_writable()
-                family.delete_range(start, end)
-            except PolydexError:
-                raise
-            except Exception as error:
-                raise rocks.failure(error) from None
+                for key, value in pairs:
+                    if log or not (key == keyspace.NODE or key.startswith(keyspace.CATALOG)):
+                        batch.put(key, value, self._log_handle if log else None)
+                    else:
+                        held[key] = value
+                self._write(batch)
+        return held
+
+    def _finish_restore(self, held: dict[bytes, bytes]) -> None:
+        saved, batch = held.pop(keyspace.NODE, None), Batch(0)
+        old = _Node() if saved is None else msgspec.msgpack.decode(saved, type=_Node)
+        node, states = msgspec.structs.replace(old, epoch=old.epoch + 1), self._read_states(list(held.values()))
+        for table_id, (table, stats, progress) in states.items():
+            for index in table.indexes.values():
+                if index.kind == "search":  # Its files are not in a backup.
+                    batch.set_progress(index.id, progress[index.id].emptied())
+            states[table_id] = TableState(table, stats, {it: batch.progress.get(it, progress[it]) for it in progress})
+        held[keyspace.NODE] = msgspec.msgpack.encode(node)
+        held[keyspace.RESTORED] = str(position := Position(old.epoch, old.seq)).encode()
+        for key, value in held.items():
+            batch.put(key, value)
+        batch.delete(keyspace.RESTORING)
+        self.apply(batch)
+        self.sync_derived()
+        with self._lock:
+            self._node, self._synced, self.restored_from, self.half_restored = node, node.seq, position, False
+            self._publish(states)
+
+    def _clear(self) -> None:
+        self._delete_range(b"", keyspace.END, log=True)
+        self._delete_range(b"", keyspace.END)
+        self.half_restored = False

@@ -50,7 +50,7 @@ class Writer:
         self._numbers: dict[int, int] = {}
 
     @contextmanager
-    def exclusive(self, table_id: int) -> Iterator[None]:
+    def exclusive(self, *table_ids: int) -> Iterator[None]:
         """Holds off all other writers. On leaving, all that was committed or read inside is on disk."""
         seen = 0
         try:
@@ -62,7 +62,8 @@ class Writer:
         finally:
             # Also after a failed condition, whose outcome may rest on a commit that is not yet synced.
             self.store.sync(seen)
-            self._committed(table_id)
+            for table_id in table_ids:
+                self._committed(table_id)
 
     def check_writable(self) -> None:
         if self.refusal:

@@ -44,19 +44,23 @@ def test_writers_share_a_sync_and_nothing_is_passed_on_before_it(embedded):
     assert len({write.result()["position"] for write in writes}) == 9
 
 
-def test_after_a_failed_sync_nothing_more_is_acknowledged(embedded):
+def test_after_a_failed_sync_nothing_is_acknowledged_until_the_store_is_opened_again(embedded, monkeypatch):
     fill(embedded, [])
     held = HeldSync(embedded)
     held.flush_wal = lambda sync: 1 / 0
-    with refused("storage_failed"):
-        embedded.put("t", {"id": 1})
-    held.flush_wal = held._rocks.flush_wal
-    with refused("storage_failed", "opened again"):
-        embedded.put("t", {"id": 2})
-    assert embedded.health()["status"] == "degraded"
-    with refused("storage_failed"):
-        embedded.compare("t")
-    eventually(lambda: embedded._store._views == 0)  # One left open would make closing hang.
+    with monkeypatch.context() as patch:
+        patch.setattr("polydex.store.rocks.has_room", lambda *_: False)
+        with refused("storage_failed"):
+            embedded.put("t", {"id": 1})
+        held.flush_wal = held._rocks.flush_wal
+        with refused("storage_failed", "writes are refused"):
+            embedded.put("t", {"id": 2})
+        assert embedded.health()["status"] == "degraded"
+        with refused("storage_failed"):
+            embedded.compare("t")
+    eventually(lambda: embedded.health()["status"] == "ok")  # A view left open would keep this from happening.
+    embedded.put("t", {"id": 3})
+    assert on_every_path(embedded) == [1, 3]
 
 
 def test_conditional_writes_lose_no_update(db):

@@ -1,0 +1,50 @@
+"""Backups as files on the caller's machine."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from polydex.model.backups import Reader, Summary
+from polydex.model.errors import Conflict, InvalidRequest
+
+_READ_BYTES = 2**20
+
+
+def save(chunks: Iterable[bytes], path: Path) -> Summary:
+    """The file appears only once it is checked and on disk. Only its owner can read it: it has sources' passwords."""
+    if os.path.lexists(path):
+        raise Conflict("file_exists", f"{path} exists, and a backup never replaces a file")
+    if not path.parent.is_dir():
+        raise InvalidRequest("invalid_folder", f"there is no folder {path.parent} to put the backup in")
+    with tempfile.TemporaryDirectory(prefix=".polydex-", dir=path.parent) as scratch:
+        with open(os.open(partial := Path(scratch, "backup"), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+
+            def copied() -> Iterator[bytes]:
+                for chunk in chunks:
+                    file.write(chunk)
+                    yield chunk
+
+            reader = Reader(copied())
+            for _ in reader.payloads():
+                pass
+            file.flush()
+            os.fsync(file.fileno())
+        partial.rename(path)
+    sync_folder(path.parent)
+    return reader.summary
+
+
+def load(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(_READ_BYTES):
+            yield chunk
+
+
+def sync_folder(folder: Path) -> None:
+    """A new file or folder survives lost power only once its parent is synced."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
