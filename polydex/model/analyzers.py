@@ -3,7 +3,7 @@
 import re
 import threading
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import regex
@@ -15,6 +15,7 @@ GRAM = 3
 
 _LETTERS = r"[[\p{L}\p{N}]--\p{Han}][[\p{L}\p{N}\p{M}]--\p{Han}]*"
 _CHARACTERS_OR_WORDS = regex.compile(rf"\p{{Han}}|{_LETTERS}", regex.V1)
+_DIGITS_APART = regex.compile(r"\p{Han}|[\p{L}--\p{Han}][[\p{L}\p{M}]--\p{Han}]*|[\p{N}--\p{Han}]+", regex.V1)
 _RUNS_OR_WORDS = regex.compile(rf"(\p{{Han}}+)|{_LETTERS}", regex.V1)
 _ASCII_WORDS = {code: chr(code).lower() if chr(code).isalnum() else " " for code in range(128)}
 _stemmers = threading.local()  # A stemmer keeps state between calls.
@@ -35,9 +36,26 @@ def _lower(text: str) -> str:
 class Analyzer:
     name: str = "single_word"
     delimiter: str | None = None
+    case_sensitive: bool = False
+    split_digits: bool = False
+    min_chars: int = 1
+    max_chars: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.name}({self.delimiter!r})" if self.delimiter else self.name
+        options = [repr(self.delimiter)] if self.delimiter else []
+        options += [f"{it.name}={own}" for it in fields(self)[2:] if (own := getattr(self, it.name)) != it.default]
+        return f"{self.name}({', '.join(options)})" if options else self.name
+
+    def is_gram(self, text: str) -> bool:
+        """Whether a substring of this length counts as a token of the `fuzzy` analyzer."""
+        return self.min_chars <= len(text) <= (self.max_chars or len(text))
+
+    @property
+    def _word(self) -> "regex.Pattern[str]":
+        return _DIGITS_APART if self.split_digits else _CHARACTERS_OR_WORDS
+
+    def _normal(self, word: str) -> str:
+        return unicodedata.normalize("NFC", word) if self.case_sensitive else _lower(word)
 
     @property
     def finds_substrings(self) -> bool:
@@ -56,10 +74,10 @@ class Analyzer:
             return [folded[start : start + GRAM] for start in range(len(folded))]
         if self.name not in ("single_word", "english"):
             return [token.text for token in self.tokens(text)]
-        if text.isascii():
+        if text.isascii() and not (self.case_sensitive or self.split_digits):
             words = text.translate(_ASCII_WORDS).split()
         else:
-            words = [_lower(word) for word in _CHARACTERS_OR_WORDS.findall(text)]
+            words = [self._normal(word) for word in self._word.findall(text)]
         if len(text) * 3 > TOKEN_CHARS and max(map(len, words), default=0) > TOKEN_CHARS:
             words = [word[:TOKEN_CHARS] for word in words]
         return _stem(words) if self.name == "english" else words
@@ -69,16 +87,17 @@ class Analyzer:
             return _dictionary_tokens(text, self.overlaps, self.overlaps)
         if self.name == "split":
             spans = _split(text, self.delimiter)
-            words = [_lower(text[start:end])[:TOKEN_CHARS] for start, end in spans]
+            words = [self._normal(text[start:end])[:TOKEN_CHARS] for start, end in spans]
         else:
-            spans = [found.span() for found in _CHARACTERS_OR_WORDS.finditer(text)]
+            spans = [found.span() for found in self._word.finditer(text)]
             words = self.words(text)
         return [Token(word, position, *span) for position, (word, span) in enumerate(zip(words, spans, strict=True))]
 
     def query_terms(self, text: str, *, phrase: bool) -> list[tuple[int, str]]:
         """What to look for, each with its position."""
         if self.finds_substrings:
-            return list(enumerate(filter(None, [fold(text)] if phrase else fold(text).split())))
+            words = [fold(text)] if phrase else fold(text).split()
+            return list(enumerate(word for word in words if len(word) >= self.min_chars))
         if self.overlaps:
             return [(token.position, token.text) for token in _dictionary_tokens(text, False, True)]
         return list(enumerate(self.words(text)))

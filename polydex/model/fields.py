@@ -1,31 +1,15 @@
 """What a field name means: which values of a row it stands for. Every path reads rows through this one meaning."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
-from polydex.model import geo, timestamps
+from polydex.model import conversions, geo, json_text, timestamps
 from polydex.model.caching import cached_property
+from polydex.model.conversions import converted
 from polydex.model.errors import InvalidRequest, shown
-from polydex.model.values import (
-    COERCE,
-    KIND_OF,
-    KIND_OF_COLUMN,
-    Digits,
-    Row,
-    clean,
-    elements,
-    exact,
-    to_double,
-    to_integer,
-    to_number,
-    wrong_type,
-)
-
-_NUMERAL = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?\s*")
+from polydex.model.values import COERCE, KIND_OF, KIND_OF_COLUMN, Digits, Row, clean, elements, to_number, wrong_type
+from polydex.model.vectors import Space
 
 
 def walk(value: Any, path: str) -> list[Any]:
@@ -36,18 +20,45 @@ def walk(value: Any, path: str) -> list[Any]:
     return found
 
 
-def children(row: Row, path: str) -> list[Row]:
-    """Each map at a path, as a row of its own in which the full dotted names still work."""
-    found = [child for child in walk(row, path) if type(child) is dict]
-    for name in reversed(path.split(".")):
-        found = [{name: child} for child in found]
-    return found
-
-
-def _reader(source: str, declared: bool) -> Callable[[Row], list[Any]]:
+def _reader(source: str, declared: bool, json: str | None = None) -> Callable[[Row], list[Any]]:
+    if json is not None:
+        return _json_reader(json, source[len(json) + 1 :])
     if declared or "." not in source:
         return lambda row: elements(row.get(source))
     return lambda row: elements(row[source]) if source in row else walk(row, source)
+
+
+def _json_reader(holder: str, below: str) -> Callable[[Row], list[Any]]:
+    """A map passes as it is, because a child's row holds its part of the text already parsed."""
+    held = _reader(holder, False)
+
+    def read(row: Row) -> list[Any]:
+        found = elements(
+            [json_text.parse(it) if type(it) is str else it for it in held(row) if type(it) in (str, dict)]
+        )
+        return [leaf for item in found for leaf in walk(item, below)] if below else found
+
+    return read
+
+
+@dataclass(frozen=True)
+class Nest:
+    """The maps at a path. `json` is the start of the path, if any, that names JSON text."""
+
+    path: str
+    json: str | None = None
+
+    def children(self, row: Row) -> list[Row]:
+        """Each map as a row of its own, in which the full dotted names still work. `row` may be such a row itself."""
+        found = walk(row, self.path) if self.json is None else _reader(self.path, False, self.json)(row)
+        found = [child for child in found if type(child) is dict]
+        for name in reversed(self.path.split(".")):
+            found = [{name: child} for child in found]
+        return found
+
+
+def children(row: Row, path: str) -> list[Row]:
+    return Nest(path).children(row)
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,10 @@ class Field:
     """The scalar column type (or `geo_point`) of every value, where that is known."""
     single: bool = field(default=False, compare=False)
     """Whether a row has at most one value."""
+    only: str | Space | None = None
+    """For a strict field, what its values must be; others are missing."""
+    json: str | None = None
+    """The column or path that holds JSON text, in which the sources lie."""
 
     def __hash__(self) -> int:
         return hash(self.sources)  # Planning looks fields up often, and the generated hash builds a tuple each time.
@@ -71,18 +86,27 @@ class Field:
     @cached_property
     def column(self) -> str | None:
         """Set if the field is just one declared scalar column, whose value can be read straight from the row."""
-        return self.sources[0] if self.single and self.convert is None else None
+        return self.sources[0] if self.single and self.convert is None and self.only is None else None
 
     @cached_property
     def values(self) -> Callable[[Row], list[Any]]:
-        read = _reader(self.sources[0], self.single)
+        read, only = self._converting_reader(), self.only
+        if only is None:
+            return read
+        if isinstance(only, Space):
+            return lambda row: read(row) if only.of_row(row, self.sources[0]) else []
+        take = conversions.ONLY[only]
+        return lambda row: converted(read(row), take)
+
+    def _converting_reader(self) -> Callable[[Row], list[Any]]:
+        read = _reader(self.sources[0], self.single, self.json)
         if len(self.sources) == 2:
-            read_lon = _reader(self.sources[1], self.single)
-            return lambda row: _converted(map(_pair, read(row), read_lon(row)), geo.to_point)
+            read_lon = _reader(self.sources[1], self.single, self.json)
+            return lambda row: converted(map(_pair, read(row), read_lon(row)), geo.to_point)
         if self.convert is None:
             return read
-        convert = self._to_timestamp if self.convert == "timestamp" else _CONVERT[self.convert]
-        return lambda row: _converted(read(row), convert)
+        convert = self._to_timestamp if self.convert == "timestamp" else conversions.CONVERT[self.convert]
+        return lambda row: converted(read(row), convert)
 
     def scalars(self, row: Row) -> list[Any]:
         """The values that can be sorted and grouped, which leaves out maps."""
@@ -116,62 +140,8 @@ class Field:
             raise wrong_type(f"{shown(value)} is not a date in one of the formats {formats}") from None
 
     def _to_timestamp(self, value: Any, *more_formats: str) -> str:
-        zone = timestamps.zone(self.time_zone)
-        for form in (*self.formats, *more_formats):
-            try:
-                if form.startswith("epoch_"):
-                    return timestamps.from_micros(int(_numeric(value) * timestamps.MICROS[form[6:]]))
-                if type(value) is str and form == "iso8601":
-                    return timestamps.canonical(value, zone)
-                if type(value) is str:
-                    return timestamps.from_datetime(datetime.strptime(value, form), zone)
-            except ValueError:
-                continue
-        raise ValueError(value)
+        return conversions.to_timestamp(value, (*self.formats, *more_formats), timestamps.zone(self.time_zone))
 
 
 def _pair(lat: Any, lon: Any) -> Row:
     return {"lat": lat, "lon": lon}
-
-
-def _converted(found: Any, convert: Callable[[Any], Any]) -> list[Any]:
-    result = []
-    for value in found:
-        try:
-            result.append(convert(value))
-        except (ValueError, OverflowError, InvalidRequest):
-            continue
-    return result
-
-
-def _numeric(value: Any) -> int | Decimal:
-    if type(value) is str and len(value) < 200 and _NUMERAL.fullmatch(value):
-        return Decimal(value)
-    if KIND_OF.get(type(value)) != "number":
-        raise ValueError(value)
-    return exact(value)
-
-
-def _to_text(value: Any) -> str:
-    if type(value) is str:
-        return value
-    if type(value) is bool:
-        return "true" if value else "false"
-    return format(Decimal(_numeric(value)), "f")
-
-
-def _to_boolean(value: Any) -> bool:
-    text = _to_text(value).strip().lower()
-    if text not in ("true", "false", "1", "0"):
-        raise ValueError(value)
-    return text in ("true", "1")
-
-
-_CONVERT: dict[str, Callable[[Any], Any]] = {
-    "string": _to_text,
-    "integer": lambda value: to_integer(_numeric(value)),
-    "double": lambda value: to_double(float(_numeric(value))),
-    "number": lambda value: to_number(_numeric(value)),
-    "boolean": _to_boolean,
-    "geo_point": geo.to_point,
-}

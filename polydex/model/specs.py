@@ -12,9 +12,14 @@ from polydex.model.values import ColumnType
 T = TypeVar("T")
 
 FieldType: TypeAlias = Literal[
-    "keyword", "long", "double", "number", "boolean", "text", "date", "geo_point", "nested", "vector"
+    "keyword", "long", "double", "number", "boolean", "text", "date", "geo_point", "nested", "object", "vector"
 ]
 AnalyzerName: TypeAlias = Literal["single_word", "split", "min_word", "max_word", "fuzzy", "english"]
+Labels: TypeAlias = Annotated[
+    dict[Annotated[str, Meta(max_length=limits.NAME_BYTES)], Annotated[str, Meta(max_length=limits.LABEL_CHARS)]],
+    Meta(max_length=limits.LABELS, description="Free-form text, which is stored and described but has no effect."),
+]
+_GramSize: TypeAlias = Annotated[int, Meta(ge=1, le=limits.TOKEN_CHARS)]
 
 
 class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -64,6 +69,10 @@ class Stream(Spec, frozen=True):
     """Every change is kept this long, with the row before it and the cells as written."""
 
     retention_seconds: Annotated[int, Meta(ge=1, le=10**9)]
+    outlives: Annotated[bool, Meta(description="Once turned off, it stays readable by its id for the retention.")] = (
+        False
+    )
+    labels: Labels = {}
 
 
 class TableSpec(Spec, frozen=True):
@@ -78,13 +87,13 @@ class TableSpec(Spec, frozen=True):
     versions: Versions | None = None
     allow_update: Annotated[bool, Meta(description="If false, rows can only be put and deleted.")] = True
     stream: Stream | None = None
-    labels: Annotated[
-        dict[Annotated[str, Meta(max_length=limits.NAME_BYTES)], Annotated[str, Meta(max_length=limits.LABEL_CHARS)]],
-        Meta(max_length=limits.LABELS, description="Free-form text, which is stored and described but has no effect."),
-    ] = {}
+    delete_after: Annotated[
+        str | None, Meta(description="A column of seconds since 1970. A row past it is readable until it is purged.")
+    ] = None
+    labels: Labels = {}
 
 
-TABLE_OPTIONS = ("ttl", "versions", "allow_update", "stream", "labels")
+TABLE_OPTIONS = ("ttl", "versions", "allow_update", "stream", "delete_after", "labels")
 """What a repeated `create_table` replaces if it is given, and otherwise keeps."""
 
 
@@ -117,18 +126,26 @@ class FieldSpec(Spec, frozen=True):
     ] = None
     formats: Annotated[
         Annotated[list[str], Meta(min_length=1, max_length=8)] | None,
-        Meta(description="For dates: `iso8601` (default), `epoch_s`, `epoch_ms`, `epoch_us` or strptime patterns."),
+        Meta(description="For dates: `iso8601` (default), `epoch_s` to `epoch_ns`, strptime or `java:` patterns."),
     ] = None
     time_zone: Annotated[str | None, Meta(description="For dates written without an offset; UTC by default.")] = None
     lat: Annotated[str | None, Meta(description="For a geo point made of two columns.")] = None
     lon: str | None = None
-    fields: Annotated[dict[str, "FieldSpec"] | None, Meta(description="For nested: each child's fields.")] = None
+    fields: Annotated[dict[str, "FieldSpec"] | None, Meta(description="For nested and object: its own.")] = None
     dimension: Annotated[
         Annotated[int, Meta(ge=1, le=2048)] | None, Meta(description="For a vector: how many numbers it has.")
     ] = None
     metric: Annotated[
         Literal["cosine", "dot_product", "euclidean"] | None, Meta(description="For a vector: what makes two near.")
     ] = None
+    strict: Annotated[bool | None, Meta(description="A value that the field cannot take counts as missing.")] = None
+    json: Annotated[
+        bool | None, Meta(description="The column holds the array or the objects as JSON text. Implies `strict`.")
+    ] = None
+    case_sensitive: Annotated[bool | None, Meta(description="For the `single_word` and `split` analyzers.")] = None
+    split_digits: Annotated[bool | None, Meta(description="For `single_word`: digits part from letters.")] = None
+    min_chars: Annotated[_GramSize | None, Meta(description="For `fuzzy`: shorter words find nothing.")] = None
+    max_chars: Annotated[_GramSize | None, Meta(description="For `fuzzy`: the longest that a `term` finds.")] = None
 
 
 class Tenants(Spec, frozen=True):
@@ -152,6 +169,15 @@ class _IndexSpec(Spec, frozen=True, tag_field="kind", kw_only=True):
     replaces: Annotated[
         str | None, Meta(description="Builds this index as the standby of another, ready for a switch.")
     ] = None
+    labels: Labels = {}
+
+
+class KeyType(Spec, frozen=True):
+    """What a secondary index takes in one key column. It leaves out rows that hold anything else there."""
+
+    type: Literal["string", "number", "binary"]
+    min_bytes: Annotated[int, Meta(ge=0, description="For strings and binary values.")] = 0
+    max_bytes: Annotated[int, Meta(ge=1)] | None = None
 
 
 class SecondarySpec(_IndexSpec, frozen=True):
@@ -159,6 +185,9 @@ class SecondarySpec(_IndexSpec, frozen=True):
     include: Annotated[
         list[str] | Literal["all"], Meta(description="Columns that are read without touching the table.")
     ] = []
+    key_types: Annotated[
+        dict[str, KeyType], Meta(description="For key columns that the table need not declare or enforce.")
+    ] = {}
 
 
 class LocalSpec(SecondarySpec, frozen=True, tag="local"):
@@ -185,6 +214,9 @@ class SearchSpec(_IndexSpec, frozen=True, tag="search"):
 
 
 IndexSpec: TypeAlias = LocalSpec | GlobalSpec | SearchSpec
+
+INDEX_OPTIONS = ("ttl", "labels")
+"""What a repeated `create_index` replaces if it is given."""
 
 
 def parse_index(body: Any) -> IndexSpec:

@@ -8,7 +8,6 @@ import numpy as np
 import tantivy
 
 from polydex.model import limits
-from polydex.model.fields import children
 from polydex.model.values import KIND_OF, Row
 from polydex.model.vectors import Space
 from polydex.searchindex import presort
@@ -34,7 +33,6 @@ Document: TypeAlias = dict[str, Any]
 TOO_MANY_CHILDREN = SKIPPED + "children"
 _PLACED_TOKENS = "placed tokens"
 _WORDS = struct.Struct(">QQ")
-_CHILD_BITS = limits.NESTED_CHILDREN.bit_length()
 
 
 class Incoming(NamedTuple):
@@ -104,16 +102,16 @@ def _add_order(layout: Layout, incoming: Sequence[Incoming], documents: list[Doc
 
 def _children(layout: Layout, row: Row, parent: Document) -> list[tuple[Level, Row, Document]]:
     """Each child carries its own id and those of its ancestors, for the join, and the row's key, for deletion."""
-    shared = {name: parent[name] for name in (ROW_ID, KEY, INDEX_STAMP) if name in parent}
+    shared = {name: parent[name] for name in (ROW_ID, KEY, TABLE_STAMP, INDEX_STAMP) if name in parent}
     found: list[tuple[Level, Row, Document]] = [(layout.rows, row, shared)]
     for level in list(layout.levels.values())[1:]:
         above = max((other for other in layout.levels.values() if other.holds(level.path)), key=lambda it: len(it.path))
         for _, holder, ancestors in [entry for entry in found if entry[0] is above]:
-            for child in children(holder, level.path):
-                if len(found) > limits.NESTED_CHILDREN:
+            for child in level.nest.children(holder):
+                if len(found) > layout.most_children:
                     parent[FLAGS].append(TOO_MANY_CHILDREN)
                     return []
-                own_id = parent[ROW_ID] << _CHILD_BITS | len(found)
+                own_id = parent[ROW_ID] << layout.most_children.bit_length() | len(found)
                 found.append((level, child, {**ancestors, level.id_field: own_id, FLAGS: [level.flag]}))
     return found[1:]
 
@@ -161,9 +159,8 @@ def _add_vectors(column: Column, space: Space, incoming: Sequence[Incoming], doc
         if vector := space.of_row(item.row, column.field.sources[0]):
             document[column.name] = vector + item.key
         else:
-            document[FLAGS].append(
-                column.skipped_flag("other") if column.field.values(item.row) else column.missing_flag
-            )
+            present = column.definition.whole.values(item.row)
+            document[FLAGS].append(column.skipped_flag("other") if present else column.missing_flag)
 
 
 def _add_point(column: Column, points: list[Any], document: Document) -> None:

@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from polydex.model import keys, limits
 from polydex.model.analyzers import Analyzer
 from polydex.model.caching import cached_property
+from polydex.model.definitions import PARENTS, VALUE_TYPE, Definition, define
 from polydex.model.errors import InvalidRequest, hint, over_limit, shown
 from polydex.model.expiry import Expiry
-from polydex.model.fields import Field
-from polydex.model.meanings import VALUE_TYPE, Definition, Scope, define
+from polydex.model.fields import Field, Nest
+from polydex.model.meanings import Scope
 from polydex.model.ordering import Ordering
 from polydex.model.schema import Schema, check_distinct, invalid_schema
-from polydex.model.specs import SearchSpec
+from polydex.model.specs import IndexSpec, SearchSpec, Ttl
 from polydex.model.values import ColumnType
 from polydex.model.vectors import Space
 from polydex.searchindex.columns import Column
@@ -46,8 +47,9 @@ class Level:
     A level has columns for everything below it too, so a condition outside `nested` can match any child.
     """
 
-    def __init__(self, path: str, number: int, columns: list[Column]) -> None:
-        self.path = path
+    def __init__(self, nest: Nest, number: int, columns: list[Column]) -> None:
+        self.nest = nest
+        self.path = path = nest.path
         self.columns = columns
         self.id_field = f"_id{number}" if path else ROW_ID
         self.flag = f"level:{number}"
@@ -86,8 +88,10 @@ class Layout:
         self.mapped = tenant.changed if tenant else 0
         self.definitions = define(spec.fields, schema)
         original = Schema(replace(schema.spec, columns=created_with, ttl=None))
-        paths = ["", *(name for name, found in self.definitions.items() if found.type == "nested")]
-        self.levels = {path: self._level(path, number, original) for number, path in enumerate(paths)}
+        nests = [Nest(""), *(it.nest for it in self.definitions.values() if it.nest and it.type == "nested")]
+        self.levels = {nest.path: self._level(nest, number, original) for number, nest in enumerate(nests)}
+        # Each JSON text is limited by itself, so that no row's texts add up to too many.
+        self.most_children = limits.NESTED_CHILDREN * len({nest.json for nest in nests[1:]} or {None})
         self.pool: dict[str, int] = dict(spec.tenants.pool.items()) if spec.tenants else {}
         if len(self.definitions) + sum(self.pool.values()) > limits.SEARCH_FIELDS:
             raise over_limit("fields in a search index", limits.SEARCH_FIELDS)
@@ -99,26 +103,29 @@ class Layout:
             own = define(tenant.fields, schema)
             self.definitions |= own
             pooled = [_pooled(found, tenant.slots[name], tenant.changed) for name, found in own.items()]
-            self.levels[""] = Level("", 0, self.levels[""].columns + pooled)
+            self.levels[""] = Level(Nest(""), 0, self.levels[""].columns + pooled)
         self.rows = self.levels[""]
         check_distinct(spec.routing, "routing")
         self.routing = tuple(schema.scalar_column(name, "routing") for name in spec.routing)
         self.presort = self._presort()
         self.expiry = self._expiry()
+        self.stamps = (INDEX_STAMP, TABLE_STAMP) if _by_last_write(spec.ttl, schema) else (INDEX_STAMP,)
+        """Where the index's TTL finds a row's time. Rows from before the TTL was set have only the table's."""
 
-    def _level(self, path: str, number: int, original: Schema) -> Level:
-        columns = []
+    def _level(self, nest: Nest, number: int, original: Schema) -> Level:
+        columns, path = [], nest.path
         for ordinal, found in enumerate(self.definitions.values()):
-            if found.type != "nested" and (not path or found.name.startswith(path + ".")):
-                single = not path and all(original.field(source).single for source in found.field.sources)
+            if found.type not in PARENTS and (not path or found.name.startswith(path + ".")):
+                single = all(original.field(source).single for source in found.field.sources)
+                single = single and not path and not found.field.json
                 columns.append(Column(found, f"n{number}_f{ordinal}" if path else f"f{ordinal}", single))
-        return Level(path, number, columns)
+        return Level(nest, number, columns)
 
     def _own(self, name: str, user: str) -> Definition:
         if name not in self.definitions:
             message = f"{user} needs {shown(name)} to be a field of the index{hint(name, self.definitions)}"
             raise InvalidRequest("unknown_field", message)
-        if self.definitions[name].type in ("text", "geo_point", "nested", "vector"):
+        if self.definitions[name].type in ("text", "geo_point", "vector", *PARENTS):
             raise invalid_schema(f"{user} cannot use {name!r}, which is a {self.definitions[name].type} field")
         return self.definitions[name]
 
@@ -175,6 +182,19 @@ class Layout:
             key = b"".join(keys.ENCODE[field.type or ""](value) for field, value in pairs)
         # A CRC is linear, so similar keys would fall into patterns; the multiplication spreads them.
         return (zlib.crc32(key) * 0x9E3779B1 & 0xFFFFFFFF) * self.spec.shards >> 32
+
+
+def _by_last_write(ttl: Ttl | None, schema: Schema) -> bool:
+    return ttl is not None and ttl.field is None and not (schema.spec.ttl and schema.spec.ttl.field)
+
+
+def holds_enough(old: IndexSpec, new: IndexSpec, schema: Schema) -> bool:
+    """Whether an index can go from one TTL to the other without reading the table again."""
+    if not isinstance(old, SearchSpec) or not isinstance(new, SearchSpec) or old.ttl == new.ttl:
+        return True
+    if old.ttl is None or new.ttl is None:
+        return _by_last_write(new.ttl, schema)
+    return new.ttl.seconds <= old.ttl.seconds and (new.ttl.field, new.ttl.unit) == (old.ttl.field, old.ttl.unit)
 
 
 def _pooled(definition: Definition, number: int, changed: int = 0) -> Column:
