@@ -30,6 +30,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     query_seconds: Annotated[
         float, Meta(gt=0, le=86400, description="How long a query, range or scan may run before it is refused.")
     ] = 60.0
+    slow_query_ms: Annotated[
+        float, Meta(ge=0, description="A server logs the requests that take this long. 0 logs none.")
+    ] = 1000
     pin_seconds: Annotated[
         float, Meta(gt=0, description="How long a token of a query sorted by `_score` lasts after its page.")
     ] = 300.0

@@ -2,9 +2,10 @@
 
 With keys, a request needs the secret, or a signature made with the pair. Without keys, it must come from a program on
 this machine: the server binds loopback only, and refuses what a browser sends on behalf of a web page (another
-`Origin`, or a rebound `Host`).
+`Origin`, a `Sec-Fetch-Site` that says so, or a rebound `Host`).
 """
 
+import base64
 import hashlib
 import hmac
 import os
@@ -20,8 +21,8 @@ from polydex.api.conventions import KEY_ID_VARIABLE, SECRET_VARIABLE, check_secr
 from polydex.api.responses import error_response
 from polydex.model.errors import Forbidden, InvalidRequest, Unauthorized, shown
 
-# These, like the console's files, reveal nothing that is stored.
-OPEN_PATHS = frozenset({"/health", "/openapi.json", "/docs"})
+OPEN_PATHS = frozenset({"/health"})
+REFERENCE_PATH = "/docs"
 # What signs requests and responses while no keys are set.
 DEFAULT_SECRET = "polydex"
 
@@ -120,11 +121,20 @@ def web_page_refusal(scope: Scope) -> Forbidden | None:
     if origin is not None and origin.lower() != f"{scheme}://{host.lower()}":
         message = f"without keys the server refuses requests from other sites, such as Origin {shown(origin)}"
         return Forbidden("forbidden_origin", message)
+    # An image, a script or a link sends no `Origin`. Links may lead to the pages, which hold no data.
+    is_page = is_console_request(scope) or (scope.get("method"), scope["path"]) == ("GET", REFERENCE_PATH)
+    if headers.get("sec-fetch-site") in ("cross-site", "same-site") and not is_page:
+        return Forbidden("forbidden_origin", "without keys the server refuses requests from other sites")
     return None
 
 
 def _refuse_strangers(scope: Scope, keys: Keys) -> Response | None:
     scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
+    # A browser can ask its user for a password, but not for a token. It then sends the password unasked, also on
+    # behalf of other sites, so nothing but this page takes one.
+    for_browser = scope["path"] == REFERENCE_PATH
+    if for_browser and scheme.lower() == "basic":
+        scheme, token = "bearer", _password(token)
     if scheme.lower() != "bearer":
         message = f"this server needs its secret access key ({SECRET_VARIABLE}) as 'Authorization: Bearer <secret>'"
     elif key := keys.by_secret(token.strip()):
@@ -132,4 +142,12 @@ def _refuse_strangers(scope: Scope, keys: Keys) -> Response | None:
         return None
     else:
         message = "the secret access key is wrong"
-    return error_response(Unauthorized("unauthorized", message), {"WWW-Authenticate": "Bearer"})
+    challenge = 'Basic realm="Polydex: the password is the secret access key"' if for_browser else "Bearer"
+    return error_response(Unauthorized("unauthorized", message), {"WWW-Authenticate": challenge})
+
+
+def _password(credentials: str) -> str:
+    try:
+        return base64.b64decode(credentials).decode().partition(":")[2]
+    except ValueError:
+        return ""

@@ -6,6 +6,7 @@ from polydex.model.errors import InvalidRequest
 
 KEY_ID_VARIABLE = "POLYDEX_ACCESS_KEY_ID"
 SECRET_VARIABLE = "POLYDEX_SECRET_ACCESS_KEY"
+CA_FILE_VARIABLE = "POLYDEX_TLS_CA_FILE"
 
 # On every answer, so that a client can tell Polydex from whatever else listens at a URL.
 API_HEADER = "Polydex-Api"

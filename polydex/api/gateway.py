@@ -16,10 +16,12 @@ from typing import TypeVar, TypeVarTuple
 from starlette.types import Scope
 
 from polydex.api.access import DEFAULT_SECRET, Key, Keys
+from polydex.api.metrics import Metrics
 from polydex.api.operations import Kind, kind_of
 from polydex.database import Database
 from polydex.model import limits, pacing
 from polydex.model.errors import Forbidden
+from polydex.query.trace import Trace, tracing
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
@@ -33,6 +35,7 @@ class Gateway:
     def __init__(self, db: Database, keys: Keys | None) -> None:
         self.db = db
         self.keys = keys
+        self.metrics = Metrics(db)
         # Apart, so that no kind of request can take the threads of another.
         self.pools = {kind: ThreadPoolExecutor(limits.THREADS, f"polydex-{kind.value}") for kind in Kind}
 
@@ -43,6 +46,10 @@ class Gateway:
     def visit(self, scope: Scope, protocol: str, operation: str | None) -> "Visit":
         """`operation` becomes a label of metrics, so it is None unless it is one that the protocol serves."""
         visit = scope["visit"] = Visit(self, protocol, operation or UNKNOWN)
+        if visit.kind is Kind.POINT:
+            pacing.right_of_way.expect_more()
+        else:
+            pacing.right_of_way.give(id(scope))
         return visit
 
 
@@ -56,7 +63,8 @@ class Visit:
         self.kind = kind_of(protocol, operation)
         self.read_only = True
         self.table: str | None = None
-        """For the slow-query log."""
+        """For the slow-query log, as is `trace`."""
+        self.trace = Trace()
 
     def admit(self, key: Key) -> None:
         """Raises `Forbidden` if this key may not call the operation. An unknown one is left to the protocol."""
@@ -74,11 +82,15 @@ class Visit:
         return await asyncio.get_running_loop().run_in_executor(pool, self._work, time.monotonic(), work, args)
 
     def _work(self, arrived: float, work: Callable[[*Args], R], args: tuple[*Args]) -> R:
-        _current.set(self)
-        if self.kind is not Kind.QUERY:
-            return work(*args)
-        with pacing.time_limit(self._gateway.db.settings.query_seconds, arrived):
-            return work(*args)
+        answering = _current.set(self)
+        pacing.begin_request()
+        try:
+            if self.kind is not Kind.QUERY:
+                return work(*args)
+            with pacing.time_limit(self._gateway.db.settings.query_seconds, arrived), tracing(self.trace):
+                return work(*args)
+        finally:
+            _current.reset(answering)
 
 
 def current() -> Visit:

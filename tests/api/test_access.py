@@ -26,7 +26,7 @@ def guarded(tmp_path_factory):
 @pytest.fixture
 def every_route(embedded):
     routes = create_app(embedded, None).routes
-    return [(method, re.sub(r"\{.*?\}", "x", route.path)) for route in routes for method in route.methods]
+    return [(method, re.sub(r"\{.*?\}", "x", route.path)) for route in routes for method in route.methods - {"HEAD"}]
 
 
 def test_with_keys_every_route_with_data_needs_the_secret(guarded, every_route):
@@ -37,9 +37,9 @@ def test_with_keys_every_route_with_data_needs_the_secret(guarded, every_route):
             open_paths.add(path)
             continue
         refused(response, 401, "unauthorized")
-        assert response.headers["www-authenticate"] == "Bearer"
+        assert response.headers["www-authenticate"].startswith("Basic" if path == "/docs" else "Bearer")
         assert guarded.request(method, path, headers={"Authorization": f"Bearer {SECRET}"}).status_code != 401
-    assert open_paths == {"/health", "/openapi.json", "/docs"}
+    assert open_paths == {"/health"}
 
 
 @pytest.mark.parametrize(

@@ -190,8 +190,8 @@ def test_the_scripts_of_the_api_reference_cannot_read_the_key(guarded_url, page)
         "function SwaggerUIBundle() { try { sessionStorage.length } catch (error) { document.title = error.name } }"
     )
     body = f"{script}; SwaggerUIBundle.presets = {{}}"
-    page.route(lambda url: not url.startswith(guarded_url), lambda route: route.fulfill(body=body))
-    page.goto(f"{guarded_url}/docs")
+    page.route(lambda url: not url.endswith("/docs"), lambda route: route.fulfill(body=body))
+    page.goto(f"{guarded_url}/docs".replace("//", f"//anyone:{SECRET}@"))
     expect(page).to_have_title("SecurityError")
 
 

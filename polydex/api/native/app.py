@@ -9,7 +9,8 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
-from polydex.api.gateway import Gateway
+from polydex.api import metrics
+from polydex.api.gateway import Gateway, current
 from polydex.api.native import openapi
 from polydex.api.native.call import Call, read_body
 from polydex.api.native.routes import ROUTES, Route
@@ -32,6 +33,7 @@ class NativeApi(FastAPI):
         )
         for route in ROUTES:
             self.add_api_route(route.path, _endpoint(gateway, route), methods=[route.method], name=route.name)
+        self.add_route("/metrics", functools.partial(_metrics, gateway), include_in_schema=False)
 
     def openapi(self) -> Json:
         return openapi.document()
@@ -46,8 +48,11 @@ class NativeApi(FastAPI):
 def _endpoint(gateway: Gateway, route: Route) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         visit = gateway.visit(request.scope, "native", route.name)
+        visit.table = request.path_params.get("table")
         try:
             visit.admit(request.scope["key"])
+            if route.streaming:
+                return await route.streaming(visit, gateway.db, request)
             data = await read_body(request)
         except PolydexError as error:
             return error_response(error)
@@ -58,9 +63,16 @@ def _endpoint(gateway: Gateway, route: Route) -> Callable[[Request], Awaitable[R
     return endpoint
 
 
+async def _metrics(gateway: Gateway, request: Request) -> Response:
+    visit = gateway.visit(request.scope, "native", "metrics")
+    return Response(await visit.run(gateway.metrics.text), media_type=metrics.MEDIA_TYPE)
+
+
 def _answer(db: Database, route: Route, request: Request, data: bytes) -> Response:
     try:
         call = Call(db, request, data, takes_body=route.request is not None, parameters=route.parameters)
+        if route.name == "advise" and call.body.get("prove"):  # It copies the table to disk, and builds indexes.
+            current().require_full_key("advise with prove")
         return json_response(route.handler(call))
     except PolydexError as error:
         if isinstance(error, StorageError):

@@ -11,7 +11,7 @@ from polydex.api.access import OPEN_PATHS
 from polydex.api.conventions import NUMBERS_HEADER, SECRET_VARIABLE
 from polydex.api.native import language, shapes, sources
 from polydex.api.native.examples import EXAMPLES
-from polydex.api.native.language import ref
+from polydex.api.native.forms import ref
 from polydex.api.native.routes import ROUTES, Route
 from polydex.model import limits
 from polydex.model.requests import Json, RangeRequest
@@ -47,7 +47,7 @@ _WITH_ROWS = (
 _ERRORS = {
     400: "The request is wrong, and changed nothing.",
     401: "The server has keys, and the secret is missing or wrong.",
-    403: "The table takes no writes; or, without keys, the `Host` is not loopback or the `Origin` is another site.",
+    403: "The key or table is read-only; or, without keys, the `Host` is not loopback or the caller is another site.",
     404: "The table, index, row, stream, transaction, source or topic does not exist.",
     409: "The request clashes with what exists, or an `if` was false. It changed nothing.",
     413: f"The body is over {limits.BODY_BYTES:,} bytes.",

@@ -157,6 +157,15 @@ class KafkaNode:
             return _LACKING
         return worker.error if worker else None
 
+    def unready(self) -> str | None:
+        """Why requests should go elsewhere. An outage of Kafka is no reason, as it hits every node alike."""
+        if self.role == "fenced":
+            return self._writer.refusal
+        if not isinstance(worker := self._worker, Replica):
+            return None
+        rebuilding = any(state.table.rebuilding for state in self._store.states())
+        return _LACKING if rebuilding or self._ledger.standing.claim is None or worker.lacks_a_table() else None
+
     def relay_lag(self, state: TableState) -> int:
         """Row changes that Kafka lacks, or on a read node that Kafka has and this node lacks."""
         if isinstance(self._worker, Replica):

@@ -1,0 +1,25 @@
+"""Sets the interpreter up for serving, where a long pause of one thread is a pause of every request."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# By default a thread waits 5 ms for the interpreter lock, each of the several times that a request needs it.
+_SWITCH_SECONDS = 0.0001
+# A full collection holds the lock while it walks all that a query has built. These make it about 100 times as rare.
+_YOUNGER_COLLECTIONS = 1000
+
+
+@contextmanager
+def short_pauses() -> Iterator[None]:
+    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # Modules and classes live as long as the process, so no collection needs to walk them.
+    gc.set_threshold(*thresholds[:2], _YOUNGER_COLLECTIONS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+        gc.unfreeze()
+        gc.set_threshold(*thresholds)
