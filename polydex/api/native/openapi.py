@@ -149,6 +149,8 @@ def _parameters(route: Route, components: Json) -> list[Json]:
     fields = components[RangeRequest.__name__]["properties"]
     if route.response is sources.Rejects:
         fields = msgspec.json.schema_components([RejectsRequest])[1][RejectsRequest.__name__]["properties"]
+    if route.path in OPEN_PATHS:
+        fields = {"ready": {"type": "boolean", "default": False, "description": "Give 503 unless the node is ready."}}
     in_path = re.findall(r"\{(\w+)", route.path)
     return [
         *({"name": name, "in": "path", "required": True, **_PATH_PARAMETERS[name]} for name in in_path),
