@@ -14,6 +14,7 @@ from starlette.routing import Route
 from polydex.api.access import Access, Keys, check_bind
 from polydex.api.console.pages import Console
 from polydex.api.console.reference import reference_page
+from polydex.api.dynamodb.app import DynamoDb
 from polydex.api.gateway import Gateway
 from polydex.api.native.app import NativeApi
 from polydex.api.tablestore.app import Tablestore
@@ -33,8 +34,9 @@ def create_app(db: Database, keys: Keys | None) -> FastAPI:
     app.router.routes.insert(0, Route("/docs", reference_page, include_in_schema=False))
     app.add_middleware(Console)
     app.add_middleware(Access, keys=keys)
-    # Outside `Access`, which asks for a bearer token: this protocol checks its own signatures.
+    # Outside `Access`, which asks for a bearer token: these protocols check their own signatures.
     app.add_middleware(Tablestore, gateway=gateway)
+    app.add_middleware(DynamoDb, gateway=gateway)
     return app
 
 

@@ -12,6 +12,8 @@ from polydex.model.values import INT_MAX, INT_MIN, KIND_OF, Row, exact
 
 NEVER = INT_MAX
 
+_FIVE_YEARS = 5 * 365 * 86_400 + 86_400
+
 
 class Expiry:
     def __init__(self, ttl: Ttl, field: Field | None, value_type: str | None) -> None:
@@ -52,3 +54,8 @@ class Expiry:
 
 def cutoff_of(expiry: Expiry | None, now: int) -> int | None:
     return expiry.cutoff(now) if expiry else None
+
+
+def is_due(seconds: Any, now: int) -> bool:
+    """For `delete_after`. A time from long ago is more likely a mistake, such as a duration or a zero."""
+    return KIND_OF.get(type(seconds)) == "number" and bool(now / 1e6 - _FIVE_YEARS < float(seconds) <= now / 1e6)

@@ -16,6 +16,8 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from polydex.model.values import Number, exact
+
 _INVERT = bytes(range(255, -1, -1))
 _double = struct.Struct(">d").pack
 
@@ -44,9 +46,10 @@ def _encode_double(value: float) -> bytes:
     return invert(packed) if packed[0] & 0x80 else bytes((packed[0] | 0x80,)) + packed[1:]
 
 
-def _encode_number(value: Decimal) -> bytes:
-    if not value:
+def _encode_number(number: Number) -> bytes:
+    if not number:
         return b"\x02"
+    value = number if isinstance(number, Decimal) else Decimal(exact(number))
     digits = bytes(digit + 48 for digit in value.as_tuple().digits).rstrip(b"0")
     body = bytes((value.adjusted() + 130,)) + digits + b"\x00"
     return b"\x03" + body if value > 0 else b"\x01" + invert(body)

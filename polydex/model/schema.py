@@ -11,7 +11,8 @@ from polydex.model.fields import Field
 from polydex.model.specs import TableSpec, Ttl
 from polydex.model.values import COERCE, KIND_OF_COLUMN, Row, clean, wrong_type
 
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}")
+# In a URL, '.' and '..' would be steps of the path.
+_NAME = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9_.-]{1,255}")
 
 
 def check_name(name: Any, what: str) -> None:
@@ -19,7 +20,7 @@ def check_name(name: Any, what: str) -> None:
         raise InvalidRequest(
             "invalid_name",
             f"{shown(name)} is not a valid {what} name: use 1 to 255 letters, digits, '_', '.' and '-', "
-            "and do not start with '.' or '-'",
+            "but not just '.' or '..'",
         )
 
 
@@ -106,6 +107,10 @@ class Schema:
         if spec.ttl:
             field = None if spec.ttl.field is None else self.scalar_column(spec.ttl.field, "the TTL")
             self.expiry = Expiry(spec.ttl, field, field.type if field else None)
+        if spec.delete_after is not None:
+            check_column_name(spec.delete_after)
+            if KIND_OF_COLUMN.get(self.types.get(spec.delete_after, "number")) != "number":
+                raise invalid_schema(f"delete_after needs column {spec.delete_after!r} to hold numbers")
         self.generated = _generated_column(spec)
         """The key column that is filled in where a write leaves it out."""
         self.cell_seconds = spec.versions.ttl_seconds if spec.versions else None

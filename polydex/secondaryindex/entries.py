@@ -4,14 +4,20 @@ Its key is the index's columns followed by the table's other key columns. Its va
 TTL stamp, the table key with its length, and as JSON the key columns and the included ones.
 """
 
+import math
 import struct
+from collections.abc import Callable
+from decimal import Decimal
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from polydex.model import limits
 from polydex.model.conditions import Condition, all_of, conjuncts, sources
+from polydex.model.errors import shown
+from polydex.model.fields import Field
 from polydex.model.schema import KeyLayout, Schema, check_distinct, invalid_schema
-from polydex.model.specs import LocalSpec, SecondarySpec
-from polydex.model.values import Row
+from polydex.model.specs import KeyType, LocalSpec, SecondarySpec
+from polydex.model.values import KIND_OF_COLUMN, Row
 from polydex.store import keyspace, records
 from polydex.store.catalog import IndexDef, Table
 
@@ -20,11 +26,24 @@ _KEY = 1 + _HEADER.size
 
 Entry: TypeAlias = tuple[bytes, bytes]
 
+MISFIT = 1 << limits.INDEX_KEY_COLUMNS
+"""In the mask of a row that is left out: a key column holds something that `key_types` does not take."""
+
 
 def check(spec: SecondarySpec, schema: Schema) -> None:
     check_distinct([*spec.key, *([] if spec.include == "all" else spec.include)], "the index")
     for name in spec.key:
-        schema.scalar_column(name, "an index key")
+        if name not in spec.key_types:
+            schema.scalar_column(name, "an index key")
+    for name, wanted in spec.key_types.items():
+        if name not in spec.key:
+            raise invalid_schema(f"key_types names {shown(name)}, which is not in the index's key")
+        if name in schema.types and KIND_OF_COLUMN.get(schema.types[name]) != wanted.type:
+            raise invalid_schema(f"column {name!r} cannot be {schema.types[name]}: an index key needs a {wanted.type}")
+        if wanted.type == "number" and wanted != KeyType("number"):
+            raise invalid_schema(f"key column {name!r} is a number, which takes no min_bytes or max_bytes")
+        if wanted.max_bytes is not None and wanted.min_bytes > wanted.max_bytes:
+            raise invalid_schema(f"key column {name!r} has a min_bytes above its max_bytes")
     if isinstance(spec, LocalSpec) and spec.key[0] != schema.key.names[0]:
         raise invalid_schema(
             f"a local index starts with the table's partition key {schema.key.names[0]!r}; "
@@ -38,13 +57,20 @@ class Layout:
         spec = index.spec
         self.index = index
         self.prefix = keyspace.entries(index.id)
-        self.key = KeyLayout(dict.fromkeys((*spec.key, *schema.key.names)), schema.types)
+        own_types = {name: wanted.type for name, wanted in spec.key_types.items()}
+        self.key = KeyLayout(dict.fromkeys((*spec.key, *schema.key.names)), schema.types | own_types)
+        self._tests = [(name, _test(wanted)) for name, wanted in spec.key_types.items()]
         self.required = [name for name in spec.key if name not in schema.key.names]
         """Rows that lack one of these have no entry."""
+        self._required_fields = [schema.field(name) for name in self.required]
         self.columns = None if spec.include == "all" else tuple(dict.fromkeys((*self.key.names, *spec.include)))
-        self.fields = tuple(map(schema.field, self.key.names))
+        self.fields = tuple(
+            Field(name, (name,), type=own_types[name], single=True) if name in own_types else schema.field(name)
+            for name in self.key.names
+        )
         # An undeclared name with a dot can also be a path into another column.
         self._covered = {name for name in self.columns or () if "." not in name or schema.field(name).single}
+        self._covered.update(own_types)
         self._schema = schema
 
     def covers(self, names: set[str] | None) -> bool:
@@ -60,17 +86,38 @@ class Layout:
         for name in self.required:
             if row.get(name) is None:
                 return None
+        for name, fits in self._tests:
+            if not fits(row[name]):
+                return None
         return self.prefix + self.key.encode(row)
 
+    def _mask(self, row: Row) -> int:
+        return sum(1 << at for at, field in enumerate(self._required_fields) if not field.values(row)) or MISFIT
+
     def entry(self, key: bytes, record: bytes, row: Row) -> Entry | int:
-        """The row's entry; or else a mask of the `required` columns that it lacks; or 0 if it is too old."""
+        """The row's entry; else a mask of the `required` columns that it lacks, or `MISFIT`; or 0 if it is too old."""
         row_id, seq, time = records.header(record)
         if seq <= self.index.holds_after:
             return 0
         if (entry_key := self.entry_key(row)) is None:
-            return sum(1 << at for at, name in enumerate(self.required) if row.get(name) is None)
+            return self._mask(row)
         held = row if self.columns is None else {name: row[name] for name in self.columns if name in row}
         return entry_key, records.pack(_HEADER.pack(row_id, self._schema.stamp(row, time), len(key)) + key, held)
+
+
+def _test(wanted: KeyType) -> Callable[[Any], bool]:
+    least, most = wanted.min_bytes, wanted.max_bytes or math.inf
+    if wanted.type == "string":
+        return lambda value: type(value) is str and least <= len(value.encode()) <= most
+    if wanted.type == "binary":
+        return lambda value: type(value) is bytes and least <= len(value) <= most
+    return _is_number
+
+
+def _is_number(value: Any) -> bool:
+    """A double can lie outside the range of decimals."""
+    kind = type(value)
+    return kind is int or kind is Decimal or (kind is float and (not value or 1e-130 <= abs(value) < 1e126))
 
 
 @lru_cache(maxsize=256)

@@ -14,9 +14,9 @@ from polydex.store.store import Store
 
 
 def trace(entry: Entry | int) -> bytes:
-    """What is needed to take a row out of an index again: its entry's size and key, or its mask in one byte."""
+    """What is needed to take a row out of an index again: its entry's size and key, or its mask in 1 or 2 bytes."""
     if isinstance(entry, int):
-        return bytes((entry,)) if entry else b""
+        return entry.to_bytes((entry.bit_length() + 7) // 8)
     return (len(entry[0]) + len(entry[1])).to_bytes(4) + entry[0]
 
 
@@ -30,8 +30,8 @@ class Edits:
 
     def replace(self, old: bytes | None, new: Entry | int) -> None:
         """`old` is the trace of what the row had."""
-        if old and len(old) == 1:
-            self._left_out[old[0]] -= 1
+        if old and len(old) <= 2:
+            self._left_out[int.from_bytes(old)] -= 1
         elif old:
             self._rows -= 1
             self._size -= int.from_bytes(old[:4])

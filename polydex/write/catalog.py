@@ -271,7 +271,8 @@ def _check_unused(table: Table, spec: TableSpec, column: str) -> None:
             found = [it for defined in (*own, table.definitions[index.name]) for it in defined.values()]
             used = [*index.spec.routing, *(source for it in found for source in it.field.sources)]
         else:
-            used = [*index.spec.key, *(() if index.spec.include == "all" else index.spec.include)]
+            used = [name for name in index.spec.key if name not in index.spec.key_types]
+            used += () if index.spec.include == "all" else index.spec.include
         if column in used:
             raise Conflict("index_exists", f"index {index.name!r} uses column {column!r}; drop it first")
 

@@ -1,0 +1,1 @@
+"""The DynamoDB and DynamoDB Streams protocols, translated to calls on `Database`."""

@@ -1,0 +1,106 @@
+"""Checks Signature Version 4. It covers the body, so all but the signature itself is checked before that is read."""
+
+import hashlib
+import hmac
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import quote
+
+from starlette.types import Scope
+
+from polydex.api.dynamodb.errors import DynamoError
+
+_ALGORITHM = "AWS4-HMAC-SHA256"
+_AUTHORIZATION = re.compile(
+    _ALGORITHM + r" +Credential=(\S+)/([0-9]{8}/[^/\s]*/([^/\s]*)/aws4_request)"
+    r" *, *SignedHeaders=([^\s,]+) *, *Signature=([0-9a-f]+)"
+)
+_DATE = re.compile(r"[0-9]{8}T[0-9]{6}Z")
+_CLOCK_SKEW = timedelta(minutes=15)
+# Were the target not signed, whoever saw a GetItem could replay it as a DeleteItem.
+_MUST_BE_SIGNED = ("host", "x-amz-target")
+
+
+class Claim(NamedTuple):
+    """What a request says about its signature."""
+
+    key_id: str
+    scope: str
+    date: str
+    signed_headers: str
+    signature: str
+
+
+def read_claim(headers: Mapping[bytes, bytes]) -> Claim:
+    if b"authorization" not in headers:
+        raise DynamoError("MissingAuthenticationTokenException", "Request is missing Authentication Token")
+    parts = _AUTHORIZATION.fullmatch(headers[b"authorization"].decode("latin-1"))
+    if parts is None:
+        raise _incomplete(f"Authorization header requires {_ALGORITHM} with Credential, SignedHeaders and Signature")
+    key_id, scope, service, signed_headers, signature = parts.groups()
+    for name in _MUST_BE_SIGNED:
+        if name not in signed_headers.split(";"):
+            raise _incomplete(f"'{name}' must be a 'SignedHeader' in the AWS Authorization")
+    if service != "dynamodb":
+        raise _wrong("Credential should be scoped to correct service: 'dynamodb'")
+    date = headers.get(b"x-amz-date", b"").decode("latin-1")
+    _check_date(date, scope)
+    return Claim(key_id, scope, date, signed_headers, signature)
+
+
+def _check_date(date: str, scope: str) -> None:
+    try:
+        sent = datetime.fromisoformat(date if _DATE.fullmatch(date) else "")
+    except ValueError:
+        raise _incomplete("Authorization header requires an 'X-Amz-Date' header in ISO-8601 'basic format'") from None
+    if date[:8] != scope[:8]:
+        raise _wrong("Date in Credential scope does not match YYYYMMDD from ISO-8601 version of date from HTTP")
+    now = datetime.now(UTC)
+    if abs(now - sent) > _CLOCK_SKEW:
+        problem = "expired" if sent < now else "not yet current"
+        raise _wrong(f"Signature {problem}: {date} is more than 15 minutes from {now:%Y%m%dT%H%M%SZ}")
+
+
+def verify(claim: Claim, secret: str, scope: Scope, body: bytes) -> None:
+    values: dict[bytes, list[bytes]] = {name: [] for name in claim.signed_headers.encode("latin-1").split(b";")}
+    for name, value in scope["headers"]:
+        if name in values:
+            values[name].append(b" ".join(value.split()))
+    request = [
+        scope["method"].encode(),
+        quote(scope["raw_path"]).encode(),
+        b"&".join(sorted(scope["query_string"].split(b"&"))),
+        b"".join(b"%s:%s\n" % (name, b",".join(found)) for name, found in values.items()),
+        claim.signed_headers.encode("latin-1"),
+        hashlib.sha256(body).hexdigest().encode(),
+    ]
+    text = "\n".join((_ALGORITHM, claim.date, claim.scope, hashlib.sha256(b"\n".join(request)).hexdigest()))
+    expected = hmac.digest(_signing_key(secret, claim.scope), text.encode("latin-1"), "sha256").hex()
+    if not hmac.compare_digest(expected, claim.signature):
+        raise _wrong(
+            "The request signature we calculated does not match the signature you provided. "
+            "Check your AWS Secret Access Key and signing method."
+        )
+
+
+@lru_cache(maxsize=16)
+def _signing_key(secret: str, scope: str) -> bytes:
+    key = f"AWS4{secret}".encode()
+    for part in scope.split("/"):
+        key = hmac.digest(key, part.encode("latin-1"), "sha256")
+    return key
+
+
+def unknown_key() -> DynamoError:
+    return DynamoError("UnrecognizedClientException", "The security token included in the request is invalid.")
+
+
+def _incomplete(message: str) -> DynamoError:
+    return DynamoError("IncompleteSignatureException", message)
+
+
+def _wrong(message: str) -> DynamoError:
+    return DynamoError("InvalidSignatureException", message)

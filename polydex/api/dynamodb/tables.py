@@ -1,0 +1,105 @@
+"""Operations that create, describe, list and delete tables."""
+
+import threading
+import time
+import uuid
+from typing import Any
+
+import msgspec
+
+from polydex.api.dynamodb import definitions, names, throughput
+from polydex.api.dynamodb.catalog import Table, open_table, view_of
+from polydex.api.dynamodb.descriptions import describe
+from polydex.api.dynamodb.echo import Capacity, TableEcho
+from polydex.api.dynamodb.errors import DynamoError, invalid, not_found
+from polydex.api.dynamodb.operations import Operation
+from polydex.api.dynamodb.shapes import CreateTable, ListTables, TableRequest
+from polydex.database import Database
+from polydex.model.errors import NotFound, PolydexError
+from polydex.model.requests import Json
+
+CHANGING = threading.Lock()
+"""Held from reading a definition to changing it."""
+
+
+def named_table(db: Database, name: str) -> Table:
+    """Unlike calls on items, these say which table is missing."""
+    try:
+        return open_table(db, name)
+    except NotFound:
+        raise not_found(f"Table: {names.table_name(name)} not found") from None
+
+
+def alter(db: Database, table: Table, **options: Any) -> None:
+    db.create_table(table.name, primary_key=msgspec.to_builtins(table.native.spec.primary_key), **options)
+
+
+def create_table(db: Database, request: CreateTable) -> Json:
+    name = names.table_name(request.table_name)
+    primary_key, indexes = definitions.new_table(request)
+    definitions.check_encryption(request)
+    stream = request.stream_specification and definitions.stream_option(request.stream_specification)
+    provisioned, now = request.billing_mode != "PAY_PER_REQUEST", round(time.time(), 3)
+    echo = TableEcho(
+        created=now,
+        id=str(uuid.uuid4()),
+        provisioned=provisioned,
+        on_demand_since=None if provisioned else now,
+        capacity=throughput.changed(Capacity(), request, provisioned),
+        indexes={
+            index.index_name: throughput.changed(Capacity(), index, provisioned, index.index_name)
+            for index in request.global_secondary_indexes or ()
+        },
+        table_class=request.table_class,
+        protected=bool(request.deletion_protection_enabled),
+    )
+    labels = definitions.tagged(echo.among({}), request.tags or ())
+    with CHANGING:
+        if any(table.name == name for table in db.cells.tables()):
+            raise DynamoError("ResourceInUseException", f"Table already exists: {name}")
+        db.create_table(name, primary_key=primary_key, stream=stream, labels=labels)
+        try:
+            for index, spec in indexes.items():
+                db.create_index(name, index, **spec)
+        except PolydexError:
+            db.drop_table(name)
+            raise
+        return {"TableDescription": describe(db, open_table(db, name))}
+
+
+def describe_table(db: Database, request: TableRequest) -> Json:
+    return {"Table": describe(db, named_table(db, request.table_name))}
+
+
+def list_tables(db: Database, request: ListTables) -> Json:
+    after, limit = request.exclusive_start_table_name, request.limit or 100
+    start = "" if after is None else names.check_name(after, "exclusiveStartTableName")
+    found = sorted(table.name for table in db.cells.tables() if table.name > start and view_of(table))
+    return {"TableNames": found[:limit]} | ({"LastEvaluatedTableName": found[limit - 1]} if found[limit:] else {})
+
+
+def delete_table(db: Database, request: TableRequest) -> Json:
+    with CHANGING:
+        table = named_table(db, request.table_name)
+        described = describe(db, table)
+        if described["DeletionProtectionEnabled"]:
+            raise invalid(
+                "Resource cannot be deleted as it is currently protected against deletion. "
+                "Disable deletion protection first."
+            )
+        if any(index["IndexStatus"] == "CREATING" for index in described.get("GlobalSecondaryIndexes", ())):
+            raise DynamoError(
+                "ResourceInUseException",
+                "Attempt to change a resource which is still in use: "
+                "Cannot delete table while indexes are being created, updated, or deleted.",
+            )
+        db.drop_table(table.name)
+    return {"TableDescription": described | {"TableStatus": "DELETING"}}
+
+
+OPERATIONS: dict[str, Operation[Any]] = {
+    "CreateTable": Operation(CreateTable, create_table),
+    "DescribeTable": Operation(TableRequest, describe_table),
+    "ListTables": Operation(ListTables, list_tables),
+    "DeleteTable": Operation(TableRequest, delete_table),
+}

@@ -1,0 +1,64 @@
+"""A table's tags, each of which is a native label."""
+
+from typing import Any
+
+from polydex.api.dynamodb import definitions, names
+from polydex.api.dynamodb.catalog import Table
+from polydex.api.dynamodb.echo import TAG
+from polydex.api.dynamodb.errors import invalid
+from polydex.api.dynamodb.operations import Operation, Shape
+from polydex.api.dynamodb.shapes import Tag, TagKey
+from polydex.api.dynamodb.tables import CHANGING, alter, named_table
+from polydex.database import Database
+from polydex.model.requests import Json
+
+
+class TagResource(Shape):
+    resource_arn: str
+    tags: list[Tag]
+
+
+class UntagResource(Shape):
+    resource_arn: str
+    tag_keys: list[TagKey]
+
+
+class ListTags(Shape):
+    resource_arn: str
+    next_token: str | None = None
+
+
+def _table(db: Database, arn: str) -> Table:
+    parts = names.split_arn(arn)
+    if parts is None or parts[1] is not None:
+        raise invalid(f"Invalid TableArn: Invalid ResourceArn provided as input {arn}")
+    return named_table(db, arn)
+
+
+def tag_resource(db: Database, request: TagResource) -> Json:
+    with CHANGING:
+        table = _table(db, request.resource_arn)
+        alter(db, table, labels=definitions.tagged(table.native.spec.labels, request.tags))
+    return {}
+
+
+def untag_resource(db: Database, request: UntagResource) -> Json:
+    gone = {TAG + key for key in request.tag_keys}
+    with CHANGING:
+        table = _table(db, request.resource_arn)
+        alter(db, table, labels={name: text for name, text in table.native.spec.labels.items() if name not in gone})
+    return {}
+
+
+def list_tags(db: Database, request: ListTags) -> Json:
+    labels = _table(db, request.resource_arn).native.spec.labels
+    if request.next_token:
+        raise invalid("Invalid NextToken: tags come in one page, so none was given out")
+    return {"Tags": [{"Key": name[len(TAG) :], "Value": text} for name, text in labels.items() if name.startswith(TAG)]}
+
+
+OPERATIONS: dict[str, Operation[Any]] = {
+    "TagResource": Operation(TagResource, tag_resource),
+    "UntagResource": Operation(UntagResource, untag_resource),
+    "ListTagsOfResource": Operation(ListTags, list_tags),
+}

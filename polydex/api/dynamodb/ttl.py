@@ -1,0 +1,59 @@
+"""Time to live, which is the native option `delete_after`."""
+
+import time
+from typing import Any
+
+import msgspec
+
+from polydex.api.dynamodb import definitions
+from polydex.api.dynamodb.echo import TableEcho
+from polydex.api.dynamodb.errors import invalid
+from polydex.api.dynamodb.operations import Operation, Shape
+from polydex.api.dynamodb.shapes import AttributeName, TableRequest
+from polydex.api.dynamodb.tables import CHANGING, alter, named_table
+from polydex.database import Database
+from polydex.model.items import attribute_of, column_of
+from polydex.model.requests import Json
+
+_SETTLING_SECONDS = 3600
+
+
+class Specification(Shape):
+    enabled: bool
+    attribute_name: AttributeName
+
+
+class UpdateTimeToLive(TableRequest):
+    time_to_live_specification: Specification
+
+
+def update_time_to_live(db: Database, request: UpdateTimeToLive) -> Json:
+    wanted = request.time_to_live_specification
+    column = column_of(definitions.check_attribute(wanted.attribute_name))
+    with CHANGING:
+        table = named_table(db, request.table_name)
+        spec, now = table.native.spec, round(time.time(), 3)
+        if spec.delete_after is not None and spec.delete_after != column:
+            current = attribute_of(spec.delete_after)
+            raise invalid(f"TimeToLive is active on a different AttributeName: current AttributeName is {current}")
+        if wanted.enabled == (spec.delete_after is not None):
+            raise invalid(f"TimeToLive is already {'enabled' if wanted.enabled else 'disabled'}")
+        echo = TableEcho.of(spec.labels)
+        if now - echo.ttl_changed < _SETTLING_SECONDS:
+            raise invalid("Time to live has been modified multiple times within a fixed interval")
+        labels = msgspec.structs.replace(echo, ttl_changed=now).among(spec.labels)
+        alter(db, table, delete_after=column if wanted.enabled else None, labels=labels)
+    return {"TimeToLiveSpecification": wanted}
+
+
+def describe_time_to_live(db: Database, request: TableRequest) -> Json:
+    column = named_table(db, request.table_name).native.spec.delete_after
+    if column is None:
+        return {"TimeToLiveDescription": {"TimeToLiveStatus": "DISABLED"}}
+    return {"TimeToLiveDescription": {"TimeToLiveStatus": "ENABLED", "AttributeName": attribute_of(column)}}
+
+
+OPERATIONS: dict[str, Operation[Any]] = {
+    "UpdateTimeToLive": Operation(UpdateTimeToLive, update_time_to_live),
+    "DescribeTimeToLive": Operation(TableRequest, describe_time_to_live),
+}
