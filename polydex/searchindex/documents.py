@@ -100,20 +100,37 @@ def _add_order(layout: Layout, incoming: Sequence[Incoming], documents: list[Doc
             document[FLAGS].append(presort.IRREGULAR if values[0] else presort.LAST)
 
 
-def _children(layout: Layout, row: Row, parent: Document) -> list[tuple[Level, Row, Document]]:
-    """Each child carries its own id and those of its ancestors, for the join, and the row's key, for deletion."""
-    shared = {name: parent[name] for name in (ROW_ID, KEY, TABLE_STAMP, INDEX_STAMP) if name in parent}
-    found: list[tuple[Level, Row, Document]] = [(layout.rows, row, shared)]
+class _Child(NamedTuple):
+    level: Level
+    row: Row
+    ids: dict[str, int]
+    """Its own id and those of its ancestors, for the join."""
+
+
+def _descendants(layout: Layout, row: Row, row_id: int) -> list[_Child] | None:
+    """None if there are too many."""
+    found, bits = [_Child(layout.rows, row, {ROW_ID: row_id})], layout.most_children.bit_length()
     for level in list(layout.levels.values())[1:]:
         above = max((other for other in layout.levels.values() if other.holds(level.path)), key=lambda it: len(it.path))
-        for _, holder, ancestors in [entry for entry in found if entry[0] is above]:
-            for child in level.nest.children(holder):
+        for holder in [entry for entry in found if entry.level is above]:
+            for child in level.nest.children(holder.row):
                 if len(found) > layout.most_children:
-                    parent[FLAGS].append(TOO_MANY_CHILDREN)
-                    return []
-                own_id = parent[ROW_ID] << layout.most_children.bit_length() | len(found)
-                found.append((level, child, {**ancestors, level.id_field: own_id, FLAGS: [level.flag]}))
+                    return None
+                found.append(_Child(level, child, {**holder.ids, level.id_field: row_id << bits | len(found)}))
     return found[1:]
+
+
+def numbered_children(layout: Layout, row: Row, row_id: int) -> list[tuple[Level, Row, int]]:
+    """Each nested child, with the id that its document has in its level's `id_field`."""
+    return [(level, child, ids[level.id_field]) for level, child, ids in _descendants(layout, row, row_id) or ()]
+
+
+def _children(layout: Layout, row: Row, parent: Document) -> list[tuple[Level, Row, Document]]:
+    """Each child carries the row's key and times too, for deletion."""
+    if (found := _descendants(layout, row, parent[ROW_ID])) is None:
+        parent[FLAGS].append(TOO_MANY_CHILDREN)
+    shared = {name: parent[name] for name in (KEY, TABLE_STAMP, INDEX_STAMP) if name in parent}
+    return [(level, child, {**shared, **ids, FLAGS: [level.flag]}) for level, child, ids in found or ()]
 
 
 def _add_column(column: Column, rows: list[Row], documents: list[Document]) -> None:

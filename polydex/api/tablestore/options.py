@@ -29,7 +29,7 @@ PARTITIONS = 10
 KEY_BYTES = 1024
 
 _LABEL = "tablestore"
-_INT32_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1
+INT32_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1
 _PYTHON_TYPES = {"integer": int, "string": str, "binary": bytes}
 
 
@@ -72,7 +72,7 @@ def table_options(table: Json) -> TableOptions:
     versions, row_ttl = table.get("versions") or {}, table.get("ttl")
     seconds = row_ttl["seconds"] if row_ttl and not row_ttl.get("field") else versions.get("ttl_seconds") or -1
     return TableOptions(
-        time_to_live=min(seconds, _INT32_MAX),
+        time_to_live=min(seconds, INT32_MAX),
         max_versions=versions.get("max", 1),
         deviation_cell_version_in_sec=versions.get("deviation_seconds") or _INT64_MAX,
         allow_update=table.get("allow_update", True),
@@ -127,6 +127,17 @@ def check_indexable(table: Json) -> None:
         raise invalid("A table with an index cannot have MaxVersions greater than 1.")
     if versions.get("ttl_seconds") and table.get("allow_update", True):
         raise invalid("A table with an index can have a TimeToLive only if allow_update is false.")
+    for index in table.get("indexes", ()):
+        if index.get("ttl") and not index["ttl"].get("field") and _LABEL in index.get("labels", {}):
+            check_index_ttl(table, index["ttl"]["seconds"])
+
+
+def check_index_ttl(table: Json, seconds: int) -> None:
+    given = table_options(table)
+    if given.allow_update:
+        raise invalid("A search index can have a TimeToLive only if the table's allow_update is false.")
+    if 0 < (given.time_to_live or 0) < seconds:
+        raise invalid("The TimeToLive of a search index cannot be greater than that of its table.")
 
 
 def stream_option(given: StreamSpecification) -> Json | None:

@@ -1,0 +1,55 @@
+"""What the service says of a search index and the engine has no use for. It is kept in the index's labels."""
+
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from polydex.model.specs import SearchSpec
+
+_LABEL = "tablestore"
+
+Trait: TypeAlias = Literal[
+    "unindexed",
+    "sortable",
+    "stored",
+    "highlighted",
+    "array",
+    "json",
+    "fuzzy_keyword",
+    "parameter",
+    "DOCS",
+    "FREQS",
+    "POSITIONS",
+    "OFFSETS",
+]
+
+
+class Weights(msgspec.Struct, frozen=True):
+    """Kept by the younger index of a pair, so that they follow the schemas through a switch."""
+
+    own: int
+    """Its percentage of the searches."""
+    first: bool
+    """Whether the caller listed it first."""
+    brother: int
+    """The older index's `IndexDef.created`. With any other brother, these no longer hold."""
+
+
+class IndexEcho(msgspec.Struct, frozen=True, omit_defaults=True):
+    created: int | None = None
+    """In microseconds. An index that was made natively has none."""
+    traits: dict[Trait, list[int]] = {}
+    """The fields that have each, counted depth first: their names would not fit in a label."""
+    sort: list[tuple[str, bool]] = []
+    """Each sorter's field (empty for the primary key), and whether it descends."""
+    weights: Weights | None = None
+
+    @classmethod
+    def of(cls, spec: SearchSpec) -> "IndexEcho":
+        try:
+            return msgspec.json.decode(spec.labels.get(_LABEL, "{}"), type=cls)
+        except msgspec.DecodeError:  # Labels are free-form, so a native caller may have written anything.
+            return cls()
+
+    def labels(self, others: dict[str, str]) -> dict[str, str]:
+        return {**others, _LABEL: msgspec.json.encode(self).decode()}
