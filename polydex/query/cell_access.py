@@ -1,20 +1,25 @@
-"""Rows with their cells' timestamps, by encoded key: what other protocols translate their row calls to."""
+"""Rows by encoded key, plain or with their cells' timestamps: what other protocols translate their row calls to."""
 
 from collections.abc import Callable, Generator, Sequence
 
+from polydex.model import timestamps
+from polydex.model.errors import NotFound
 from polydex.model.expiry import cutoff_of
+from polydex.model.keys import successor
 from polydex.model.requests import Op, RangeRequest
 from polydex.model.schema import KeyLayout
+from polydex.model.values import Row
 from polydex.query import lookups
 from polydex.query.engine import Engine
 from polydex.query.moments import Moments
 from polydex.secondaryindex import entries
-from polydex.store import cells, keyspace
+from polydex.store import cells, keyspace, records
 from polydex.store.catalog import Table
 from polydex.store.cells import Cells
 from polydex.store.view import View
 from polydex.write.operations import Guard
-from polydex.write.rows import Outcome, RowWriter
+from polydex.write.receipts import Receipt
+from polydex.write.rows import Decide, Outcome, Place, RowWriter
 
 
 class CellAccess:
@@ -59,14 +64,51 @@ class CellAccess:
         view, now = self._open(table, source)
         with view:
             prefix, decode = _decoder(view, source.index, now)
-            stop = prefix[:-1] + bytes((prefix[-1] + 1,)) if end is None else prefix + end
+            stop = successor(prefix) if end is None else prefix + end
             for _, values in view.scan(prefix + start, stop, source.reverse, first):
                 yield from filter(None, map(decode, values))
 
+    def rewrite(self, places: Sequence[Place], decide: Decide, receipt: Receipt | None = None) -> bytes | None:
+        return self._rows.rewrite(places, decide, receipt)
+
+    def get_rows(self, places: Sequence[Place]) -> list[Row | None]:
+        """All at one position, whichever tables they are in."""
+        table_id = places[0][0]
+        if any(other != table_id for other, _ in places):
+            return self._rows.read(places)
+        with self._store.view(table_id) as view:
+            schema, now = view.state.table.schema, timestamps.now()
+            return [cells.live_row(record, schema, now) for record in view.records([key for _, key in places])]
+
+    def scan_rows(
+        self, table: Table, source: RangeRequest, start: bytes, end: bytes | None, first: int, whole: bool = False
+    ) -> Generator[tuple[Row, int], None, None]:
+        """As `scan`, with each row's stored size. With `whole`, a local index gives its entries' rows."""
+        view, now = self._open(table, source)
+        with view:
+            schema, index = view.state.table.schema, source.index
+            prefix = keyspace.rows(table.id) if index is None else entries.layouts(table)[index].prefix
+            stop, cutoff = successor(prefix) if end is None else prefix + end, cutoff_of(schema.expiry, now)
+            for _, values in view.scan(prefix + start, stop, source.reverse, first):
+                if index is not None and not whole:
+                    live = values if cutoff is None else [value for value in values if entries.stamp(value) > cutoff]
+                    yield from zip(map(entries.columns, live), map(len, live), strict=True)
+                    continue
+                found = values if index is None else list(filter(None, view.records(map(entries.table_key, values))))
+                if cutoff is None and not schema.cell_seconds:
+                    yield from zip(map(records.decode, found), map(len, found), strict=True)
+                else:
+                    yield from ((row, len(it)) for it in found if (row := cells.live_row(it, schema, now)))
+
     def _open(self, table: Table, source: RangeRequest) -> tuple[View, int]:
+        if source.index is None and source.transaction is None and source.min_position is None:
+            return self._store.view(table.id), timestamps.now()
         self._store.state(table.id)  # Refuses a table that was dropped, though another may have its name.
         pending = self._rows.pending(source.transaction, table.id)
-        view, situation, _ = lookups.open_keys(self._moments(table.name, source), source, self._engine, pending)
+        view, situation, plan = lookups.open_keys(self._moments(table.name, source), source, self._engine, pending)
+        if plan.index and plan.index.id != table.index(plan.index.name).id:
+            view.close()
+            raise NotFound("unknown_index", f"index {plan.index.name!r} was dropped")
         return view, situation.now
 
 

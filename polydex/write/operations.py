@@ -69,25 +69,29 @@ class _Columns:
 
 
 def check_operations(
-    ops: Sequence[Op], table: Table, schema: Schema, stored: StoredColumns | None = None
+    ops: Sequence[Op], table: Table, schema: Schema, stored: StoredColumns | None = None, numbers: Sequence[int] = ()
 ) -> list[Operation]:
-    """With `stored`, a misspelt name in a condition is refused, where it would turn the guard off."""
+    """With `stored`, a misspelt name in a condition is refused, where it would turn the guard off.
+
+    `numbers` are their places in the caller's batch, if they are only a part of it.
+    """
     scope = table.scope(None, _Columns(ops, stored) if stored else None)
     checked: list[Operation] = []
     try:
         for op in ops:
             plain = op.returning is None and not (op.increment or op.versions or op.remove_versions or schema.generated)
-            operation = _check(op, schema) if plain else _check_in_detail(op, schema)
+            operation = check_plain(op, schema) if plain else _check_in_detail(op, schema)
             if op.condition is not None:
                 condition = ConditionParser(scope).parse(op.condition)
                 operation = operation._replace(condition=predicate(condition))
             checked.append(operation)
     except InvalidRequest as error:
-        raise InvalidRequest(error.code, f"ops[{len(checked)}]: {error}" if len(ops) > 1 else str(error)) from None
+        place = f"ops[{numbers[len(checked)] if numbers else len(checked)}]: " if numbers or len(ops) > 1 else ""
+        raise InvalidRequest(error.code, f"{place}{error}") from None
     return checked
 
 
-def _check(op: Op, schema: Schema) -> Operation:
+def check_plain(op: Op, schema: Schema) -> Operation:
     if (op.put is None) + (op.update is None) + (op.delete is None) != 2:
         raise invalid("an operation has exactly one of 'put', 'update' and 'delete'")
     if op.update is None and (op.set is not None or op.remove is not None):
@@ -118,7 +122,7 @@ def _check_in_detail(op: Op, schema: Schema) -> Operation:
     generate = bool(generated) and given is not None and given.get(generated) is None
     if generate and given is not None:
         op = replace(op, **{"update" if op.put is None else "put": given | {generated: 0}})
-    operation = _check(op, schema)
+    operation = check_plain(op, schema)
     if op.update is None and (op.increment or op.remove_versions):
         raise invalid("only an 'update' takes 'increment' and 'remove_versions'")
     if operation.row is None and (op.versions or op.returning is not None):

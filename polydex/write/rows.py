@@ -1,6 +1,6 @@
 """Callers' writes, from every protocol: checks, partition locks, generated keys and transactions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
@@ -9,16 +9,22 @@ from polydex.model.errors import Conflict, Forbidden, InvalidRequest, NotFound, 
 from polydex.model.requests import Op
 from polydex.model.schema import Schema
 from polydex.model.values import Row
-from polydex.store import cells, records
+from polydex.store import cells, keyspace, records
+from polydex.store.batch import Batch
 from polydex.store.catalog import TableState
 from polydex.store.cells import Cells
 from polydex.write.drafts import Draft, value_size
-from polydex.write.operations import NO_DETAILS, Guard, Operation, check_operations
-from polydex.write.transactions import Transactions
-from polydex.write.writer import Writer
+from polydex.write.operations import NO_DETAILS, Guard, Operation, check_operations, check_plain
+from polydex.write.receipts import Receipt, Receipts
+from polydex.write.transactions import Transaction, Transactions
+from polydex.write.writer import Joint, Writer
 
 Outcome: TypeAlias = Cells | PolydexError | None
 """The key and the `returning` columns as an operation left them, or why it was skipped."""
+Place: TypeAlias = tuple[int, bytes]
+"""A table's id, and a row's encoded key."""
+Decide: TypeAlias = Callable[[list[Row | None]], Sequence[Op | None]]
+"""Is given some rows as they are, and answers for each with an operation on it, or with None to leave it."""
 
 
 class Written(NamedTuple):
@@ -27,11 +33,24 @@ class Written(NamedTuple):
     """One for each operation, if any had `returning` or guards were given."""
 
 
+class _Outcomes(list[Outcome]):
+    _bytes = 0
+
+    def add(self, op: Op, after: Cells | None) -> None:
+        # Whole rows would fill the memory, as each operation on a row has its own copy.
+        columns = {name: after.columns[name][:1] for name in op.returning or () if after and name in after.columns}
+        self.append(after and Cells(after.key, columns))
+        self._bytes += sum(value_size(versions[0][1]) for versions in columns.values())
+        if self._bytes > limits.BATCH_BYTES:
+            raise over_limit("bytes returned by a batch", limits.BATCH_BYTES)
+
+
 class RowWriter:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._store = writer.store
         self._transactions = Transactions()
+        self._receipts = Receipts(writer.store)
 
     def write(
         self,
@@ -44,15 +63,14 @@ class RowWriter:
         """`guards` are further conditions, one for each operation. Unless `atomic`, one that fails is just skipped."""
         writer = self._writer
         writer.check_writable()
+        if any(op.table is not None for op in ops):
+            table_ids = [table_id if op.table is None else self._store.table_id(op.table) for op in ops]
+            if set(table_ids) != {table_id}:
+                if transaction is not None:
+                    raise InvalidRequest("outside_transaction", "a transaction writes to no table but its own")
+                return self._write_across(table_ids, ops)
         writer.throttle(table_id)
-        state = self._store.state(table_id)
-        schema = writer.schema(state)
-        guarded = any(op.condition for op in ops)
-        pending = self.pending(transaction, table_id) if guarded else {}
-        with self._store.view(table_id) if guarded and state.stats.changes else nullcontext() as view:
-            if view:
-                view.overlay(pending)
-            operations = check_operations(ops, state.table, schema, view) if atomic else []
+        schema, operations = self._check(table_id, ops if atomic else (), transaction)
         with writer.exclusive(table_id):
             state = self._writable(table_id)
             if atomic and writer.schema(state) is not schema:
@@ -62,6 +80,19 @@ class RowWriter:
                     self._transactions.check_access(state.table, operation.key, None)
                 return Written(writer.commit(state, operations, "user"), ())
             return self._write_in_detail(state, ops, operations, transaction, guards)
+
+    def _check(
+        self, table_id: int, ops: Sequence[Op], transaction: str | None, numbers: Sequence[int] = ()
+    ) -> tuple[Schema, list[Operation]]:
+        """Without the lock, so the schema that it used may be out of date by the time of the commit."""
+        state = self._store.state(table_id)
+        schema = self._writer.schema(state)
+        guarded = any(op.condition for op in ops)
+        pending = self.pending(transaction, table_id) if guarded else {}
+        with self._store.view(table_id) if guarded and state.stats.changes else nullcontext() as view:
+            if view:
+                view.overlay(pending)
+            return schema, check_operations(ops, state.table, schema, view, numbers)
 
     def _write_in_detail(
         self,
@@ -75,32 +106,100 @@ class RowWriter:
         table, schema = state.table, self._writer.schema(state)
         own = None if transaction is None else self._transactions.find(transaction, table.id)
         draft = Draft(schema, "user", timestamps.now(), own.draft.record) if own else self._draft(state)
-        outcomes: list[Outcome] = []
-        returned = 0
+        outcomes = _Outcomes()
         for number, op in enumerate(ops):
             try:
                 operation = checked[number] if checked else check_operations([op], table, schema)[0]
-                details = operation.details or NO_DETAILS
                 if guards and guards[number]:
+                    details = operation.details or NO_DETAILS
                     operation = operation._replace(details=details._replace(guard=guards[number]))
-                self._transactions.check_access(table, operation.key, own)
-                if details.generate:
-                    operation = self._with_generated_key(operation, state, draft)
-                after = draft.apply(operation, number)
+                after = self._apply(operation, number, state, draft, own)
             except (InvalidRequest, Conflict) as error:
                 if checked:
                     raise
                 outcomes.append(error)
-                continue
-            # Whole rows would fill the memory, as each operation on a row has its own copy.
-            columns = {name: after.columns[name][:1] for name in op.returning or () if after and name in after.columns}
-            outcomes.append(after and Cells(after.key, columns))
-            returned += sum(value_size(versions[0][1]) for versions in columns.values())
-            if returned > limits.BATCH_BYTES:
-                raise over_limit("bytes returned by a batch", limits.BATCH_BYTES)
+            else:
+                outcomes.add(op, after)
         if own:
             own.add(draft)
         return Written(state.stats.seq if own else self._writer.commit_draft(state, draft), outcomes)
+
+    def _write_across(self, table_ids: Sequence[int], ops: Sequence[Op]) -> Written:
+        writer = self._writer
+        numbers: dict[int, list[int]] = {}
+        for number, table_id in enumerate(table_ids):
+            numbers.setdefault(table_id, []).append(number)
+        for table_id in numbers:
+            writer.throttle(table_id)
+        checked = {key: self._check(key, [ops[at] for at in own], None, own) for key, own in numbers.items()}
+        with writer.exclusive(*numbers):
+            states = {table_id: self._writable(table_id) for table_id in numbers}
+            drafts = {table_id: self._draft(state) for table_id, state in states.items()}
+            operations: dict[int, Operation] = {}
+            for table_id, own in numbers.items():
+                (schema, found), draft = checked[table_id], drafts[table_id]
+                if draft.schema is not schema:
+                    found = check_operations([ops[at] for at in own], states[table_id].table, draft.schema, None, own)
+                operations.update(zip(own, found, strict=True))
+            outcomes = _Outcomes()
+            for number, (table_id, op) in enumerate(zip(table_ids, ops, strict=True)):
+                outcomes.add(op, self._apply(operations[number], number, states[table_id], drafts[table_id], None))
+            joint = Joint(Batch(0), list(states))
+            seq = max([writer.commit_draft(state, drafts[table_id], None, joint) for table_id, state in states.items()])
+            if joint.batch.parts:
+                self._store.commit(joint.batch, seq)
+            return Written(seq, outcomes)
+
+    def rewrite(self, places: Sequence[Place], decide: Decide, receipt: Receipt | None = None) -> bytes | None:
+        """Reads rows and changes them in one commit. All writers wait for `decide`, which may raise to change nothing.
+
+        If the receipt's token has been used lately, it does nothing, and returns the digest that came with it then.
+        """
+        writer, table_ids = self._writer, dict.fromkeys([table_id for table_id, _ in places])
+        writer.check_writable()
+        for table_id in table_ids:
+            writer.throttle(table_id)
+        with writer.exclusive(*table_ids):
+            if receipt and (digest := self._receipts.digest(receipt.token)):
+                return digest
+            states = {table_id: self._writable(table_id) for table_id in table_ids}
+            for table_id, key in places if self._transactions.locks else ():
+                self._transactions.check_access(states[table_id].table, key, None)
+            chosen: dict[int, list[Operation]] = {}
+            for (table_id, _), op in zip(places, decide(self._latest(places)), strict=True):
+                if op:
+                    chosen.setdefault(table_id, []).append(check_plain(op, writer.schema(states[table_id])))
+            joint = Joint(Batch(0), list(chosen)) if receipt or len(chosen) > 1 else None
+            for table_id, operations in chosen.items():
+                writer.commit(states[table_id], operations, "user", None, joint)
+            if joint:
+                if receipt:
+                    self._receipts.add(joint.batch, receipt)
+                self._store.commit(joint.batch, self._store.seq + 1)
+        return None
+
+    def read(self, places: Sequence[Place]) -> list[Row | None]:
+        """Rows of several tables, as they are after one commit."""
+        if self._writer.refusal:
+            raise Forbidden("read_only", "only the writer reads several tables at one position")
+        with self._writer.exclusive():
+            return self._latest(places)
+
+    def _latest(self, places: Sequence[Place]) -> list[Row | None]:
+        store, now = self._store, timestamps.now()
+        found = store.latest([keyspace.rows(table_id) + key for table_id, key in places])
+        return [
+            cells.live_row(record, store.state(table_id).table.schema, now)
+            for (table_id, _), record in zip(places, found, strict=True)
+        ]
+
+    def _apply(
+        self, operation: Operation, number: int, state: TableState, draft: Draft, own: Transaction | None
+    ) -> Cells | None:
+        self._transactions.check_access(state.table, operation.key, own)
+        if operation.details and operation.details.generate:
+            operation = self._with_generated_key(operation, state, draft)
+        return draft.apply(operation, number)
 
     def _with_generated_key(self, operation: Operation, state: TableState, draft: Draft) -> Operation:
         while True:

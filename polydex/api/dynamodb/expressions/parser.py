@@ -1,0 +1,287 @@
+"""The text of a condition, update or projection, as a tree. It refuses all that is wrong whatever the values are."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
+
+from polydex.api.dynamodb.expressions.reserved import RESERVED
+from polydex.api.dynamodb.expressions.tree import Call, ExpressionError, Node, Path, Value, merge, shown_path, walk
+from polydex.model.attributes import LEVELS, size_of
+
+T = TypeVar("T")
+Grammar: TypeAlias = Literal["condition", "update", "projection"]
+
+TEXT_BYTES = 4096
+_OPERATORS = 300
+_IN_OPERANDS = 100
+
+_TOKEN = re.compile(r"[#:][A-Za-z0-9_]+|[A-Za-z][A-Za-z0-9_]*|[0-9]+|<[=>]?|>=?|[^ \t\r\n]")
+_END = "<EOF>"
+_COMPARISONS = ("=", "<>", "<", "<=", ">", ">=", "BETWEEN", "IN")
+_NOT, _OPERAND = 3, 4
+_POWERS = {"condition": {"OR": 1, "AND": 2} | dict.fromkeys(_COMPARISONS, _OPERAND), "update": {"+": 1, "-": 1}}
+_CLAUSES = ("SET", "REMOVE", "ADD", "DELETE")
+_KEYWORDS = {"AND", "OR", "NOT", "BETWEEN", "IN", "SET", "ADD", "DELETE"}
+
+
+class _Function(NamedTuple):
+    grammar: Grammar
+    arity: int
+    needs_path: bool = False
+    is_test: bool = False
+
+
+_FUNCTIONS = {
+    "attribute_exists": _Function("condition", 1, needs_path=True, is_test=True),
+    "attribute_not_exists": _Function("condition", 1, needs_path=True, is_test=True),
+    "attribute_type": _Function("condition", 2, is_test=True),
+    "begins_with": _Function("condition", 2, is_test=True),
+    "contains": _Function("condition", 2, is_test=True),
+    "size": _Function("condition", 1),
+    "if_not_exists": _Function("update", 2, needs_path=True),
+    "list_append": _Function("update", 2),
+}
+_TESTS = {"AND", "OR", "NOT", *_COMPARISONS, *(name for name, function in _FUNCTIONS.items() if function.is_test)}
+
+
+class Parsed(NamedTuple):
+    tree: object
+    """A `Call` for a condition, and otherwise a `Trie`."""
+    names: frozenset[str]
+    values: frozenset[str]
+    """The placeholders that it uses."""
+    with_values: tuple[Call, ...]
+    """The calls that are given a value directly, whose type can be checked before any item is read."""
+
+
+def parse(grammar: Grammar, text: str, names: Mapping[str, str]) -> Parsed:
+    if (size := size_of(text)) > TEXT_BYTES:
+        raise ExpressionError(f"Expression size has exceeded the maximum allowed size; expression size: {size}")
+    if not text.strip():
+        raise ExpressionError("The expression can not be empty;")
+    try:
+        return _Parser(grammar, text, names).parse()
+    except RecursionError:
+        raise ExpressionError("The expression has too many levels of parentheses;") from None
+
+
+class _Parser:
+    def __init__(self, grammar: Grammar, text: str, names: Mapping[str, str]) -> None:
+        self._grammar = grammar
+        self._text = text
+        self._matches = list(_TOKEN.finditer(text))
+        self._tokens = [*(match[0] for match in self._matches), _END, _END]
+        self._at = 0
+        self._names = names
+        self._used_names: set[str] = set()
+        self._operators = 0
+        self._bracketed: Node | None = None
+
+    def parse(self) -> Parsed:
+        roots: list[Path | Call] = []
+        if self._grammar == "condition":
+            roots.append(self._test(self._expression(0)))
+        else:
+            roots += self._actions() if self._grammar == "update" else self._list(self._path)
+        self._expect(_END)
+        nodes = list(walk(roots))
+        return Parsed(
+            roots[0] if self._grammar == "condition" else merge(roots),
+            frozenset(self._used_names),
+            frozenset(node.placeholder for node in nodes if isinstance(node, Value)),
+            tuple(node for node in nodes if isinstance(node, Call) and Value in map(type, node.args)),
+        )
+
+    def _word(self) -> str:
+        token = self._tokens[self._at]
+        return token.upper() if token.isascii() else token
+
+    def _accept(self, word: str) -> bool:
+        found = self._word() == word
+        self._at += found
+        return found
+
+    def _expect(self, word: str) -> None:
+        if not self._accept(word):
+            raise self._syntax_error()
+
+    def _syntax_error(self) -> ExpressionError:
+        near = self._matches[max(0, self._at - 1) : self._at + 2]
+        text = self._text[near[0].start() : near[-1].end()]
+        return ExpressionError(f'Syntax error; token: "{self._tokens[self._at]}", near: "{text}"')
+
+    def _list(self, read: Callable[[], T]) -> list[T]:
+        found = [read()]
+        while self._accept(","):
+            found.append(read())
+        return found
+
+    def _actions(self) -> list[Call]:
+        actions: list[Call] = []
+        while (clause := self._word()) in _CLAUSES:
+            if any(action.name == clause for action in actions):
+                raise ExpressionError(f'The "{clause}" section can only be used once in an update expression;')
+            self._at += 1
+            actions += self._list(lambda: self._action(clause))
+        return actions
+
+    def _action(self, clause: str) -> Call:
+        path = self._path()
+        if clause == "REMOVE":
+            return Call(clause, (path,))
+        if clause != "SET":
+            return Call(clause, (path, self._value()))
+        self._expect("=")
+        return Call(clause, (path, self._expression(0)))
+
+    def _expression(self, above: int) -> Node:
+        """Reads as far as operators bind more tightly than `above`."""
+        left: Node
+        if self._accept("("):
+            left = self._expression(0)
+            if left is self._bracketed:
+                raise ExpressionError("The expression has redundant parentheses;")
+            self._expect(")")
+            self._bracketed = left
+        elif self._grammar == "condition" and above <= _NOT and self._accept("NOT"):
+            left = self._call("NOT", self._test(self._expression(_NOT)))
+        elif self._tokens[self._at][0] == ":":
+            left = self._value()
+        elif self._tokens[self._at + 1] == "(" and self._is_name():
+            left = self._function()
+        else:
+            left = self._path()
+        while (power := _POWERS[self._grammar].get(operator := self._word(), 0)) > above:
+            left = self._test(left) if operator in ("AND", "OR") else self._operand(left)
+            self._at += 1
+            if operator in ("AND", "OR"):
+                left = self._call(operator, left, self._test(self._expression(power)))
+            else:
+                left = self._call(operator, left, *self._operands_after(operator))
+        return left
+
+    def _operands_after(self, operator: str) -> list[Node]:
+        if operator == "IN":
+            operands = self._arguments()
+            if (count := len(operands)) > _IN_OPERANDS:
+                raise ExpressionError(
+                    f"The IN operator is provided with too many operands; number of operands: {count}"
+                )
+            return operands
+        operands = [self._next_operand()]
+        if operator == "BETWEEN":
+            self._expect("AND")
+            operands.append(self._next_operand())
+        return operands
+
+    def _next_operand(self) -> Node:
+        return self._operand(self._expression(_OPERAND))
+
+    def _arguments(self) -> list[Node]:
+        self._expect("(")
+        found = self._list(self._next_operand)
+        self._expect(")")
+        return found
+
+    def _function(self) -> Call:
+        name = self._tokens[self._at]
+        if (function := _FUNCTIONS.get(name)) is None:
+            raise ExpressionError(f"Invalid function name; function: {name}")
+        if function.grammar != self._grammar:
+            place = "an update" if self._grammar == "update" else "a condition"
+            raise ExpressionError(f"The function is not allowed in {place} expression; function: {name}")
+        self._at += 1
+        args = self._arguments()
+        if len(args) != function.arity:
+            raise ExpressionError(
+                "Incorrect number of operands for operator or function; "
+                f"operator or function: {name}, number of operands: {len(args)}"
+            )
+        if function.needs_path and not isinstance(args[0], tuple):
+            raise ExpressionError(f"Operator or function requires a document path; operator or function: {name}")
+        if name in ("size", "begins_with") and Call in map(type, args):
+            raise wrong_operand(name, "N")
+        return self._call(name, *args)
+
+    def _call(self, name: str, *args: Node) -> Call:
+        self._operators += 1
+        if self._operators > _OPERATORS:
+            raise ExpressionError(f"The expression contains too many operators; operator count: {self._operators}")
+        if name in _TESTS and isinstance(args[0], tuple) and args[0] in args[1:]:
+            raise ExpressionError(
+                "The first operand must be distinct from the remaining operands for this operator or function; "
+                f"operator: {name}, first operand: {shown_path(args[0])}"
+            )
+        return Call(name, args)
+
+    def _test(self, node: Node) -> Call:
+        if isinstance(node, Call) and node.name in _TESTS:
+            return node
+        raise self._misplaced(node)
+
+    def _operand(self, node: Node) -> Node:
+        if isinstance(node, Call) and (node.name in _TESTS or node.name not in _FUNCTIONS):
+            raise self._misplaced(node)
+        return node
+
+    def _misplaced(self, node: Node) -> ExpressionError:
+        if isinstance(node, Call) and node.name in _FUNCTIONS:
+            return ExpressionError(
+                f"The function is not allowed to be used this way in an expression; function: {node.name}"
+            )
+        return self._syntax_error()
+
+    def _value(self) -> Value:
+        token = self._tokens[self._at]
+        if token[0] != ":" or len(token) == 1:
+            raise self._syntax_error()
+        self._at += 1
+        return Value(token)
+
+    def _path(self) -> Path:
+        steps: list[str | int] = [self._name()]
+        while True:
+            if self._accept("."):
+                steps.append(self._name())
+            elif self._accept("["):
+                steps.append(self._position())
+                self._expect("]")
+            elif len(steps) > LEVELS:
+                raise ExpressionError(f"The document path has too many nesting levels; nesting levels: {len(steps)}")
+            else:
+                return tuple(steps)
+
+    def _position(self) -> int:
+        token = self._tokens[self._at]
+        if not (token.isascii() and token.isdigit()):
+            raise self._syntax_error()
+        if len(token) > 10 or int(token) >= 2**32:
+            raise ExpressionError(f"List index is not within the allowable range; index: [{token}]")
+        self._at += 1
+        return int(token)
+
+    def _is_name(self) -> bool:
+        word = self._word()
+        return "A" <= word[0] <= "Z" and word not in _KEYWORDS
+
+    def _name(self) -> str:
+        token = name = self._tokens[self._at]
+        if token[0] == "#" and len(token) > 1:
+            if token not in self._names:
+                raise ExpressionError(
+                    f"An expression attribute name used in the document path is not defined; attribute name: {token}"
+                )
+            self._used_names.add(token)
+            name = self._names[token]
+        elif not self._is_name():
+            raise self._syntax_error()
+        elif token.upper() in RESERVED:
+            raise ExpressionError(f"Attribute name is a reserved keyword; reserved keyword: {token}")
+        self._at += 1
+        return name
+
+
+def wrong_operand(name: str, kind: str) -> ExpressionError:
+    return ExpressionError(
+        f"Incorrect operand type for operator or function; operator or function: {name}, operand type: {kind}"
+    )

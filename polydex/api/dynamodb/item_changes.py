@@ -1,0 +1,103 @@
+"""One write to one item, whichever call it came in, as a native operation on the row as it then is."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+from polydex.api.dynamodb import item_keys
+from polydex.api.dynamodb.catalog import Table
+from polydex.api.dynamodb.errors import DynamoError, invalid_value
+from polydex.api.dynamodb.expressions.binding import bind
+from polydex.api.dynamodb.expressions.evaluation import holds
+from polydex.api.dynamodb.expressions.updates import updated
+from polydex.api.dynamodb.item_shapes import Attributes
+from polydex.api.dynamodb.operations import Shape
+from polydex.database import Database
+from polydex.model.attributes import equal
+from polydex.model.items import Item, check_size, decode_item, encode_item, to_item, to_row
+from polydex.model.requests import Op
+from polydex.model.values import Row
+from polydex.write.rows import Place
+
+Verb: TypeAlias = Literal["put", "update", "delete", "check"]
+
+
+class Change:
+    """Making one checks all that needs no table, `locate` what needs no row, and `decide` the rest."""
+
+    table: Table
+    place: Place
+    before: Item | None = None
+    after: Item | None = None
+
+    def __init__(self, verb: Verb, given: Attributes, request: Shape) -> None:
+        self.verb = verb
+        self.given = decode_item(given)
+        """The item of a put, or else the key."""
+        self.size = check_size(self.given)
+        self.expressions = bind(request)
+        self._request = request
+
+    def locate(self, table: Table) -> Place:
+        self.table = table
+        if self.verb == "put":
+            self.place = item_keys.place_of_item(table, self.given)
+            item_keys.check_index_keys(table, self.given)
+        else:
+            self.place = item_keys.place_of_key(table, self.given)
+        for key in table.keys if self.expressions.update else ():
+            if key.name in (self.expressions.update or ()):
+                raise invalid_value(f"Cannot update attribute {key.name}. This attribute is part of the key")
+        return self.place
+
+    def decide(self, row: Row | None) -> Op | None:
+        """None if it changes nothing, so that it leaves nothing in the log or the stream."""
+        before = self.before = self.after = row and to_item(row)
+        condition = self.expressions.condition
+        if condition and not holds(condition, before or {}, self.expressions.values):
+            raise self._failed()
+        if self.verb == "check":
+            return None
+        if self.verb == "delete":
+            self.after = None
+            return Op(delete=item_keys.key_row(self.table, self.given)) if row else None
+        after = self.after = self.given if self.verb == "put" else self._updated(before)
+        if after is None or (before and equal(before, after) and not _keeps_times(self.table)):
+            return None
+        new, old = to_row(after), row or {}
+        if self.verb == "put":
+            return Op(put=new)
+        key = item_keys.key_row(self.table, after)
+        changed = {name: value for name, value in new.items() if name not in key and not _holds(old, name, value)}
+        return Op(update=key, set=changed, remove=[name for name in old if name not in new])
+
+    def _updated(self, before: Item | None) -> Item | None:
+        actions = self.expressions.update or {}
+        legacy = getattr(self._request, "attribute_updates", None)
+        if before is None and legacy and all(update.action == "DELETE" for update in legacy.values()):
+            return None  # Unlike a REMOVE in an expression, these do not create the item.
+        after = updated(before or self.given, actions, self.expressions.values)
+        check_size(after, "Item size to update")
+        item_keys.check_index_keys(self.table, after, before)
+        return after
+
+    def _failed(self) -> DynamoError:
+        wanted = getattr(self._request, "return_values_on_condition_check_failure", None) == "ALL_OLD"
+        extra = {"Item": encode_item(self.before)} if wanted and self.before else {}
+        return DynamoError("ConditionalCheckFailedException", "The conditional request failed", **extra)
+
+
+def _holds(row: Row, name: str, value: Any) -> bool:
+    return name in row and (row[name] is value or equal(row[name], value))
+
+
+def _keeps_times(table: Table) -> bool:
+    """In such a table, which only another API makes, writing the same item again renews it."""
+    spec = table.native.spec
+    return bool(spec.versions or (spec.ttl and spec.ttl.field is None))
+
+
+def commit(db: Database, changes: Sequence[Change]) -> None:
+    db.cells.rewrite(
+        [change.place for change in changes],
+        lambda rows: [change.decide(row) for change, row in zip(changes, rows, strict=True)],
+    )
