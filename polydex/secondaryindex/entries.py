@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from polydex.model import limits
 from polydex.model.conditions import Condition, all_of, conjuncts, sources
 from polydex.model.errors import shown
-from polydex.model.fields import Field
+from polydex.model.fields import Field, walk
 from polydex.model.schema import KeyLayout, Schema, check_distinct, invalid_schema
 from polydex.model.specs import KeyType, LocalSpec, SecondarySpec
 from polydex.model.values import KIND_OF_COLUMN, Row
@@ -57,12 +57,11 @@ class Layout:
         spec = index.spec
         self.index = index
         self.prefix = keyspace.entries(index.id)
-        own_types = {name: wanted.type for name, wanted in spec.key_types.items()}
+        self._own_types = own_types = {name: wanted.type for name, wanted in spec.key_types.items()}
         self.key = KeyLayout(dict.fromkeys((*spec.key, *schema.key.names)), schema.types | own_types)
         self._tests = [(name, _test(wanted)) for name, wanted in spec.key_types.items()]
         self.required = [name for name in spec.key if name not in schema.key.names]
         """Rows that lack one of these have no entry."""
-        self._required_fields = [schema.field(name) for name in self.required]
         self.columns = None if spec.include == "all" else tuple(dict.fromkeys((*self.key.names, *spec.include)))
         self.fields = tuple(
             Field(name, (name,), type=own_types[name], single=True) if name in own_types else schema.field(name)
@@ -92,7 +91,11 @@ class Layout:
         return self.prefix + self.key.encode(row)
 
     def _mask(self, row: Row) -> int:
-        return sum(1 << at for at, field in enumerate(self._required_fields) if not field.values(row)) or MISFIT
+        return sum(1 << at for at, name in enumerate(self.required) if self._lacks(row, name)) or MISFIT
+
+    def _lacks(self, row: Row, name: str) -> bool:
+        """An undeclared name can also be a path, which a condition would follow and the index does not."""
+        return row.get(name) is None and not (name in self._own_types and "." in name and walk(row, name))
 
     def entry(self, key: bytes, record: bytes, row: Row) -> Entry | int:
         """The row's entry; else a mask of the `required` columns that it lacks, or `MISFIT`; or 0 if it is too old."""

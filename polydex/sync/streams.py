@@ -1,34 +1,55 @@
 """A table's stream: the events that its commits leave in the change log, which keeps them for the retention."""
 
+from typing import NamedTuple
+
 from polydex.model import timestamps, wire
 from polydex.model.errors import Conflict, NotFound, invalid, shown
-from polydex.model.requests import Json, StreamRequest
+from polydex.model.requests import Json, Position, StreamRequest
+from polydex.model.specs import Stream
 from polydex.store import keyspace
 from polydex.store.batch import Batch
-from polydex.store.catalog import TableState
+from polydex.store.catalog import StreamStart, Table, TableState
 from polydex.store.store import Store
 
 _PAGE_BYTES = 4 * 2**20
 
 
+class Readable(NamedTuple):
+    """A table's stream, or one that was turned off and outlives that."""
+
+    id: str
+    spec: Stream
+    start: StreamStart
+    end: StreamStart | None
+
+    @property
+    def cutoff(self) -> int:
+        return timestamps.now() - self.spec.retention_seconds * 1_000_000
+
+    def last(self, state: TableState) -> int:
+        return self.end.seq if self.end else state.stats.seq
+
+
+def readable(table: Table) -> list[Readable]:
+    """The oldest first."""
+    found = [Readable(f"{table.name}_{it.start.time}", it.spec, it.start, it.end) for it in table.past_streams]
+    if table.stream_id and table.stream_start and table.spec.stream:
+        found.append(Readable(table.stream_id, table.spec.stream, table.stream_start, None))
+    return [stream for stream in found if stream.end is None or stream.end.time > stream.cutoff]
+
+
 def read(store: Store, table_id: int, request: StreamRequest) -> Json:
-    table, stats, _ = state = store.state(table_id)
-    if not table.stream_start:
-        raise NotFound("no_stream", f"table {table.name!r} has no stream; give it the option 'stream'")
-    store.sync(stats.seq)
-    stream, epoch = table.stream_start.seq, store.epoch
-    if request.token is None:
-        since = max(request.since or 0, _cutoff(state))
-        seq, index = _last_before(store, state, _floor(store, state), since) + 1, 0
-    elif request.since is not None:
-        raise invalid("give 'token' or 'since', not both")
-    else:
-        seq, index = _place(request.token, epoch, stream, stats.seq)
-    commits, more = store.read_log(table_id, seq - 1, stats.seq, _PAGE_BYTES) if request.limit else ([], True)
-    # Looked at after the log, which is trimmed only once the floor has moved.
-    overtaken = seq <= _floor(store, state)
-    if request.token is not None and (overtaken or (commits and commits[0][1].time < _cutoff(state))):
-        raise _trimmed("the changes that follow this token are older than the stream's retention")
+    state = store.state(table_id)
+    stream = _choose(state.table, request.stream)
+    store.sync(state.stats.seq)
+    last, epoch = stream.last(state), store.epoch
+    seq, index = _start(store, state, stream, request)
+    commits, more = store.read_log(table_id, seq - 1, last, _PAGE_BYTES) if request.limit else ([], True)
+    if request.token is not None or request.position is not None:
+        # Looked at after the log, which is trimmed only once the floor has moved.
+        overtaken = seq <= _floor(store, state, stream)
+        if overtaken or (commits and commits[0][1].time < stream.cutoff):
+            raise _trimmed("the changes from this place on are older than the stream's retention")
     found: list[Json] = []
     for at, commit in commits:
         events, first = commit.events if commit.epoch == epoch else [], index if at == seq else 0
@@ -39,18 +60,46 @@ def read(store: Store, table_id: int, request: StreamRequest) -> Json:
             seq, index, more = at, first + len(taken), True
             break
         seq, index = at + 1, 0
-    return {"records": found, "next_token": f"{epoch}-{stream}-{seq}-{index}", "more": more and seq <= stats.seq}
+    token = f"{epoch}-{stream.start.seq}-{seq}-{index}"
+    return {"records": found, "next_token": token, "more": more and seq <= last}
 
 
 def release(store: Store, state: TableState) -> int:
     """Lets go of the commits that are past the retention, and tells up to which sequence the log may be trimmed."""
-    floor = _floor(store, state)
-    expired = _last_before(store, state, floor, _cutoff(state))
-    if expired > floor:
+    streams = readable(state.table)
+    expired = min((_last_before(store, state, it, it.cutoff) for it in streams), default=state.stats.seq)
+    if streams and expired > _floor(store, state, streams[0]):
         batch = Batch(state.table.id)
         batch.put(keyspace.stream_floor(state.table.id), expired.to_bytes(8))
         store.apply(batch)
     return expired
+
+
+def _choose(table: Table, stream_id: str | None) -> Readable:
+    for stream in readable(table):
+        if stream.id == (table.stream_id if stream_id is None else stream_id):
+            return stream
+    if stream_id is None:
+        raise NotFound("no_stream", f"table {table.name!r} has no stream; give it the option 'stream'")
+    raise NotFound("no_stream", f"table {table.name!r} has no stream {shown(stream_id)}, or no longer keeps it")
+
+
+def _start(store: Store, state: TableState, stream: Readable, request: StreamRequest) -> tuple[int, int]:
+    """The sequence of a commit, and a place among its events."""
+    if sum(given is not None for given in (request.token, request.since, request.position)) > 1:
+        raise invalid("give 'token' or 'since' or 'position', not two of them")
+    if request.index and request.position is None:
+        raise invalid("'index' needs a 'position'")
+    if request.token is not None:
+        return _place(request.token, store.epoch, stream.start.seq, stream.last(state))
+    if request.position is None:
+        return _last_before(store, state, stream, max(request.since or 0, stream.cutoff)) + 1, 0
+    epoch, seq = Position.parse(request.position)
+    if epoch < store.epoch:
+        raise _trimmed("the position is from before this node became the writer")
+    if epoch > store.epoch or not stream.start.seq <= seq <= stream.last(state):
+        raise invalid(f"{shown(request.position)} is not a position in this stream")
+    return (seq, request.index) if seq > stream.start.seq else (seq + 1, 0)
 
 
 def _place(token: str, epoch: int, stream: int, head: int) -> tuple[int, int]:
@@ -68,21 +117,16 @@ def _trimmed(message: str) -> Conflict:
     return Conflict("stream_trimmed", message)
 
 
-def _cutoff(state: TableState) -> int:
-    assert state.table.spec.stream
-    return timestamps.now() - state.table.spec.stream.retention_seconds * 1_000_000
-
-
-def _floor(store: Store, state: TableState) -> int:
+def _floor(store: Store, state: TableState, stream: Readable) -> int:
     """The stream has every commit after this sequence."""
-    assert state.table.stream_start
     (saved,) = store.latest([keyspace.stream_floor(state.table.id)])
-    return max(int.from_bytes(saved or b""), state.table.stream_start.seq)
+    return min(max(int.from_bytes(saved or b""), stream.start.seq), stream.end.seq if stream.end else 2**63)
 
 
-def _last_before(store: Store, state: TableState, after: int, time: int) -> int:
-    """The last commit above `after` that is older than `time`, by bisection; or `after` if there is none."""
-    low, high, probe = after, state.stats.seq, after  # The first commit is tried first, as it mostly settles it.
+def _last_before(store: Store, state: TableState, stream: Readable, time: int) -> int:
+    """The stream's last commit that is older than `time`, by bisection; or its floor if there is none."""
+    low = probe = _floor(store, state, stream)  # The first commit is tried first, as it mostly settles it.
+    high = stream.last(state)
     while low < high:
         commits, _ = store.read_log(state.table.id, probe, high, 0)
         if commits and commits[0][1].time < time:

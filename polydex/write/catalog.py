@@ -1,27 +1,22 @@
 """Changes to tables and indexes. Each is a commit in the same sequence as the rows."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Mapping
 
 from msgspec.structs import replace
 
-from polydex.model import limits, timestamps
-from polydex.model.errors import Conflict, InvalidRequest, NotFound, over_limit, shown
-from polydex.model.meanings import define
+from polydex.model import timestamps
+from polydex.model.errors import Conflict, NotFound, shown
 from polydex.model.schema import Schema, check_name, invalid_schema
-from polydex.model.specs import TABLE_OPTIONS, IndexSpec, SearchSpec, TableSpec, TenantFields
-from polydex.model.values import Row
+from polydex.model.specs import INDEX_OPTIONS, TABLE_OPTIONS, IndexSpec, Stream, TableSpec, TenantFields
 from polydex.searchindex import layout as search_layout
 from polydex.searchindex import tenants
-from polydex.secondaryindex import entries
-from polydex.store import keyspace, records
+from polydex.store import keyspace
 from polydex.store.batch import Batch, Notes
-from polydex.store.catalog import IndexDef, Progress, Stats, StreamStart, Table, TableState, Tenant
-from polydex.store.cells import live_row
-from polydex.write.operations import Operation
+from polydex.store.catalog import IndexDef, PastStream, Progress, Stats, StreamStart, Table, TableState, Tenant
+from polydex.write.declaring import declare
+from polydex.write.definitions import altered_table, check_index, check_new_index
 from polydex.write.writer import Writer
-
-_DECLARE_ROWS = 500
 
 
 class CatalogWriter:
@@ -55,96 +50,64 @@ class CatalogWriter:
         return self._store.state(self._store.table_id(name))
 
     def put_table(
-        self, name: str, spec: TableSpec, given: Collection[str] = (), undeclare: Collection[str] = ()
+        self,
+        name: str,
+        spec: TableSpec,
+        given: Collection[str] = (),
+        undeclare: Collection[str] = (),
+        indexes: Mapping[str, IndexSpec] | None = None,
     ) -> None:
-        """A table that exists keeps the options that are not named in `given`."""
+        """A table that exists keeps the options that are not named in `given`. A new one comes with its `indexes`."""
         if both := spec.columns.keys() & undeclare:
             raise invalid_schema(f"column {shown(min(both))} is both declared and undeclared")
         with self._lock:
             try:
                 table = self._state(name).table
             except NotFound:
-                self._create_table(name, spec)
-            else:
-                kept = {option: getattr(table.spec, option) for option in TABLE_OPTIONS if option not in given}
-                self._alter_table(table, replace(spec, **kept), undeclare)
+                self._create_table(name, spec, indexes or {})
+                return
+            for index, wanted in (indexes or {}).items():
+                if index not in table.indexes or table.indexes[index].spec != wanted:
+                    raise Conflict(
+                        "table_exists", f"table {name!r} exists without this {shown(index)}; create the index"
+                    )
+            kept = {option: getattr(table.spec, option) for option in TABLE_OPTIONS if option not in given}
+            self._alter_table(table, replace(spec, **kept), undeclare)
 
-    def _create_table(self, name: str, spec: TableSpec) -> None:
+    def _create_table(self, name: str, spec: TableSpec, indexes: Mapping[str, IndexSpec]) -> None:
         Schema(spec)
+        table = Table(0, name, spec)
+        for index, wanted in indexes.items():
+            if wanted.replaces is not None:
+                raise invalid_schema(f"index {shown(index)} of a new table has none to replace")
+            check_new_index(table, index, wanted)
+            table = replace(table, indexes=table.indexes | {index: IndexDef(0, index, wanted, 0, False, spec.columns)})
         with self._writer.exclusive(0):
             self._writer.check_writable()
             seq, batch = self._store.seq + 1, Batch(self._store.new_id())
-            batch.set_table(_with_stream(Table(batch.table_id, name, spec), seq))
+            made = {it.name: replace(it, id=self._store.new_id(), created=seq) for it in table.indexes.values()}
+            for it in made.values():
+                batch.set_progress(it.id, Progress(seq, mapped=seq))
+            batch.set_table(_with_stream(replace(table, id=batch.table_id, indexes=made), None, seq))
             batch.set_stats(Stats(seq))
             self._store.commit(batch, seq)
         self._changed()
 
     def _alter_table(self, table: Table, given: TableSpec, undeclare: Collection[str]) -> None:
-        old = table.spec
-        if given.primary_key != old.primary_key:
-            key = ", ".join(f"{column.name} {column.type}" for column in old.primary_key)
-            raise Conflict("table_exists", f"table {table.name!r} exists with another primary key: {key}")
-        for column, declared in given.columns.items():
-            if old.columns.get(column, declared) != declared:
-                raise Conflict("table_exists", f"column {column!r} is already declared {old.columns[column]}")
-        for column in undeclare:
-            _check_unused(table, given, column)
-        columns = {column: kind for column, kind in (old.columns | given.columns).items() if column not in undeclare}
-        indexes = {name: _without(index, undeclare) for name, index in table.indexes.items()}
-        altered = replace(table, spec=replace(given, columns=columns), indexes=indexes)
+        old, altered = table.spec, altered_table(table, given, undeclare)
         if altered.spec == old:
             return
-        source_before, source_after = (ttl and ttl.field and (ttl.field, ttl.unit) for ttl in (old.ttl, given.ttl))
-        if table.indexes and given.ttl and source_before != source_after:
-            raise Conflict("table_exists", "indexes keep each row's TTL time, so drop them before changing its source")
-        if table.indexes and source_before and not given.ttl:
-            # Their stamps would be wrong for a later TTL, and the catalog would no longer show that.
-            raise Conflict("table_exists", "drop the indexes before removing a TTL by field, or just make it very long")
-        schema = altered.schema  # Building it checks the new definition.
-        for index in altered.indexes.values():
-            _check_index(index.spec, schema)
-            own = [define(tenant.fields, schema) for tenant in altered.tenants.get(index.id, {}).values()]
-            fields = [
-                found.field for defined in (*own, altered.definitions.get(index.name, {})) for found in defined.values()
-            ]
-            for column in {source for field in fields for source in field.sources if "." in source}:
-                if column in schema.types and column not in table.schema.types:
-                    raise Conflict(
-                        "index_exists", f"index {index.name!r} reads {column!r} as a path into a map; drop it first"
-                    )
 
         def change(_: Batch, __: TableState, seq: int) -> Table:
             del self._writer.declaring[table.id]  # Under the writer's lock, so the next write has the new options.
-            return _with_stream(altered, seq)
+            return _with_stream(altered, old.stream, seq)
 
         try:
             # The change may yet fail, so until its commit, writes meet the new columns and all that held before.
-            self._declare(table, Schema(replace(old, columns=old.columns | given.columns), bool(table.indexes)))
+            declare(self._writer, table, Schema(replace(old, columns=old.columns | given.columns), bool(table.indexes)))
             self._commit(table.id, change)
         finally:
             self._writer.declaring.pop(table.id, None)
-
-    def _declare(self, table: Table, schema: Schema) -> None:
-        """Checks stored rows against newly declared columns while writes go on, then converts those that need it."""
-        added = [column for column in schema.types if column not in table.schema.types]
-        with self._writer.exclusive(table.id):
-            self._writer.check_writable()
-            self._writer.declaring[table.id] = schema
-        cursors: list[bytes] = []  # Where each chunk with a row to convert begins.
-        with self._store.view(table.id) as view:
-            added, cursor = [column for column in added if view.has_had_column(column)], b""
-            while chunk := next(view.scan_rows(cursor, first=_DECLARE_ROWS), []) if added else []:
-                if _converted(chunk, added, table.schema, schema):
-                    cursors.append(cursor)
-                cursor = chunk[-1][0]
-            # The same view gives the same chunks again. Rows written since then already fit.
-            for cursor in cursors:
-                keys = [key for key, _ in next(view.scan_rows(cursor, first=_DECLARE_ROWS))]
-                with self._writer.exclusive(table.id):
-                    newest = self._writer.stored(table.id, keys).items()
-                    self._writer.commit(
-                        self._store.state(table.id), _converted(newest, added, table.schema, schema), "schema"
-                    )
 
     def drop_table(self, name: str) -> None:
         with self._lock:
@@ -162,29 +125,15 @@ class CatalogWriter:
         with self._lock:
             self._commit(self._store.table_id(name), change)
 
-    def put_index(self, table_name: str, name: str, spec: IndexSpec) -> None:
+    def put_index(self, table_name: str, name: str, spec: IndexSpec, given: Collection[str] = ()) -> None:
+        """An index that exists takes the options that are named in `given`."""
         with self._lock:
             table = self._state(table_name).table
             check_name(name, "index")
-            if name == "table":
-                raise InvalidRequest("invalid_name", "'table' names the table scan, so no index can have that name")
             if name in table.indexes:
-                if table.indexes[name].spec == spec:
-                    return
-                raise Conflict(
-                    "index_exists",
-                    f"index {name!r} exists with another definition; to change it, create one with "
-                    f'"replaces": "{name}" and switch to it',
-                )
-            if len(table.indexes) >= limits.INDEXES:
-                raise over_limit("indexes on a table", limits.INDEXES)
-            _check_index(spec, Schema(table.spec, indexed=True))
-            if spec.replaces is not None:
-                if table.index(spec.replaces).spec.replaces:
-                    raise invalid_schema(f"index {spec.replaces!r} is itself a standby")
-                if standby := table.standby_of(spec.replaces):
-                    raise Conflict("index_exists", f"index {spec.replaces!r} has the standby {standby.name!r}; drop it")
-
+                self._alter_index(table, table.indexes[name], spec, given)
+                return
+            check_new_index(table, name, spec)
             inherited = tenants.inherit(spec, table)
 
             def add(batch: Batch, state: TableState, seq: int) -> Table:
@@ -199,6 +148,34 @@ class CatalogWriter:
                 return replace(table, indexes={**table.indexes, name: index}, tenants=all_tenants)
 
             self._commit(table.id, add)
+
+    def _alter_index(self, table: Table, old: IndexDef, wanted: IndexSpec, given: Collection[str]) -> None:
+        if "labels" not in given:
+            wanted = replace(wanted, labels=old.spec.labels)
+        options = {name: getattr(wanted, name) for name in INDEX_OPTIONS if name in given}
+        if type(wanted) is not type(old.spec) or replace(old.spec, **options) != wanted:
+            raise Conflict(
+                "index_exists",
+                f"index {old.name!r} exists with another definition; to change it, create one with "
+                f'"replaces": "{old.name}" and switch to it',
+            )
+        if wanted == old.spec:
+            return
+        check_index(wanted, table.schema)
+
+        def change(batch: Batch, state: TableState, seq: int) -> Table:
+            index, mappings = replace(old, spec=wanted), dict(table.tenants)
+            if not search_layout.holds_enough(old.spec, wanted, table.schema):
+                # It has let go of rows that the new TTL keeps, so it is built again.
+                index = replace(index, id=self._store.new_id())
+                cursor = b"" if state.stats.rows else None
+                batch.set_progress(index.id, Progress(seq, state.stats.changes, cursor, mapped=seq))
+                for key, tenant in mappings.pop(old.id, {}).items():
+                    batch.set_tenant(index.id, key, tenant)
+                    mappings.setdefault(index.id, {})[key] = tenant
+            return replace(table, indexes=table.indexes | {old.name: index}, tenants=mappings)
+
+        self._commit(table.id, change)
 
     def put_tenant(self, table_name: str, name: str, request: TenantFields) -> None:
         """A standby gets the same fields, so that a switch loses none."""
@@ -252,58 +229,12 @@ class CatalogWriter:
             self._commit(table.id, lambda *_: replace(table, indexes=table.indexes | swapped))
 
 
-def _with_stream(table: Table, seq: int) -> Table:
-    start = table.stream_start or StreamStart(seq, timestamps.now())
-    return replace(table, stream_start=start if table.spec.stream else None)
-
-
-def _without(index: IndexDef, undeclared: Collection[str]) -> IndexDef:
-    """A tenant may use such a column later, when the index must no longer trust its type."""
-    return replace(index, columns={column: kind for column, kind in index.columns.items() if column not in undeclared})
-
-
-def _check_unused(table: Table, spec: TableSpec, column: str) -> None:
-    if column in table.schema.key.names or (spec.ttl and spec.ttl.field == column):
-        raise invalid_schema(f"column {column!r} stays declared, because the key or the TTL uses it")
-    for index in table.indexes.values() if column in table.spec.columns else ():
-        if isinstance(index.spec, SearchSpec):
-            own = [define(tenant.fields, table.schema) for tenant in table.tenants.get(index.id, {}).values()]
-            found = [it for defined in (*own, table.definitions[index.name]) for it in defined.values()]
-            used = [*index.spec.routing, *(source for it in found for source in it.field.sources)]
-        else:
-            used = [name for name in index.spec.key if name not in index.spec.key_types]
-            used += () if index.spec.include == "all" else index.spec.include
-        if column in used:
-            raise Conflict("index_exists", f"index {index.name!r} uses column {column!r}; drop it first")
-
-
-def _check_index(spec: IndexSpec, schema: Schema) -> None:
-    if isinstance(spec, SearchSpec):
-        search_layout.Layout(spec, schema, schema.spec.columns)
-    else:
-        entries.check(spec, schema)
-
-
-def _converted(
-    stored: Iterable[tuple[bytes, bytes | None]], added: list[str], old: Schema, new: Schema
-) -> list[Operation]:
-    """Puts of the rows that declaring changes, and the removal of what has expired, which a longer TTL could revive."""
-    operations = []
-    for key, record in stored:
-        row = live_row(record, old, timestamps.now())
-        changed = _conversions(row, added, new) if row else {}
-        if row is None or changed or (old.cell_seconds and record and len(row) < len(records.decode(record))):
-            operations.append(Operation(key, row and row | changed))
-    return operations
-
-
-def _conversions(row: Row, columns: list[str], schema: Schema) -> Row:
-    """The values among `columns` whose stored form changes once they are declared."""
-    try:
-        checked = schema.check_columns({column: row[column] for column in columns if column in row})
-    except InvalidRequest as error:
-        key = {column: row[column] for column in schema.key.names}
-        raise Conflict("rows_do_not_fit", f"the row with the key {shown(key)} does not fit: {error}") from None
-    return {
-        column: value for column, value in checked.items() if (type(value), value) != (type(row[column]), row[column])
-    }
+def _with_stream(table: Table, before: Stream | None, seq: int) -> Table:
+    """Notes where the stream starts or ends. `before` is the option as it was."""
+    here = StreamStart(seq, timestamps.now())
+    past = [it for it in table.past_streams if it.end.time + it.spec.retention_seconds * 1_000_000 > here.time]
+    if table.spec.stream:
+        return replace(table, stream_start=table.stream_start or here, past_streams=past)
+    if before and before.outlives and table.stream_start:
+        past.append(PastStream(before, table.stream_start, here))
+    return replace(table, stream_start=None, past_streams=past)

@@ -1,6 +1,6 @@
 from polydex.model import limits
 from polydex.store import rocks
-from polydex.write import catalog
+from polydex.write import declaring
 from tests.support import ID, USER_ID, fill, ids, on_every_path, refused, search
 from tests.sync.test_followers import held_back
 
@@ -39,7 +39,7 @@ def test_wide_rows_are_converted_in_batches_that_fit(embedded, monkeypatch):
 
 
 def test_a_change_that_fails_never_loosened_the_table(embedded, monkeypatch):
-    db, converted = embedded, catalog._converted
+    db, converted = embedded, declaring._converted
     db.create_table("t", primary_key=ID, columns={"v": "integer"}, stream={"retention_seconds": 100})
     db.put("t", {"id": 1, "w": "text"})
 
@@ -50,7 +50,7 @@ def test_a_change_that_fails_never_loosened_the_table(embedded, monkeypatch):
         db.update("t", {"id": 3}, increment={"v": 1})
         return converted(*arguments)
 
-    monkeypatch.setattr(catalog, "_converted", write_meanwhile)
+    monkeypatch.setattr(declaring, "_converted", write_meanwhile)
     with refused("rows_do_not_fit"):
         db.create_table("t", primary_key=ID, columns={"w": "integer"}, undeclare=["v"], stream=None)
     assert ids(it["key"] for it in db.read_stream("t")["records"]) == [1, 3]

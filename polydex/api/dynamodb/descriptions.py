@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 from polydex.api.dynamodb import names, throughput
 from polydex.api.dynamodb.catalog import Index, Key, Table
-from polydex.api.dynamodb.echo import Capacity, TableEcho
+from polydex.api.dynamodb.echo import Capacity, StreamEcho, TableEcho
 from polydex.database import Database
+from polydex.model import timestamps
 from polydex.model.requests import Json
+from polydex.sync.streams import Readable, readable
 
 
 def describe(db: Database, table: Table) -> Json:
@@ -34,12 +36,26 @@ def describe(db: Database, table: Table) -> Json:
         }
     if echo.table_class:
         described["TableClassSummary"] = {"TableClass": echo.table_class}
+    for stream in readable(table.native)[-1:]:
+        described |= {"LatestStreamArn": stream_arn(table, stream), "LatestStreamLabel": stream_label(stream)}
+        if stream.end is None:
+            view = StreamEcho.of(stream.spec.labels).view
+            described["StreamSpecification"] = {"StreamEnabled": True, "StreamViewType": view}
     statuses = {index["name"]: index for index in status["indexes"]}
     for index in table.indexes.values():
         if index.native in statuses:  # It may have been dropped just now.
             found = _index(table, index, statuses[index.native], echo.indexes.get(index.name, Capacity()))
             described.setdefault("LocalSecondaryIndexes" if index.local else "GlobalSecondaryIndexes", []).append(found)
     return described
+
+
+def stream_label(stream: Readable) -> str:
+    """With microseconds, so that no two streams of a table share one."""
+    return timestamps.from_micros(stream.start.time).removesuffix("Z")
+
+
+def stream_arn(table: Table, stream: Readable) -> str:
+    return f"{names.table_arn(table.name)}/stream/{stream_label(stream)}"
 
 
 def key_schema(keys: Sequence[Key], hashed: int = 1) -> list[Json]:

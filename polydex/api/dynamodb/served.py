@@ -1,11 +1,34 @@
 """Every operation that is served, by name and by `X-Amz-Target`."""
 
-from polydex.api.dynamodb import tables, tags, ttl, updates
+from typing import Any
 
-OPERATIONS = {
-    **tables.OPERATIONS,
-    **updates.OPERATIONS,
-    **tags.OPERATIONS,
-    **ttl.OPERATIONS,
+from polydex.api.dynamodb import (
+    item_batches,
+    item_queries,
+    item_transactions,
+    items,
+    streams,
+    tables,
+    tags,
+    ttl,
+    updates,
+)
+from polydex.api.dynamodb.operations import Operation
+
+_SERVICES = {
+    "DynamoDB_20120810": (tables, updates, tags, ttl, items, item_batches, item_transactions, item_queries),
+    "DynamoDBStreams_20120810": (streams,),
 }
-TARGETS = {f"DynamoDB_20120810.{name}".encode(): name for name in OPERATIONS}
+
+OPERATIONS: dict[str, Operation[Any]] = {
+    name: operation
+    for modules in _SERVICES.values()
+    for module in modules
+    for name, operation in module.OPERATIONS.items()
+}
+TARGETS = {
+    f"{service}.{name}".encode(): name
+    for service, modules in _SERVICES.items()
+    for module in modules
+    for name in module.OPERATIONS
+}

@@ -1,0 +1,213 @@
+"""The DynamoDB Streams service. A stream has one shard, which closes when the stream is turned off.
+
+A sequence number spells a native record's position and index. An iterator is the stream's ARN, the time at which it was
+given out, and the engine's token.
+"""
+
+import re
+import time
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from polydex.api.dynamodb import names
+from polydex.api.dynamodb.catalog import Table, view_of
+from polydex.api.dynamodb.descriptions import key_schema, stream_arn, stream_label
+from polydex.api.dynamodb.echo import StreamEcho
+from polydex.api.dynamodb.errors import DynamoError, invalid, not_found
+from polydex.api.dynamodb.operations import Operation, Shape
+from polydex.api.dynamodb.tables import named_table
+from polydex.database import Database
+from polydex.model.attributes import equal
+from polydex.model.errors import Conflict
+from polydex.model.items import encode_item, item_size, to_item
+from polydex.model.requests import Json, Position
+from polydex.sync.streams import Readable, readable
+
+_RECORDS = 1000
+_PAGE_BYTES = 2**20
+_ITERATOR_SECONDS = 15 * 60
+_END_OF_TIME = 2**62
+_SEQUENCE_NUMBER = re.compile(r"([0-9]{1,19})([0-9]{15})([0-9]{6})")
+_ITERATOR = re.compile(r"(.*)\|([0-9]{1,18})\|([0-9-]+)")
+_IMAGES = {
+    "KEYS_ONLY": {},
+    "NEW_IMAGE": {"NewImage": "after"},
+    "OLD_IMAGE": {"OldImage": "before"},
+    "NEW_AND_OLD_IMAGES": {"NewImage": "after", "OldImage": "before"},
+}
+
+
+class ListStreams(Shape):
+    table_name: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=100)] | None = None
+    exclusive_start_stream_arn: str | None = None
+
+
+class ShardFilter(Shape):
+    type: Literal["CHILD_SHARDS"]
+    shard_id: str
+
+
+class DescribeStream(Shape):
+    stream_arn: str
+    limit: Annotated[int, Meta(ge=1, le=100)] | None = None
+    exclusive_start_shard_id: str | None = None
+    shard_filter: ShardFilter | None = None
+
+
+class GetShardIterator(Shape):
+    stream_arn: str
+    shard_id: str
+    shard_iterator_type: Literal[
+        "TRIM_HORIZON", "LATEST", "AT_SEQUENCE_NUMBER", "AFTER_SEQUENCE_NUMBER", "AT_TIMESTAMP"
+    ]
+    sequence_number: str | None = None
+    timestamp: Annotated[float, Meta(ge=0, le=1e12)] | None = None
+
+
+class GetRecords(Shape):
+    shard_iterator: str
+    limit: Annotated[int, Meta(ge=1, le=_RECORDS)] | None = None
+
+
+def _open(db: Database, arn: str) -> tuple[Table, Readable]:
+    name, rest = names.split_arn(arn) or ("", None)
+    if not (rest and rest.startswith("stream/")):
+        raise invalid(f"Invalid StreamArn: {arn}")
+    table = named_table(db, name)
+    for stream in readable(table.native):
+        if rest == f"stream/{stream_label(stream)}":
+            return table, stream
+    raise not_found(f"Stream: {arn} not found")
+
+
+def _shard_id(stream: Readable) -> str:
+    return f"shardId-{stream.start.time:020}-00000000"
+
+
+def _sequence_number(position: Position, index: int) -> str:
+    return f"{position.epoch}{position.seq:015}{index:06}"
+
+
+def _iterator(table: Table, stream: Readable, token: str) -> str:
+    return f"{stream_arn(table, stream)}|{int(time.time())}|{token}"
+
+
+def _read(db: Database, table: Table, stream: Readable, **request: Any) -> Json:
+    try:
+        return db.read_stream(table.name, stream=stream.id, **request)
+    except Conflict:
+        message = "The operation attempted to read past the oldest stream record in a shard."
+        raise DynamoError("TrimmedDataAccessException", message) from None
+
+
+def list_streams(db: Database, request: ListStreams) -> Json:
+    if request.table_name is None:
+        tables = [table for native in db.cells.tables() if (table := view_of(native))]
+    else:
+        tables = [named_table(db, request.table_name)]
+    after, limit = request.exclusive_start_stream_arn or "", request.limit or 100
+    found = [
+        {"StreamArn": arn, "TableName": table.name, "StreamLabel": stream_label(stream)}
+        for table in tables
+        for stream in readable(table.native)
+        if (arn := stream_arn(table, stream)) > after
+    ]
+    page = sorted(found, key=lambda stream: stream["StreamArn"])[:limit]
+    return {"Streams": page} | ({"LastEvaluatedStreamArn": page[-1]["StreamArn"]} if len(found) > limit else {})
+
+
+def describe_stream(db: Database, request: DescribeStream) -> Json:
+    table, stream = _open(db, request.stream_arn)
+    epoch = Position.parse(db.describe_table(table.name)["position"]).epoch
+    ends = {"StartingSequenceNumber": stream.start, "EndingSequenceNumber": stream.end}
+    numbers = {member: _sequence_number(Position(epoch, end.seq), 0) for member, end in ends.items() if end}
+    listed = request.shard_filter is None and _shard_id(stream) > (request.exclusive_start_shard_id or "")
+    described = {
+        "StreamArn": stream_arn(table, stream),
+        "StreamLabel": stream_label(stream),
+        "StreamStatus": "DISABLED" if stream.end else "ENABLED",
+        "StreamViewType": StreamEcho.of(stream.spec.labels).view,
+        "CreationRequestDateTime": stream.start.time // 1000 / 1000,
+        "TableName": table.name,
+        "KeySchema": key_schema(table.keys),
+        "Shards": [{"ShardId": _shard_id(stream), "SequenceNumberRange": numbers}] if listed else [],
+    }
+    return {"StreamDescription": described}
+
+
+def get_shard_iterator(db: Database, request: GetShardIterator) -> Json:
+    table, stream = _open(db, request.stream_arn)
+    if request.shard_id != _shard_id(stream):
+        raise not_found("Shard does not exist")
+    return {
+        "ShardIterator": _iterator(table, stream, _read(db, table, stream, limit=0, **_start(request))["next_token"])
+    }
+
+
+def _start(request: GetShardIterator) -> Json:
+    kind = request.shard_iterator_type
+    if kind.endswith("SEQUENCE_NUMBER") != (request.sequence_number is not None):
+        raise invalid("A SequenceNumber goes with AT_SEQUENCE_NUMBER and AFTER_SEQUENCE_NUMBER, which need one")
+    if (kind == "AT_TIMESTAMP") != (request.timestamp is not None):
+        raise invalid("A Timestamp goes with AT_TIMESTAMP, which needs one")
+    if request.sequence_number is None:
+        return {"since": _END_OF_TIME if kind == "LATEST" else round((request.timestamp or 0) * 1e6)}
+    if not (parts := _SEQUENCE_NUMBER.fullmatch(request.sequence_number)):
+        raise invalid(f"Invalid SequenceNumber for the shard: {request.sequence_number}")
+    epoch, seq, index = map(int, parts.groups())
+    return {"position": str(Position(epoch, seq)), "index": index + (kind == "AFTER_SEQUENCE_NUMBER")}
+
+
+def get_records(db: Database, request: GetRecords) -> Json:
+    if not (parts := _ITERATOR.fullmatch(request.shard_iterator)):
+        raise invalid("Invalid ShardIterator")
+    table, stream = _open(db, parts[1])
+    if time.time() - int(parts[2]) > _ITERATOR_SECONDS:
+        raise DynamoError("ExpiredIteratorException", "Iterator expired. It lasts 15 minutes.")
+    page = _read(db, table, stream, token=parts[3], limit=request.limit or _RECORDS)
+    view, records, size = StreamEcho.of(stream.spec.labels).view, list[Json](), 0
+    for change in page["records"]:
+        if equal(change["before"], change["after"]):  # Other APIs store a write that changes nothing.
+            continue
+        record = _record(change, view)
+        size += record["dynamodb"]["SizeBytes"]
+        if records and size > _PAGE_BYTES:
+            page = _read(db, table, stream, position=change["position"], index=change["index"], limit=0)
+            break
+        records.append(record)
+    if stream.end and not page["more"]:
+        return {"Records": records}
+    return {"Records": records, "NextShardIterator": _iterator(table, stream, page["next_token"])}
+
+
+def _record(change: Json, view: str) -> Json:
+    number = _sequence_number(Position.parse(change["position"]), change["index"])
+    parts = {"Keys": "key", **_IMAGES[view]}
+    items = {member: to_item(change[part]) for member, part in parts.items() if change[part]}
+    record = {
+        "eventID": f"{change['time']:013x}{int(number):019x}",
+        "eventName": "REMOVE" if not change["after"] else "MODIFY" if change["before"] else "INSERT",
+        "eventVersion": "1.1",
+        "eventSource": "aws:dynamodb",
+        "awsRegion": names.REGION,
+        "dynamodb": {
+            "ApproximateCreationDateTime": change["time"] // 1_000_000,
+            "SequenceNumber": number,
+            "SizeBytes": sum(map(item_size, items.values())),
+            "StreamViewType": view,
+            **{member: encode_item(item) for member, item in items.items()},
+        },
+    }
+    if change["origin"] == "ttl":
+        record["userIdentity"] = {"PrincipalId": "dynamodb.amazonaws.com", "Type": "Service"}
+    return record
+
+
+OPERATIONS: dict[str, Operation[Any]] = {
+    "ListStreams": Operation(ListStreams, list_streams),
+    "DescribeStream": Operation(DescribeStream, describe_stream),
+    "GetShardIterator": Operation(GetShardIterator, get_shard_iterator),
+    "GetRecords": Operation(GetRecords, get_records),
+}
