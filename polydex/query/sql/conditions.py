@@ -78,9 +78,35 @@ def _both(parts: Iterable[Truth]) -> Truth:
 
 def translate_test(node: exp.Expr, resolve: Resolve) -> Truth:
     """One test of a column against constants."""
-    if is_text_function(node) and len(node.expressions) == 2:
-        column, words = resolve(node.expressions[0]), constants.text(node.expressions[1])
-        return _unless_null(column, {TEXT_FUNCTIONS[node.name.lower()]: {column.name: words}})
+    tested: list[Column] = []
+
+    def noting(name: exp.Expr) -> Column:
+        tested.append(resolve(name))
+        return tested[0]
+
+    truth = _test(node, noting)
+    return _NULL if tested[0].absent and not isinstance(node, exp.Is) else truth
+
+
+def _text_test(node: exp.Expr, resolve: Resolve) -> Truth:
+    operator, given = TEXT_FUNCTIONS[node.name.lower()], node.expressions
+    if not 2 <= len(given) <= (4 if operator == "match" else 2):
+        raise NotPushable
+    column, words = resolve(given[0]), constants.text(given[1])
+    if not given[2:]:
+        return _unless_null(column, {operator: {column.name: words}})
+    options: Json = {"query": words, "operator": constants.text(given[2]).lower()}
+    least = given[3].name if given[3:] and isinstance(given[3], exp.Literal) else "" if given[3:] else "1"
+    if options["operator"] not in ("and", "or") or not re.fullmatch("[1-9][0-9]{0,5}", least):
+        raise NotPushable
+    if options["operator"] == "or":  # With `and`, every token is needed anyway.
+        options["minimum_should_match"] = int(least)
+    return _unless_null(column, {operator: {column.name: options}})
+
+
+def _test(node: exp.Expr, resolve: Resolve) -> Truth:
+    if is_text_function(node):
+        return _text_test(node, resolve)
     if isinstance(node, exp.Column):
         if (column := resolve(node)).type != "boolean":
             raise NotPushable

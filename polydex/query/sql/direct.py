@@ -15,7 +15,7 @@ def answer(plan: DirectRows | DirectGroups, asker: Asker) -> Json:
 
 def _rows(plan: DirectRows, asker: Asker) -> Json:
     found = [row for page in plan.read.pages(asker) for row in page]
-    star = [(column.name, column) for column in plan.read.star(found)] if plan.read.whole else []
+    star = [(column.label, column) for column in plan.read.star(found)] if plan.read.whole else []
     outputs = [item for output in plan.outputs for item in ([output] if output else star)]
     asker.budget.spend(0, len(found) * len(outputs))  # The nulls of missing columns take room too.
     names = [column.name for _, column in outputs]

@@ -41,7 +41,7 @@ def run(db: Polydex, sql: str) -> Json:
             raise
         remembered.pop(sql, None)
     statement, tables = parsing.parse(sql), Tables(db)
-    plan = _plan(statement, tables)
+    plan = make_plan(statement, tables)
     if statement.mode != "select":
         return explain(db, plan, statement.mode == "analyze")
     budget = limits.for_duckdb()
@@ -55,7 +55,7 @@ def run(db: Polydex, sql: str) -> Json:
                 remembered.clear()
             remembered[sql] = _Remembered(plan)
         return result
-    plan = _plan(statement, tables, push_groups=False)
+    plan = make_plan(statement, tables, push_groups=False)
     assert isinstance(plan, Remainder)
     return finish(db, statement, plan, budget)
 
@@ -79,17 +79,17 @@ def _run_again(db: Polydex, known: _Remembered) -> Json | None:
     return result
 
 
-def _plan(statement: parsing.Statement, tables: Tables, push_groups: bool = True) -> Plan:
+def make_plan(statement: parsing.Statement, tables: Tables, push_groups: bool = True) -> Plan:
     try:
         plan = planning.plan(statement, tables, push_groups=push_groups)
     except RecursionError:
         raise over_limit("levels of nesting in SQL", limits.DEPTH) from None
-    if not isinstance(plan, Remainder):
+    if statement.in_duckdb and not isinstance(plan, Remainder):
         grammar.check(statement.text)
     return plan
 
 
 def requests(db: Polydex, sql: str) -> list[tuple[str, Json]]:
-    plan = _plan(parsing.parse(sql), Tables(db))
+    plan = make_plan(parsing.parse(sql), Tables(db))
     reads = [given.read for given in plan.inputs] if isinstance(plan, Remainder) else [plan.read]
     return [(read.table.name, copy.deepcopy(read.request())) for read in reads]

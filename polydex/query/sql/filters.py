@@ -102,7 +102,9 @@ def flag_tests(tree: exp.Expr, names: Names) -> list[Flag]:
         except NotPushable:
             if text:
                 message = f"{node.name.lower()} takes a table's own column and a string, as in (title, 'green tea')"
-                raise names.statement.error(node, message) from None
+                options = ", and then may take 'and' or 'or', and the least number of tokens that must match"
+                more = options if node.name.lower() == "text_match" else ""
+                raise names.statement.error(node, message + more) from None
             continue
         (column,), source = resolve.columns, resolve.source
         if source and (text or column.virtual or column.type is None):

@@ -41,6 +41,8 @@ class Metric(NamedTuple):
         value = aggs[f"{self.operator}({self.column.name})"]
         if value is None or (self.operator == "sum" and not aggs[f"count({self.column.name})"]):
             return None
+        if self.operator in ("min", "max") or (self.operator == "sum" and type(value) is not int):
+            value = self.column.checked(value)
         return float(value) if self.type == "double" else value
 
 
@@ -88,13 +90,13 @@ class GroupRead:
                 raise
         # The buckets were shared evenly between the keys. Share them by need instead.
         distinct = {key.name: {"distinct": key.name} for key in self.keys}
-        sizes = asker.query(self.table.name, {"where": self.where, "aggs": distinct, "limit": 0})["aggs"]
+        sizes = asker.query(self.table, {"where": self.where, "aggs": distinct, "limit": 0})["aggs"]
         if math.prod(max(1, size) + 1 for size in sizes.values()) > limits.BUCKETS:
             raise TooManyGroups
         return self._rows(asker, [max(1, sizes[key.name]) for key in self.keys])
 
     def _rows(self, asker: Asker, sizes: list[int] | None) -> list[list[Any]]:
-        page = asker.query(self.table.name, self.request(sizes))
+        page = asker.query(self.table, self.request(sizes))
         return list(self._flatten([], page["total"], page["aggs"]))
 
     def _flatten(self, keys: list[Any], count: int, aggs: Json) -> Iterator[list[Any]]:
@@ -105,4 +107,5 @@ class GroupRead:
         if not self.largest and sum(bucket["count"] for bucket in buckets) != count:
             raise TooManyGroups
         for bucket in buckets:
-            yield from self._flatten([*keys, bucket["key"]], bucket["count"], bucket["aggs"])
+            key = self.keys[len(keys)].checked(bucket["key"])
+            yield from self._flatten([*keys, key], bucket["count"], bucket["aggs"])

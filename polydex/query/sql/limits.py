@@ -46,9 +46,12 @@ class Budget:
         self._rows_read += rows
         self._bytes_read += size
         if self._rows_read > self._rows:
-            raise over_limit(f"rows {self._what}", self._rows)
+            raise self.exceeded("rows", self._rows)
         if self._bytes_read > self._bytes:
-            raise over_limit(f"bytes {self._what}", self._bytes)
+            raise self.exceeded("bytes", self._bytes)
+
+    def exceeded(self, unit: str, most: int) -> Exception:
+        return over_limit(f"{unit} {self._what}", most)
 
 
 def for_result() -> Budget:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from sqlglot import Dialect, exp
 from sqlglot.errors import ParseError, TokenError
+from sqlglot.parser import Parser
 from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokenizer_core import Token, TokenType
 
@@ -35,6 +36,8 @@ class Statement:
     tree: exp.Expr
     """Shared between threads: copy it before changing it."""
     mode: Literal["select", "explain", "analyze"]
+    in_duckdb: bool = True
+    """Whether `text` is in DuckDB's dialect. `tree` always is."""
 
     def error(self, node: exp.Expr, message: str, code: str = "invalid_sql") -> InvalidRequest:
         return error_at(self.text, _start(node), message, code)
@@ -67,21 +70,25 @@ def parse(sql: str) -> Statement:
 
 
 def _parse(text: str) -> Statement:
-    if bad := _NOT_TEXT.search(text):
-        raise error_at(text, bad.start(), f"SQL cannot hold the character {bad[0]!r}")
     if explain := _EXPLAIN.match(text):
         text = re.sub(r"[^\n]", " ", explain[0]) + text[explain.end() :]
-    tree = _tree(text, _tokens(text))
+    tokens = tokenize(text, DIALECT)
+    if tokens[0].token_type not in _STARTS:
+        raise error_at(text, tokens[0].start, f"{_ONLY_READS}, not {shown(tokens[0].text)}")
+    tree = build_tree(text, tokens, _Parser(dialect=DIALECT))
     statement = Statement(text, tree, "select" if not explain else "analyze" if explain[1] else "explain")
-    _check(statement)
+    check(statement)
     return statement
 
 
 _cached = lru_cache(maxsize=256)(_parse)
 
 
-def _tokens(text: str) -> list[Token]:
-    tokenizer = DIALECT.tokenizer()
+def tokenize(text: str, dialect: Dialect) -> list[Token]:
+    """The tokens of one statement; at least one."""
+    if bad := _NOT_TEXT.search(text):
+        raise error_at(text, bad.start(), f"SQL cannot hold the character {bad[0]!r}")
+    tokenizer = dialect.tokenizer()
     try:
         tokens = tokenizer.tokenize(text)
     except TokenError:
@@ -91,8 +98,10 @@ def _tokens(text: str) -> list[Token]:
         tokens.pop()
     if not tokens:
         raise error_at(text, len(text), "expected a SELECT")
-    if tokens[0].token_type not in _STARTS:
-        raise error_at(text, tokens[0].start, f"{_ONLY_READS}, not {shown(tokens[0].text)}")
+    return tokens
+
+
+def _check_tokens(text: str, tokens: list[Token]) -> None:
     depth = 0
     for before, token in pairwise([tokens[0], *tokens]):
         if token.token_type is TokenType.COMMA and before.token_type in (TokenType.COMMA, TokenType.SELECT, *_OPENS):
@@ -102,29 +111,30 @@ def _tokens(text: str) -> list[Token]:
         depth += (token.token_type in _OPENS) - (token.token_type in _CLOSES)
         if depth > limits.BRACKET_DEPTH:
             raise over_limit("levels of brackets in SQL", limits.BRACKET_DEPTH)
-    return tokens
 
 
-class _Parser(DuckDBParser):
+class Bounded(Parser):
     """sqlglot backtracks, and takes exponential time on input such as a run of JOINs without ON."""
 
-    # Left as written: sqlglot would turn a number of days into an interval, and so a date into a timestamp.
-    FUNCTIONS = {name: build for name, build in DuckDBParser.FUNCTIONS.items() if name != "DATE_ADD"}
-
-    def __init__(self, most_steps: int) -> None:
-        super().__init__(dialect=DIALECT)
-        self._most_steps, self._steps = most_steps, 0
+    most_steps = _steps = 0
 
     def _advance(self, times: int = 1) -> None:
         self._steps += 1
-        if self._steps > self._most_steps:
-            raise over_limit("steps to parse this SQL; simplify its nesting", self._most_steps)
+        if self._steps > self.most_steps:
+            raise over_limit("steps to parse this SQL; simplify its nesting", self.most_steps)
         super()._advance(times)
 
 
-def _tree(text: str, tokens: list[Token]) -> exp.Expr:
+class _Parser(Bounded, DuckDBParser):
+    # Left as written: sqlglot would turn a number of days into an interval, and so a date into a timestamp.
+    FUNCTIONS = {name: build for name, build in DuckDBParser.FUNCTIONS.items() if name != "DATE_ADD"}
+
+
+def build_tree(text: str, tokens: list[Token], parser: Bounded) -> exp.Expr:
+    _check_tokens(text, tokens)
+    parser.most_steps = limits.PARSER_STEPS + limits.PARSER_STEPS_PER_TOKEN * len(tokens)
     try:
-        tree = _Parser(limits.PARSER_STEPS + limits.PARSER_STEPS_PER_TOKEN * len(tokens)).parse(tokens, text)[0]
+        tree = parser.parse(tokens, text)[0]
     except ParseError as error:
         found = error.errors[0] if error.errors else {}
         if isinstance(error.__cause__, RecursionError):
@@ -140,7 +150,7 @@ def _tree(text: str, tokens: list[Token]) -> exp.Expr:
     return tree
 
 
-def _check(statement: Statement) -> None:
+def check(statement: Statement) -> None:
     pending = [(statement.tree, 1)]
     while pending:
         node, depth = pending.pop()

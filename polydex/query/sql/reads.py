@@ -35,9 +35,9 @@ class Asker:
         self._db, self.budget = db, budget
         self.position: str | None = None
 
-    def query(self, table: str, request: Json) -> Json:
+    def query(self, table: Table, request: Json) -> Json:
         self.budget.seconds_left()
-        page = self._db.query(table, **request)
+        page = self._db.query(table.name, **request)
         self.position = page["plan"]["position"]
         return page
 
@@ -56,14 +56,17 @@ class RowRead:
     def request(self) -> Json:
         """The first page's."""
         request: Json = {} if self.where == ALL else {"where": self.where}
-        if not self.whole:
-            request["columns"] = list(self.columns) or [self.table.key[0].name]
+        if not self.whole or self.table.closed:
+            request["columns"] = [it.name for it in self._wanted() if not it.absent] or [self.table.key[0].name]
         if self.sort:
             request["sort"] = self.sort
         if self.offset:
             request["offset"] = self.offset
         request["limit"] = self._page_rows(0, PAGE_BYTES, self.table.row_bytes)
         return request
+
+    def _wanted(self) -> list[Column]:
+        return self.table.stored if self.whole else list(self.columns.values())
 
     def _page_rows(self, count: int, room: int, row_bytes: int) -> int:
         """A page is charged only once it is in memory, so it is kept to about the bytes that are left."""
@@ -77,8 +80,11 @@ class RowRead:
         request, count, row_bytes = self.request(), 0, self.table.row_bytes
         while True:
             request["limit"] = self._page_rows(count, asker.budget.bytes_left, row_bytes)
-            page = asker.query(self.table.name, request)
+            page = asker.query(self.table, request)
             asker.budget.spend(len(page["rows"]), size := len(wire.encode(page["rows"])))
+            for column in self._wanted() if self.table.closed else ():
+                for row in page["rows"]:
+                    row[column.name] = column.checked(row.get(column.name))
             yield page["rows"]
             count += len(page["rows"])
             if page["next_token"] is None or count == self.limit:
@@ -92,13 +98,15 @@ class RowRead:
         """Counting is much quicker than reading up to the limit only to fail there."""
         room = asker.budget.rows_left + count
         if min(self.table.rows, self.limit or self.table.rows) > room:
-            total = asker.query(self.table.name, {"where": self.where, "limit": 0, "count": True})["total"]
+            total = asker.query(self.table, {"where": self.where, "limit": 0, "count": True})["total"]
             if total - self.offset > room:
                 asker.budget.spend(total, 0)
 
     def star(self, rows: Iterable[Row]) -> list[Column]:
         """What `*` stands for: the declared columns, then by name the others that the rows have."""
         declared = self.table.stored
+        if self.table.closed:
+            return declared
         others = set(self.columns).union(*rows).difference(column.name for column in declared)
         return [*declared, *map(Column, sorted(others))]
 

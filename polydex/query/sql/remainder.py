@@ -5,9 +5,9 @@ import pickle
 import re
 from typing import Any
 
-from sqlglot import exp
+from sqlglot import ErrorLevel, UnsupportedError, exp
 
-from polydex.model.errors import InvalidRequest
+from polydex.model.errors import InvalidRequest, over_limit
 from polydex.model.requests import Json
 from polydex.query.sql import frames, limits, results, workers
 from polydex.query.sql.filters import Flag
@@ -20,17 +20,35 @@ from polydex.query.sql.summaries import slot_name
 from polydex.verbs import Polydex
 
 
-def sql_of(plan: Remainder) -> str:
-    return plan.tree.sql("duckdb", comments=False, normalize_functions="lower")
+def sql_of(plan: Remainder, in_duckdb: bool = True) -> str:
+    """Of a statement in another dialect, sqlglot would by default leave out what DuckDB lacks."""
+    level = ErrorLevel.WARN if in_duckdb else ErrorLevel.IMMEDIATE
+    try:
+        return plan.tree.sql("duckdb", comments=False, normalize_functions="lower", unsupported_level=level)
+    except UnsupportedError as error:
+        raise InvalidRequest("unsupported_sql", str(error)) from None
+    except RecursionError:
+        raise over_limit("levels of nesting in SQL", limits.DEPTH) from None
 
 
 def finish(db: Polydex, statement: Statement, plan: Remainder, budget: limits.Budget) -> Json:
+    described, rows = compute(statement, plan, Asker(db, budget))
+    for at, (_, kind) in enumerate(described):
+        if convert := results.converter(kind):
+            for row in rows:
+                row[at] = convert(row[at])
+    return {"columns": [name for name, _ in described], "rows": rows}
+
+
+def compute(statement: Statement, plan: Remainder, asker: Asker) -> tuple[list[tuple[str, str]], list[list[Any]]]:
+    """Each column's name and DuckDB type, and the rows in DuckDB's values."""
     _check_constants(statement, plan)
-    sql, asker = sql_of(plan), Asker(db, budget)
+    sql = sql_of(plan, statement.in_duckdb)
+    written = statement.text if statement.in_duckdb else sql
 
     def job() -> Json:
         return {
-            "written": statement.text,
+            "written": written,
             "sql": sql,
             "tables": [(given.name, [tuple(it) for it in _vectors(given, asker)]) for given in plan.inputs],
             "decimal_casts": _decimal_casts(plan.tree),
@@ -38,9 +56,9 @@ def finish(db: Polydex, statement: Statement, plan: Remainder, budget: limits.Bu
             "bytes": limits.RESULT_BYTES,
         }
 
-    outcome, *details = workers.ask(job, budget)
+    outcome, *details = workers.ask(job, asker.budget)
     if outcome == "rows":
-        return _result(*details)
+        return details[0], [list(row) for chunk in details[1] for row in pickle.loads(chunk)]
     if outcome == "size":
         limits.for_result().spend(*details)
     if outcome == "rounding":
@@ -52,7 +70,7 @@ def finish(db: Polydex, statement: Statement, plan: Remainder, budget: limits.Bu
     if outcome == "memory":
         raise limits.too_much_memory()
     stage, message = details
-    raise duckdb_error(statement.text, statement.text if stage == "written" else sql, message)
+    raise duckdb_error(statement.text, written if stage == "written" else sql, message)
 
 
 def _check_constants(statement: Statement, plan: Remainder) -> None:
@@ -80,7 +98,7 @@ def _vectors(given: Input, asker: Asker) -> list[Vector]:
     columns = read.star(rows) if read.whole else list(read.columns.values())
     # Rows that each have columns of their own make a table far larger than they are.
     asker.budget.spend(0, len(rows) * len(columns))
-    vectors = [frames.vector(it.name, it.type, [row.get(it.name) for row in rows]) for it in columns]
+    vectors = [frames.vector(it.label, it.type, [row.get(it.name) for row in rows]) for it in columns]
     frames.check_names(vectors)
     for flag in given.flags:
         outcomes = _outcomes(flag, asker)
@@ -96,15 +114,6 @@ def _keys(read: RowRead, rows: list[Json]) -> list[tuple[Any, ...]]:
 def _outcomes(flag: Flag, asker: Asker) -> dict[tuple[Any, ...], bool]:
     reads = zip(flag.reads(), (True, False), strict=True)
     return {key: outcome for read, outcome in reads for page in read.pages(asker) for key in _keys(read, page)}
-
-
-def _result(described: list[tuple[str, str]], chunks: list[bytes]) -> Json:
-    rows = [list(row) for chunk in chunks for row in pickle.loads(chunk)]
-    for at, (_, kind) in enumerate(described):
-        if convert := results.converter(kind):
-            for row in rows:
-                row[at] = convert(row[at])
-    return {"columns": [name for name, _ in described], "rows": rows}
 
 
 def duckdb_error(written: str, run: str, reported: str) -> InvalidRequest:

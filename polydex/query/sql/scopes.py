@@ -9,7 +9,7 @@ from sqlglot import exp
 from polydex.model.errors import PolydexError, over_limit
 from polydex.query.sql import limits
 from polydex.query.sql.parsing import Statement, only
-from polydex.query.sql.reads import RowRead
+from polydex.query.sql.reads import RowRead, all_of
 from polydex.query.sql.tables import Column, Tables
 
 
@@ -40,7 +40,9 @@ class Scope:
 
     @property
     def aliases(self) -> set[str]:
-        return {item.alias.lower() for item in self.select.expressions if isinstance(item, exp.Alias)}
+        """Without those of `a AS a`, which give the name no other meaning."""
+        named = [(item.alias.lower(), item.this) for item in self.select.expressions if isinstance(item, exp.Alias)]
+        return {name for name, it in named if not isinstance(it, exp.Column) or it.table or it.name.lower() != name}
 
 
 def _is_cte(table: exp.Table) -> bool:
@@ -80,14 +82,15 @@ class Names:
         if len(self.sources) >= limits.READS:
             raise over_limit("reads of tables in an SQL statement", limits.READS)
         try:
-            table = self._tables.table(".".join(part.name for part in node.parts))
+            table = self._tables.table(node)
         except PolydexError as error:
             placed = self.statement.error(node, error.message)
             raise type(error)(error.code, placed.message) from None
         holder = node.parent.parent if listed and node.parent else None
         simple = isinstance(holder, exp.Select) and only(node, "this", "db", "catalog", "alias")
         simple = simple and not node.alias_column_names
-        source = Source(node, node.alias_or_name.lower(), RowRead(table, whole=not simple), simple)
+        read = RowRead(table, all_of({"exists": name} for name in table.required), whole=not simple)
+        source = Source(node, node.alias_or_name.lower(), read, simple)
         self.sources.append(source)
         return source
 

@@ -82,6 +82,8 @@ def test_results_do_not_depend_on_who_computes_them(shop, duckdb_jobs):
     [
         ("text_match_phrase(title, 'green tea')", [1]),
         ("NOT text_match(title, 'tea')", [3]),
+        ("text_match(title, 'coffee tea', 'AND')", []),
+        ("text_match(title, 'green coffee tea', 'or', 2)", [1, 2]),
         ("tags = 'y'", [1, 3]),
         ("tags <> 'x'", [3]),
         ("tags IS NULL", [2, 4]),
@@ -115,6 +117,19 @@ def test_a_virtual_column_is_queried_but_not_returned(shop):
     for sql in ("SELECT code FROM t", "SELECT id FROM t WHERE code + 1 = 2"):
         with refused("unknown_field", "not a stored column"):
             run(shop, sql)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [[{"type": "keyword", "json": True}], [{"type": "keyword", "strict": True}, {"type": "text", "strict": True}]],
+    ids=["as JSON", "in two ways"],
+)
+def test_a_declared_column_keeps_its_text_however_indexes_read_it(embedded, fields):
+    fill(embedded, [{"id": 1, "s": '["a"]'}, {"id": 2, "s": "a"}], columns={"s": "string"})
+    for number, field in enumerate(fields):
+        embedded.create_index("t", f"find{number}", kind="search", fields={"s": field})
+    assert ids(embedded, "s = 'a'") == [2]
+    assert rows(embedded, "SELECT DISTINCT s FROM t ORDER BY s") == [['["a"]'], ["a"]]
 
 
 def test_numbers_are_exact_or_refused(shop, embedded):

@@ -1,0 +1,16 @@
+"""SQLQuery. The rest of this package is loaded on first use, because the SQL parser would slow every start."""
+
+from typing import Any
+
+from polydex.api.tablestore.messages.sql import SqlQueryRequest, SqlQueryResponse
+from polydex.api.tablestore.operations import Operation
+from polydex.database import Database
+
+
+def sql_query(db: Database, request: SqlQueryRequest) -> SqlQueryResponse:
+    from polydex.api.tablestore.sql.statements import answer
+
+    return answer(db, request)
+
+
+OPERATIONS: dict[str, Operation[Any]] = {"SQLQuery": Operation(SqlQueryRequest, sql_query)}

@@ -1,0 +1,109 @@
+"""A result in the column-wise FlatBuffers form that the SDKs read.
+
+Tables, with their slots in order:
+    result:    columns, row count
+    column:    name, type, values, type details
+    details:   logical type, encoding type
+    values:    null flags, integers, booleans, doubles, strings, blobs
+    blob:      bytes
+A null takes a place among the values too.
+"""
+
+from collections.abc import Sequence
+from datetime import date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+from flatbuffers import Builder
+
+from polydex.model.errors import InvalidRequest
+from polydex.model.pacing import checkpoint
+from polydex.query.sql.mysql.running import Result
+
+# A type's number is also the slot of its values.
+_TYPES = {"integer": 1, "boolean": 2, "double": 3, "string": 4, "binary": 5}
+_COMPLEX = 7
+_LOGICAL_TYPES = {"datetime": 1, "date": 2, "time": 3}
+_SCALARS = {"integer": "<i8", "boolean": "?", "double": "<f8"}
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+
+
+def encode(result: Result, *, typed_times: bool) -> bytes:
+    """Without `typed_times`, dates and times are sent as text."""
+    builder = Builder()
+    columns = [
+        _column(builder, name, kind, [row[at] for row in result.rows], typed_times)
+        for at, (name, kind) in enumerate(result.columns)
+    ]
+    listed = _offsets(builder, columns)
+    builder.StartObject(2)
+    builder.PrependUOffsetTRelativeSlot(0, listed, 0)
+    builder.PrependInt64Slot(1, len(result.rows), 0)
+    builder.Finish(builder.EndObject())
+    return bytes(builder.Output())
+
+
+def _column(builder: Builder, name: str, kind: str, values: list[Any], typed_times: bool) -> int:
+    logical = _LOGICAL_TYPES.get(kind, 0) if typed_times else 0
+    if kind in _LOGICAL_TYPES:
+        kind, convert = ("integer", _as_integer) if typed_times else ("string", _as_text)
+        values = [None if value is None else convert(value) for value in values]
+    nulls = builder.CreateNumpyVector(np.array([value is None for value in values], "?"))
+    held = _table(builder, {0: nulls, _TYPES[kind]: _vector(builder, kind, values)})
+    label = builder.CreateString(name)
+    # The Go and Java SDKs fail on a column without details.
+    builder.StartObject(2)
+    builder.PrependInt8Slot(0, logical, 0)
+    builder.PrependInt8Slot(1, _TYPES[kind] if logical else 0, 0)
+    details = builder.EndObject()
+    builder.StartObject(4)
+    builder.PrependInt8Slot(1, _COMPLEX if logical else _TYPES[kind], 0)
+    for slot, offset in ((0, label), (2, held), (3, details)):
+        builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+    return int(builder.EndObject())
+
+
+def _vector(builder: Builder, kind: str, values: list[Any]) -> int:
+    if kind in _SCALARS:
+        return int(builder.CreateNumpyVector(np.array([0 if it is None else it for it in values], _SCALARS[kind])))
+    offsets = {}
+    for count, value in enumerate(dict.fromkeys(values)):
+        if count % 512 == 0:
+            checkpoint()
+        if kind == "string":
+            offsets[value] = builder.CreateString(value or "")
+        else:
+            offsets[value] = _table(builder, {0: builder.CreateByteVector(value or b"")})
+    return _offsets(builder, [offsets[value] for value in values])
+
+
+def _offsets(builder: Builder, offsets: Sequence[int]) -> int:
+    builder.StartVector(4, len(offsets), 4)
+    for offset in reversed(offsets):
+        builder.PrependUOffsetTRelative(offset)
+    return int(builder.EndVector())
+
+
+def _table(builder: Builder, offsets: dict[int, int]) -> int:
+    builder.StartObject(max(offsets) + 1)
+    for slot, offset in offsets.items():
+        builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+    return int(builder.EndObject())
+
+
+def _as_integer(value: date | timedelta) -> int:
+    """Microseconds for a moment, seconds for a day, and nanoseconds for a duration."""
+    if isinstance(value, datetime):
+        return (value - _EPOCH) // _MICROSECOND
+    if isinstance(value, date):
+        return (value - _EPOCH.date()).days * 86400
+    if abs(nanoseconds := value // _MICROSECOND * 1000) >= 2**63:
+        raise InvalidRequest("overflow", f"a TIME cannot hold {value.days} days")
+    return nanoseconds
+
+
+def _as_text(value: date | timedelta) -> str:
+    if isinstance(value, date):
+        return str(value)
+    hours, rest = divmod(abs(value), timedelta(hours=1))
+    return f"{'-' if value < timedelta() else ''}{hours:02}{str(rest)[1:]}"

@@ -1,0 +1,72 @@
+"""The results of DESCRIBE, SHOW TABLES and SHOW INDEX."""
+
+from collections.abc import Iterator
+
+from polydex.model.requests import Json
+from polydex.query.sql.mysql.mappings import MappedColumn, Mapping
+from polydex.query.sql.mysql.running import Result
+
+_TYPES = {"string": "mediumtext", "binary": "mediumblob", "integer": "bigint(20)", "boolean": "tinyint(1)"}
+_SIZED_TYPES = {"string": "varchar", "binary": "varbinary", "integer": "bigint"}
+_INDEX_COLUMNS = {
+    "Table": "",
+    "Non_unique": 1,
+    "Key_name": "",
+    "Seq_in_index": 0,
+    "Column_name": "",
+    "Is_defined_column": None,
+    "Search_type": "",
+    "Collation": "A",
+    "Cardinality": 0,
+    "Sub_part": None,
+    "Packed": None,
+    "Null": "",
+    "Index_type": "",
+    "Comment": "",
+    "Index_comment": "",
+    "Visible": "YES",
+    "Expression": "NULL",
+}
+"""Each with the value that it has unless a row says otherwise."""
+_INDEX_NUMBERS = ("Non_unique", "Seq_in_index", "Cardinality", "Sub_part")
+_INDEX_TYPES = {"search": "SearchIndex", "global": "GlobalIndex", "local": "LocalIndex"}
+
+
+def tables(mappings: dict[str, Mapping]) -> Result:
+    return Result([("Tables_in_polydex", "string")], [[mappings[name].name] for name in sorted(mappings)])
+
+
+def columns(mapping: Mapping) -> Result:
+    key = {name.lower() for name in mapping.key}
+    rows = [
+        [it.name, _type_name(it), "NO" if it.not_null else "YES", "PRI" if it.name.lower() in key else "", None, ""]
+        for it in mapping.columns
+    ]
+    return Result([(name, "string") for name in ("Field", "Type", "Null", "Key", "Default", "Extra")], rows)
+
+
+def _type_name(column: MappedColumn) -> str:
+    return _TYPES.get(column.type, "double") if column.size is None else f"{_SIZED_TYPES[column.type]}({column.size})"
+
+
+def indexes(mapping: Mapping, table: Json) -> Result:
+    found = [("PRIMARY", [{"Column_name": name, "Non_unique": 0} for name in mapping.key])]
+    for index in table["indexes"]:
+        if mapping.index is None or (index["name"] == mapping.index and index["kind"] == "search"):
+            shared = {"Index_type": _INDEX_TYPES[index["kind"]], "Null": "YES"}
+            found.append((index["name"], [shared | part for part in _index_columns(index)]))
+    rows = [
+        list((_INDEX_COLUMNS | part | {"Table": mapping.name, "Key_name": name, "Seq_in_index": number}).values())
+        for name, parts in found
+        for number, part in enumerate(parts, 1)
+    ]
+    return Result([(name, "integer" if name in _INDEX_NUMBERS else "string") for name in _INDEX_COLUMNS], rows)
+
+
+def _index_columns(index: Json) -> Iterator[Json]:
+    for name, spec in index.get("fields", {}).items():
+        yield {"Column_name": name, "Is_defined_column": "NO", "Search_type": spec["type"].upper()}
+    for name in index.get("full_key", ()):
+        yield {"Column_name": name, "Is_defined_column": "NO"}
+    for name in index["include"] if isinstance(index.get("include"), list) else ():
+        yield {"Column_name": name, "Is_defined_column": "YES"}

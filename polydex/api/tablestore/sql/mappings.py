@@ -1,0 +1,149 @@
+"""Mapping tables. Each is a label of the table that it shows, so it is saved, backed up and dropped with that table."""
+
+import hashlib
+from contextlib import suppress
+from functools import partial
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from polydex.api.tablestore import definitions
+from polydex.api.tablestore.errors import OtsError, invalid, no_table, unsupported
+from polydex.api.tablestore.names import check_name, resolve
+from polydex.api.tablestore.options import KEY_BYTES
+from polydex.database import Database
+from polydex.model import limits
+from polydex.query.sql.mysql.commands import Alter, Create, Drop
+from polydex.query.sql.mysql.mappings import Catalog, MappedColumn, MappedTables, Mapping, spelled
+
+COLUMNS = 1024
+
+_LABEL = "tablestore.sql."
+
+
+class _TableEngine(msgspec.Struct, forbid_unknown_fields=True):
+    consistency: Literal["eventual", "strong"] = "eventual"
+    allow_inaccurate_aggregation: bool = True
+    """Only a permission: aggregates are always exact."""
+
+
+class _SearchEngine(msgspec.Struct, forbid_unknown_fields=True):
+    table_name: str
+    index_name: str
+
+
+def catalog(db: Database) -> Catalog:
+    return Catalog(partial(find, db), lambda name: db.cells.column_names(db.cells.table(name)), db.settings.index_reads)
+
+
+def stored(db: Database) -> dict[str, Mapping]:
+    """By their names in lower case."""
+    found = {}
+    for table in db.cells.tables():
+        for label, text in table.spec.labels.items():
+            if label.startswith(_LABEL):
+                with suppress(msgspec.DecodeError):  # A native caller may have written anything.
+                    mapping = replace(msgspec.json.decode(text, type=Mapping), table=table.name)
+                    if label == _label(mapping.name):
+                        found[mapping.name.lower()] = mapping
+    return found
+
+
+def find(db: Database, name: str) -> Mapping:
+    """A table or secondary index without a mapping shows its key and its defined columns."""
+    if mapping := stored(db).get(name.lower()):
+        return mapping
+    table_name, index_name = _target(db, name)
+    table = db.describe_table(table_name)
+    meta = definitions.table_meta(table, next((it for it in table["indexes"] if it["name"] == index_name), None))
+    key = [MappedColumn(it.name, it.type.name.lower(), KEY_BYTES, True) for it in meta.primary_key]
+    columns = [replace(it, size=None) if it.type == "integer" else it for it in key]
+    columns += [MappedColumn(it.name, it.type.name.lower()) for it in meta.defined_column]
+    return Mapping(meta.table_name, table_name, columns, [it.name for it in key], index_name)
+
+
+def create(db: Database, command: Create) -> None:
+    if check_name(command.name, "table").lower() in stored(db):
+        if command.if_not_exists:
+            return
+        raise OtsError("OTSObjectAlreadyExist", f"Mapping table '{command.name}' already exists.")
+    key = {name.lower() for name in command.key}
+    columns = [replace(it, not_null=True) if it.name.lower() in key else it for it in command.columns]
+    engine, attribute = command.options.get("engine", "tablestore"), command.options.get("engine_attribute", "{}")
+    try:
+        if engine.lower() == "tablestore":
+            table, index = _target(db, command.name)
+            strong = msgspec.json.decode(attribute, type=_TableEngine).consistency == "strong"
+        elif engine.lower() == "searchindex":
+            named = msgspec.json.decode(attribute, type=_SearchEngine)
+            table, index, strong = named.table_name, named.index_name, False
+            _check_search_index(db, table, index)
+        else:
+            raise unsupported(f"Unsupported engine: '{engine}'. Use 'tablestore' or 'searchindex'.")
+    except msgspec.DecodeError as error:
+        raise invalid(f"Invalid ENGINE_ATTRIBUTE: {error}.") from None
+    _save(db, Mapping(command.name, table, columns, command.key, index, strong))
+
+
+def alter(db: Database, command: Alter) -> None:
+    mapping, change = find(db, command.name), command.change
+    if isinstance(change, MappedColumn):
+        columns = [*mapping.columns, change]
+    else:
+        columns = [column for column in mapping.columns if column.name.lower() != change.lower()]
+        if columns == mapping.columns:
+            raise invalid(f"Mapping table '{mapping.name}' has no column '{change}'.")
+        if spelled(change, mapping.key):
+            raise invalid(f"The primary key column '{change}' cannot be dropped.")
+    _save(db, replace(mapping, columns=columns))
+
+
+def drop(db: Database, command: Drop) -> None:
+    known = stored(db)
+    found = [known[name.lower()] for name in command.names if name.lower() in known]
+    if len(found) < len(command.names) and not command.if_exists:
+        raise no_table()
+    for mapping in found:
+        _set_label(db, mapping, None)
+
+
+def _target(db: Database, name: str) -> tuple[str, str | None]:
+    tables = db.cells.tables()
+    names = [table.name for table in tables]
+    names += [name for table in tables for name, index in table.indexes.items() if index.kind != "search"]
+    target = resolve(db, spelled(name, names) or name)
+    return target.table, target.index
+
+
+def _check_search_index(db: Database, table: str, name: str) -> None:
+    index = db.cells.table(check_name(table, "table")).indexes.get(name)
+    if index is None or index.kind != "search":
+        raise OtsError("OTSObjectNotExist", f"search index [{name}] does not exist")
+
+
+def _save(db: Database, mapping: Mapping) -> None:
+    if not 1 <= len(mapping.columns) <= COLUMNS:
+        raise invalid(f"The number of columns of a mapping table must be in range: [1, {COLUMNS}].")
+    seen = set()
+    for column in mapping.columns:
+        if check_name(column.name, "column").lower() in seen:
+            raise invalid(f"Duplicated column name: '{column.name}'.")
+        seen.add(column.name.lower())
+    MappedTables(db, catalog(db)).bind(mapping)
+    text = msgspec.json.encode(mapping).decode()
+    if len(text) > limits.LABEL_CHARS:
+        raise invalid(f"The definition of a mapping table exceeds {limits.LABEL_CHARS} characters.")
+    _set_label(db, mapping, text)
+
+
+def _set_label(db: Database, mapping: Mapping, text: str | None) -> None:
+    table = db.describe_table(mapping.table)
+    labels = {**table.get("labels", {}), _label(mapping.name): text}
+    kept = {label: value for label, value in labels.items() if value is not None}
+    db.create_table(mapping.table, primary_key=table["primary_key"], labels=kept)
+
+
+def _label(name: str) -> str:
+    """A name can be as long as a whole label's."""
+    return _LABEL + hashlib.sha256(name.lower().encode()).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""MySQL's dialect, over mappings that give tables without a schema their columns."""
