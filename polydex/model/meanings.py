@@ -41,6 +41,8 @@ class Scope:
         self._stored = stored
 
     def field(self, name: str, *, must_be_known: bool = True) -> Field:
+        if name not in self._preferred and self._differ_only_in_strictness(name):
+            return self.schema.field(name)
         return self._agreed(name, lambda found: found.whole) or self._plain(name, must_be_known)
 
     def text(self, name: str) -> tuple[Field, Analyzer]:
@@ -74,6 +76,13 @@ class Scope:
                 check_column_name(name)
                 self._check_stored(name, [name])
         return names
+
+    def _differ_only_in_strictness(self, name: str) -> bool:
+        """Such as a keyword in one index and text in another. The name then means the column, and is not ambiguous."""
+        if len(self._indexes) < 2:
+            return False
+        meant = {defined[name].whole for defined in self._indexes.values() if name in defined}
+        return len(meant) > 1 and all(replace(field, only=None) == self.schema.field(name) for field in meant)
 
     def _plain(self, name: str, must_be_known: bool) -> Field:
         if name not in self.schema.types:

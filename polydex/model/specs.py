@@ -101,6 +101,10 @@ class TableRequest(TableSpec, frozen=True):
     """A table to create, or changes to the one that has this key."""
 
     undeclare: Annotated[list[str], Meta(description="Columns that lose their type. Their values stay.")] = []
+    indexes: Annotated[
+        dict[str, "IndexSpec"],
+        Meta(description="Made in one commit with a new table, which is never seen without them."),
+    ] = {}
 
     def spec(self) -> TableSpec:
         return TableSpec(**{name: getattr(self, name) for name in TableSpec.__struct_fields__})

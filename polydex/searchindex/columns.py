@@ -68,6 +68,9 @@ class Column:
         self.encode, self.decode = _CODECS.get(definition.type, (str, str))
         self.axes = (f"{name}_lat", f"{name}_lon") if self.storage == "point" else (name,)
         self.leaf = f"{name}_leaf" if definition.type in ("long", "double", "date", "geo_point") else None
+        self.holds_several_points = self.storage == "point" and definition.strict and not single
+        self.all_axes, self.all_points = (f"{name}_lats", f"{name}_lons"), f"{name}_points"
+        """Only for rows with several points, whose first is in `axes`: all coordinates, and the pairs as doubles."""
         self._flag_name = (
             name + owner
         )  # A pooled field's flags are per tenant, so one's values rule out no other's query.
@@ -93,6 +96,10 @@ class Column:
         if self.storage == "tokens":
             builder.add_text_field(self.name, tokenizer_name="whitespace" if self.separator == " " else TOKENIZER)
             return
+        if self.holds_several_points:
+            builder.add_bytes_field(self.all_points, stored=True)
+            for name in self.all_axes:
+                builder.add_float_field(name, fast=True)
         sorted_by = () if self.storage == "point" else (self.sort_field(False), self.sort_field(True))
         for name in dict.fromkeys((*self.axes, *sorted_by)):
             indexed = name == self.name

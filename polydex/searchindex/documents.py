@@ -182,10 +182,14 @@ def _add_vectors(column: Column, space: Space, incoming: Sequence[Incoming], doc
 
 def _add_point(column: Column, points: list[Any], document: Document) -> None:
     if len(set(points)) > 1:
-        # Two columns cannot say which latitude goes with which longitude.
-        document[FLAGS].append(column.skipped_flag("other"))
-    else:
-        document.update(zip(column.axes, points[0], strict=True))
+        if not column.holds_several_points:
+            # Two columns cannot say which latitude goes with which longitude.
+            document[FLAGS].append(column.skipped_flag("other"))
+            return
+        document[FLAGS].append(column.several_flag)
+        document[column.all_points] = np.array(points, "<f8").tobytes()
+        document.update(zip(column.all_axes, map(list, zip(*points, strict=True)), strict=True))
+    document.update(zip(column.axes, points[0], strict=True))
 
 
 def _add_text(column: Column, values: list[Any], document: Document) -> None:

@@ -1,5 +1,6 @@
 """Geo shapes on the BKD tree: leaves inside a shape are taken whole, and only those on its edge are looked into."""
 
+import struct
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -20,6 +21,23 @@ _DOUBT_DEGREES = 1e-6
 
 
 def within(shard: ShardView, column: Column, shape: geo.Shape, id_field: str, methods: set[str]) -> Clause:
+    single = _within_by_first(shard, column, shape, id_field, methods)
+    if not shard.flagged(column.several_flag):
+        return single
+    hits = all_hits(shard, _several_around(shard, column, shape), id_field)
+    ids = [found for found, address in hits if any(map(shape.contains, _points(shard, column, address)))]
+    return Clause(either([single.query, one_of(shard, id_field, ids)]), single.rows + len(ids))
+
+
+def _several_around(shard: ShardView, column: Column, shape: geo.Shape) -> Query:
+    return both(shard.flag(column.several_flag), *_in_boxes(shard, column.all_axes, shape))
+
+
+def _points(shard: ShardView, column: Column, address: DocAddress) -> list[geo.Point]:
+    return list(struct.iter_unpack("<dd", shard.searcher.doc(address)[column.all_points][0]))
+
+
+def _within_by_first(shard: ShardView, column: Column, shape: geo.Shape, id_field: str, methods: set[str]) -> Clause:
     assert column.leaf
     leaves, inside, crossing = _cover(shard, column, shape)
     if not len(leaves.numbers):
@@ -28,7 +46,7 @@ def within(shard: ShardView, column: Column, shape: geo.Shape, id_field: str, me
     rows = float(leaves.counts[inside].sum() + leaves.counts[crossing].sum() / 3)
     if isinstance(shape, geo.Rectangle) and leaves.counts[inside].sum() * 4 < leaves.counts.sum():
         inside, crossing = inside & False, inside | crossing  # Testing so few costs less than a second union.
-    edge = both(one_of(shard, column.leaf, leaves.numbers[crossing].tolist()), *_in_boxes(shard, column, shape))
+    edge = both(one_of(shard, column.leaf, leaves.numbers[crossing].tolist()), *_in_boxes(shard, column.axes, shape))
     if not isinstance(shape, geo.Rectangle):
         edge = _refine(shard, column, shape, edge, id_field)
     query = either([one_of(shard, column.leaf, leaves.numbers[inside].tolist()), edge]) if inside.any() else edge
@@ -39,9 +57,9 @@ def around(shard: ShardView, column: Column, shape: geo.Shape) -> Query:
     """All that is in the shape, and some more."""
     assert column.leaf
     leaves, inside, crossing = _cover(shard, column, shape)
-    return both(
-        one_of(shard, column.leaf, leaves.numbers[inside | crossing].tolist()), *_in_boxes(shard, column, shape)
-    )
+    near = one_of(shard, column.leaf, leaves.numbers[inside | crossing].tolist())
+    query = both(near, *_in_boxes(shard, column.axes, shape))
+    return either([query, _several_around(shard, column, shape)]) if shard.flagged(column.several_flag) else query
 
 
 def _cover(shard: ShardView, column: Column, shape: geo.Shape) -> tuple[Leaves, Mask, Mask]:
@@ -67,8 +85,8 @@ def _touching(leaves: Leaves, box: geo.Box) -> Integers:
     return found
 
 
-def _in_boxes(shard: ShardView, column: Column, shape: geo.Shape) -> list[Query]:
-    lat, lon = column.axes[0], column.axes[-1]
+def _in_boxes(shard: ShardView, axes: tuple[str, ...], shape: geo.Shape) -> list[Query]:
+    lat, lon = axes
     pairs = [
         [
             Query.range_query(shard.schema, lat, FieldType.Float, box.south, box.north),
@@ -98,6 +116,19 @@ def _refine(shard: ShardView, column: Column, shape: geo.Ring | geo.Polygon, can
 def coordinates(shard: ShardView, column: Column, addresses: list[DocAddress]) -> tuple[Floats, Floats]:
     lats, lons = (np.array(shard.searcher.fast_field_values(axis, addresses), np.float64) for axis in column.axes)
     return lats, lons
+
+
+def sort_distances(
+    shard: ShardView, column: Column, addresses: list[DocAddress], origin: geo.Point, descending: bool
+) -> Floats:
+    """A row with several points sorts by its nearest ascending, and by its furthest descending."""
+    meters = distances(origin, *coordinates(shard, column, addresses))
+    if shard.flagged(column.several_flag):
+        for at, lat in enumerate(shard.searcher.fast_field_values(column.all_axes[0], addresses)):
+            if lat is not None:
+                own = [geo.distance(origin, point) for point in _points(shard, column, addresses[at])]
+                meters[at] = max(own) if descending else min(own)
+    return meters
 
 
 def distances(origin: geo.Point, lats: Floats, lons: Floats) -> Floats:

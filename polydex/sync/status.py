@@ -15,6 +15,7 @@ from polydex.searchindex.index import SearchIndex
 from polydex.secondaryindex import entries
 from polydex.store.catalog import IndexDef, TableState
 from polydex.store.store import Store
+from polydex.sync import streams
 from polydex.sync.followers import Followers
 from polydex.sync.worker import Worker
 
@@ -48,6 +49,7 @@ class Status:
             "ttl": None,
             **msgspec.to_builtins(table.spec),
             **({"stream_id": table.stream_id, "stream_since": start.time} if (start := table.stream_start) else {}),
+            **({"past_streams": past} if (past := [it.id for it in streams.readable(table) if it.end]) else {}),
             "rows": stats.rows,
             "bytes": stats.bytes,
             "position": self._store.position(stats.seq),

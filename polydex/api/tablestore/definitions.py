@@ -5,6 +5,7 @@
 
 import threading
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from polydex.api.tablestore.errors import OtsError, invalid, unsupported
 from polydex.api.tablestore.messages.tables import (
@@ -21,6 +22,7 @@ from polydex.api.tablestore.messages.tables import (
 )
 from polydex.api.tablestore.names import check_name, resolve
 from polydex.database import Database
+from polydex.model.errors import NotFound, Unavailable
 from polydex.model.requests import Json
 
 TABLES = 64
@@ -31,6 +33,8 @@ DEFINED_COLUMNS = 32
 CHANGING = threading.Lock()
 """Held from checking a name or a quota until the change is made."""
 
+# Long enough for a test's data, and well within every SDK's timeout.
+_FILL_SECONDS = 5.0
 _KEY_TYPES = {kind.name.lower(): kind for kind in PrimaryKeyType if kind is not PrimaryKeyType.BOOLEAN}
 _COLUMN_TYPES = {kind.name.lower(): kind for kind in DefinedColumnType}
 
@@ -44,6 +48,12 @@ def base_table(db: Database, name: str) -> Json:
 
 def secondary_indexes(table: Json) -> list[Json]:
     return [index for index in table["indexes"] if index["kind"] != "search"]
+
+
+def await_fill(db: Database, table: str, index: str) -> None:
+    if db.settings.index_reads == "strong":
+        with suppress(NotFound, Unavailable):  # It was made, even if it is still filling or already dropped.
+            db.wait_for_index(table, index, timeout=_FILL_SECONDS)
 
 
 def claim_names(db: Database, names: Sequence[str]) -> None:

@@ -1,6 +1,5 @@
 """Operations that create and drop secondary indexes."""
 
-from contextlib import suppress
 from typing import Any
 
 from polydex.api.tablestore import definitions, options
@@ -10,10 +9,6 @@ from polydex.api.tablestore.messages.common import Empty
 from polydex.api.tablestore.messages.tables import CreateIndexRequest, DropIndexRequest
 from polydex.api.tablestore.operations import Operation
 from polydex.database import Database
-from polydex.model.errors import NotFound, Unavailable
-
-# Long enough for a test's data, and well within every SDK's timeout.
-_FILL_SECONDS = 5.0
 
 
 def create_index(db: Database, request: CreateIndexRequest) -> Empty:
@@ -25,9 +20,7 @@ def create_index(db: Database, request: CreateIndexRequest) -> Empty:
         definitions.claim_names(db, [name])
         definitions.check_index_count(len(secondary_indexes(table)) + 1)
         db.create_index(table["name"], name, **spec, existing_rows=bool(request.include_base_data))
-    if db.settings.index_reads == "strong":
-        with suppress(NotFound, Unavailable):  # It was made, even if it is still filling or already dropped.
-            db.wait_for_index(table["name"], name, timeout=_FILL_SECONDS)
+    definitions.await_fill(db, table["name"], name)
     return Empty()
 
 

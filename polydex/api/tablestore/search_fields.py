@@ -119,7 +119,7 @@ class _Fields:
             raise invalid(f"The type of field [{given.field_name}] does not match its {declared} column '{column}'.")
         if json:
             return {"json": True}
-        # An index key's length is limited on writing, and a plain field lets SQL choose either index.
+        # A strict keyword is not quite its column, which would keep SQL from using a secondary index on it.
         return {} if kind == "keyword" and given.field_name in self._index_keys else {"strict": True}
 
 

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec.structs import replace
 
 from polydex.api.tablestore import options
-from polydex.api.tablestore.definitions import CHANGING, base_table
+from polydex.api.tablestore.definitions import CHANGING, await_fill, base_table
 from polydex.api.tablestore.errors import OtsError, invalid, unsupported
 from polydex.api.tablestore.messages.common import Empty
 from polydex.api.tablestore.messages.search_indexes import (
@@ -34,12 +34,21 @@ from polydex.api.tablestore.search_echo import Weights
 from polydex.api.tablestore.search_fields import index_spec
 from polydex.api.tablestore.search_schema import SearchIndex, brother, search_indexes, weights
 from polydex.database import Database
-from polydex.model.errors import NotFound, Unavailable
-from polydex.model.requests import Json
+from polydex.model.requests import Json, Position
 from polydex.store.catalog import Table
 
 _SUFFIX = "_reindex"
-_FILL_SECONDS = 5.0  # Long enough for a test's data, and well within every SDK's timeout.
+
+
+class _Mark(NamedTuple):
+    """Once the index reaches `position`, `time` takes the place of `synced`."""
+
+    synced: int
+    position: Position
+    time: int
+
+
+_MARKS: WeakKeyDictionary[Database, dict[int, _Mark]] = WeakKeyDictionary()
 
 
 def create_search_index(db: Database, request: CreateSearchIndexRequest) -> Empty:
@@ -56,7 +65,7 @@ def create_search_index(db: Database, request: CreateSearchIndexRequest) -> Empt
             if name != source + _SUFFIX:
                 raise invalid(f"The index that changes the schema of [{source}] must be named [{source}{_SUFFIX}].")
         db.create_index(table.name, name, **spec, replaces=source)
-    _fill(db, table.name, name)
+    await_fill(db, table.name, name)
     return Empty()
 
 
@@ -65,9 +74,7 @@ def describe_search_index(db: Database, request: DescribeSearchIndexRequest) -> 
     index, now = _index(table, request.index_name), time.time_ns()
     state, other = db.describe_index(table.name, index.name), brother(table, index)
     active, ttl = state["state"] == "active", index.spec.ttl
-    # A strong search waits for the index, so it sees all that was written by now.
-    synced = now if active and (db.settings.index_reads == "strong" or not state["lag"]) else 0
-    sync = SyncStat(SyncPhase.INCR if active else SyncPhase.FULL, synced)
+    sync = SyncStat(SyncPhase.INCR, _synced(db, index, state, now)) if active else SyncStat(SyncPhase.FULL, 0)
     return DescribeSearchIndexResponse(
         schema=index_schema(index),
         sync_stat=sync if request.include_sync_stat else None,
@@ -78,6 +85,18 @@ def describe_search_index(db: Database, request: DescribeSearchIndexRequest) -> 
         time_to_live=min(ttl.seconds, options.INT32_MAX) if ttl else -1,
         index_status=IndexStatus(Status.FAILED if state["error"] else Status.RUNNING, state["error"]),
     )
+
+
+def _synced(db: Database, index: SearchIndex, state: Json, now: int) -> int:
+    """A time by which every write can be found. For a lagging index, it is learnt from one call to the next."""
+    if db.settings.index_reads == "strong":  # A search waits for the index.
+        return now
+    marks, reached = _MARKS.setdefault(db, {}), Position.parse(state["position"])
+    mark = marks.get(index.created, _Mark(0, reached, 0))
+    if not state["lag"] or reached >= mark.position:
+        head = Position.parse(db.describe_table(index.table)["position"])
+        mark = marks[index.created] = _Mark(mark.time if state["lag"] else now, head, now)
+    return mark.synced
 
 
 def list_search_index(db: Database, request: ListSearchIndexRequest) -> ListSearchIndexResponse:
@@ -107,7 +126,7 @@ def update_search_index(db: Database, request: UpdateSearchIndexRequest) -> Empt
         else:
             db.switch_index(table.name, index.spec.replaces or index.name)
     if request.time_to_live is not None:
-        _fill(db, table.name, index.name)
+        await_fill(db, table.name, index.name)
     return Empty()
 
 
@@ -153,12 +172,6 @@ def _weigh(db: Database, index: SearchIndex, other: SearchIndex, given: Sequence
 
 def _alter(db: Database, index: SearchIndex, **changes: Any) -> None:
     db.create_index(index.table, index.name, **msgspec.to_builtins(index.spec) | changes)
-
-
-def _fill(db: Database, table: str, index: str) -> None:
-    if db.settings.index_reads == "strong":
-        with suppress(NotFound, Unavailable):  # It was made, even if it is still filling or already dropped.
-            db.wait_for_index(table, index, timeout=_FILL_SECONDS)
 
 
 OPERATIONS: dict[str, Operation[Any]] = {

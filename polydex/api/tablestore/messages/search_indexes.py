@@ -174,12 +174,12 @@ class IndexStatus(Message):
     status_description: Annotated[str | None, 2] = None
 
 
-class DescribeSearchIndexResponse(Message):
+class DescribeSearchIndexResponse(Message, kw_only=True):
     schema: Annotated[IndexSchema, 1]
-    sync_stat: Annotated[SyncStat | None, 2]
+    sync_stat: Annotated[SyncStat | None, 2] = None
     metering_info: Annotated[MeteringInfo, 3]
-    brother_index_name: Annotated[str | None, 4]
-    query_flow_weight: Annotated[list[QueryFlowWeight], 5]
-    create_time: Annotated[int | None, 6, INT64]
+    brother_index_name: Annotated[str | None, 4] = None
+    query_flow_weight: Annotated[list[QueryFlowWeight], 5] = []
+    create_time: Annotated[int | None, 6, INT64] = None
     time_to_live: Annotated[int, 7]
     index_status: Annotated[IndexStatus, 8]
