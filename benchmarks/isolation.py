@@ -108,7 +108,7 @@ def main() -> None:
                 db.drop_index("orders", index["name"])
         rows = itertools.islice(orders.orders(args.rows), 10_000)
         paths = [f"/v1/tables/orders/rows/{row['user']}/{row['id']}" for row in rows]
-        with temporary_server(folder, query_seconds=600) as server:
+        with temporary_server(folder, query_seconds=600, slow_query_ms=0) as server:
             point_reads(server.url, paths, 5000, 1)
             print(f"\n{args.rate} point reads a second, of {args.rows:,} orders; median and p99 in ms")
             for name, loads in LOADS.items() if args.only < 0 else [list(LOADS.items())[args.only]]:

@@ -23,7 +23,7 @@ _POINTS = {
 _QUERIES = {
     "native": "metrics list_rows read_range read_stream query explain compare sql advise source_status list_rejects",
     "tablestore": "BatchGetRow GetRange GetShardIterator GetStreamRecord Search ComputeSplits ParallelScan "
-    "ComputeSplitPointsBySize",
+    "ComputeSplitPointsBySize SQLQuery",
     "dynamodb": "BatchGetItem TransactGetItems Query Scan GetShardIterator GetRecords",
 }
 _KINDS = {

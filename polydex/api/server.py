@@ -11,13 +11,16 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.routing import Route
 
-from polydex.api.access import Access, Keys, check_bind
+from polydex.api.access import REFERENCE_PATH, Access, Keys, check_bind
 from polydex.api.console.pages import Console
 from polydex.api.console.reference import reference_page
 from polydex.api.dynamodb.app import DynamoDb
 from polydex.api.gateway import Gateway
+from polydex.api.interpreter import short_pauses
+from polydex.api.monitor import Monitor
 from polydex.api.native.app import NativeApi
 from polydex.api.tablestore.app import Tablestore
+from polydex.api.tls import check_certificate
 from polydex.database import Database
 from polydex.model.errors import InvalidRequest, Unavailable, shown
 
@@ -31,12 +34,13 @@ def create_app(db: Database, keys: Keys | None) -> FastAPI:
     gateway = Gateway(db, keys)
     app = NativeApi(gateway)
     # First, so that it wins over FastAPI's own page, which has no sandbox.
-    app.router.routes.insert(0, Route("/docs", reference_page, include_in_schema=False))
+    app.router.routes.insert(0, Route(REFERENCE_PATH, reference_page, include_in_schema=False))
     app.add_middleware(Console)
     app.add_middleware(Access, keys=keys)
     # Outside `Access`, which asks for a bearer token: these protocols check their own signatures.
     app.add_middleware(Tablestore, gateway=gateway)
     app.add_middleware(DynamoDb, gateway=gateway)
+    app.add_middleware(Monitor, gateway=gateway)
     return app
 
 
@@ -45,6 +49,9 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     on_ready: Callable[[str], None] | None = None,
+    *,
+    tls_cert_file: str | None = None,
+    tls_key_file: str | None = None,
     **settings: Any,
 ) -> None:
     """Serves a folder until SIGTERM or SIGINT, then finishes the requests under way, closes it and returns.
@@ -53,8 +60,9 @@ def serve(
     """
     keys = Keys.from_environment()
     check_bind(host, keys)
+    check_certificate(tls_cert_file, tls_key_file)
     # The port comes first, so that a refused start creates no folder.
-    with _listen(host, port) as listener, Database(folder, **settings) as db:
+    with _listen(host, port) as listener, Database(folder, **settings) as db, short_pauses():
         config = uvicorn.Config(
             create_app(db, keys),
             loop="uvloop",
@@ -67,8 +75,11 @@ def serve(
             server_header=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
+            ssl_certfile=tls_cert_file,
+            ssl_keyfile=tls_key_file,
         )
-        _Server(config, f"http://{_address(host, listener.getsockname()[1])}", on_ready).run([listener])
+        url = f"{'https' if tls_cert_file else 'http'}://{_address(host, listener.getsockname()[1])}"
+        _Server(config, url, on_ready).run([listener])
 
 
 def _address(host: str, port: int) -> str:

@@ -1,6 +1,6 @@
 """`polydex serve`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +17,14 @@ def serve(
     port: Annotated[
         int, typer.Option(metavar="N", envvar="POLYDEX_PORT", min=0, max=65535, help="0 takes a free port.")
     ] = 8000,
+    tls_cert_file: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", envvar="POLYDEX_TLS_CERT_FILE", help="Serve HTTPS with this certificate (PEM)."),
+    ] = None,
+    tls_key_file: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", envvar="POLYDEX_TLS_KEY_FILE", help="Its private key, unless that file has it."),
+    ] = None,
     kafka: options.Brokers = None,
     follow: options.Follow = False,
     kafka_prefix: options.Prefix = None,
@@ -52,7 +60,9 @@ def serve(
             say(f"Polydex is serving {folder} at {url}")
             say(f"Open that address for the console, or {url}/docs for the API. Press Ctrl-C to stop.", "dim")
 
-    flags = {
+    flags: dict[str, Any] = {
+        "tls_cert_file": tls_cert_file,
+        "tls_key_file": tls_key_file,
         "kafka": kafka,
         "follow": follow or None,
         "kafka_prefix": kafka_prefix,

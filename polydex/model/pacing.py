@@ -1,7 +1,8 @@
-"""Keeps long work within its time limit, and out of the way of short requests.
+"""Keeps long work within its time limit, and out of the way of point reads.
 
 All threads share one interpreter lock, which has no priorities. So a loop that can run long calls `checkpoint` between
-its steps, and sleeps there while a short request has the right of way.
+its steps, and sleeps there while a point read has the right of way. The more threads want the lock, the longer it
+takes to get it at all, so while point reads are coming, long queries also run one at a time, in turns.
 """
 
 import math
@@ -14,8 +15,9 @@ from polydex.model.errors import InvalidRequest
 
 # A request that takes longer is not short, or is waiting for the disk or its client.
 _RIGHT_OF_WAY_SECONDS = 0.002
-# Work goes on for this part of each pause before the next, so that no flood of requests can stop it.
+# After a pause, work goes on for this part of its length, so that no flood of requests can stop it.
 _SHARE = 0.5
+_TURN_SECONDS = 0.01
 _WARY_SECONDS = 5.0
 _WARY_ROWS = 64
 
@@ -24,9 +26,7 @@ class _Work(threading.local):
     deadline = math.inf
     seconds = math.inf
     undisturbed_until = 0.0
-
-
-_work = _Work()
+    turn_until = 0.0
 
 
 class RightOfWay:
@@ -36,30 +36,48 @@ class RightOfWay:
         self.until = 0.0
         self.wary_until = 0.0
         self.free = threading.Event()
-        self._holders: set[object] = set()
+        self._holders: set[int] = set()
 
-    def take(self, holder: object) -> None:
+    def take(self, holder: int) -> None:
         self._holders.add(holder)
         self.until = time.monotonic() + _RIGHT_OF_WAY_SECONDS
         self.free.clear()
 
-    def give(self, holder: object) -> None:
+    def give(self, holder: int) -> None:
         self._holders.discard(holder)
         if not self._holders:
             self.until = 0.0
             self.free.set()
 
     def expect_more(self) -> None:
-        """Has scans take short steps for a while."""
+        """For a while, scans take short steps and queries take turns."""
         self.wary_until = time.monotonic() + _WARY_SECONDS
 
 
+class _Turns:
+    """A turn is a span of time and not a lock, so a query that blocks or ends in its turn holds up no other."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._booked_until = 0.0
+
+    def book(self, now: float) -> float:
+        """When the next free turn starts."""
+        with self._lock:
+            start = max(now, self._booked_until)
+            self._booked_until = start + _TURN_SECONDS
+        return start
+
+
 right_of_way = RightOfWay()
+_turns = _Turns()
+_work = _Work()
 
 
 def begin_request() -> None:
-    """This thread starts on a request, which does not give way until it has proved to be long."""
-    _work.undisturbed_until = time.monotonic() + _RIGHT_OF_WAY_SECONDS
+    """This thread starts on a request, which waits for no other until it has proved to be long."""
+    now = time.monotonic()
+    _work.undisturbed_until, _work.turn_until = now + _RIGHT_OF_WAY_SECONDS, now + _TURN_SECONDS
 
 
 @contextmanager
@@ -78,19 +96,29 @@ def seconds_left() -> float:
 
 
 def checkpoint() -> None:
-    """Lets short requests pass. Raises `limit_exceeded` once this thread's time is up."""
+    """Lets point reads pass. Raises `limit_exceeded` once this thread's time is up."""
     now = time.monotonic()
     if now > _work.deadline:
         message = f"over the limit of {_work.seconds:g} seconds for a query; add an index or a narrower condition"
         raise InvalidRequest("limit_exceeded", message)
-    if now < right_of_way.until and now >= _work.undisturbed_until:
-        right_of_way.free.wait(right_of_way.until - now)
+    if now < right_of_way.wary_until:
+        _give_way(now)
+
+
+def _give_way(now: float) -> None:
+    # Only queries have a deadline. Others may hold the writer's lock, or have a query waiting for them.
+    if now >= _work.turn_until and _work.deadline < math.inf:
+        start = _turns.book(now)
+        _work.turn_until = start + _TURN_SECONDS
+        if start > now:
+            time.sleep(start - now)
+            now = time.monotonic()
+    if _work.undisturbed_until <= now < (until := right_of_way.until):
+        right_of_way.free.wait(until - now)
         resumed = time.monotonic()
         _work.undisturbed_until = resumed + _SHARE * min(resumed - now, _RIGHT_OF_WAY_SECONDS)
 
 
 def step(rows: int) -> int:
     """How many of these rows to take before the next checkpoint."""
-    if rows > _WARY_ROWS and time.monotonic() < right_of_way.wary_until:
-        return _WARY_ROWS
-    return rows
+    return _WARY_ROWS if rows > _WARY_ROWS and time.monotonic() < right_of_way.wary_until else rows
