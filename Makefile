@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DATA ?= polydex-data
 
-.PHONY: install demo demo-kafka serve test test-kafka test-browser test-sdks lint lock
+.PHONY: install demo demo-kafka serve test test-faults test-kafka test-browser test-sdks lint lock
 
 install: $(VENV)/installed
 
@@ -23,6 +23,10 @@ serve: install
 
 test: install
 	$(BIN)/pytest -q -n 2
+
+# These need Linux and a C compiler, for a preloaded library that stands in for a failing disk.
+test-faults: install
+	$(BIN)/pytest -q -m faults
 
 # These need Java 17 or later, Maven and openssl.
 test-kafka: install

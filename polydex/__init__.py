@@ -40,8 +40,13 @@ def open(folder: str | os.PathLike[str], **settings: Any) -> Polydex:
     return Database(folder, **settings)
 
 
-def connect(url: str, *, secret: str | None = None, timeout: float = 120.0) -> Polydex:
-    """A client of a server. The secret defaults to `POLYDEX_SECRET_ACCESS_KEY`."""
+def connect(
+    url: str, *, secret: str | None = None, timeout: float = 120.0, ca_file: str | os.PathLike[str] | None = None
+) -> Polydex:
+    """A client of a server. The secret defaults to `POLYDEX_SECRET_ACCESS_KEY`.
+
+    `ca_file` (`POLYDEX_TLS_CA_FILE`) holds the authorities to trust for an https URL.
+    """
     from polydex.client import Client
 
-    return Client(url, secret=secret, timeout=timeout)
+    return Client(url, secret=secret, timeout=timeout, ca_file=ca_file)

@@ -1,6 +1,9 @@
 """The Python API over HTTP. It never repeats a request: a write whose answer was lost may have been applied."""
 
 import os
+import ssl
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -8,7 +11,14 @@ from urllib.parse import quote, urlencode
 import httpx
 import msgspec
 
-from polydex.api.conventions import API_HEADER, NUMBERS_HEADER, SECRET_VARIABLE, check_secret, is_loopback
+from polydex.api.conventions import (
+    API_HEADER,
+    CA_FILE_VARIABLE,
+    NUMBERS_HEADER,
+    SECRET_VARIABLE,
+    check_secret,
+    is_loopback,
+)
 from polydex.model import wire
 from polydex.model.errors import InvalidRequest, Unavailable, from_response, shown
 from polydex.model.requests import Json
@@ -19,9 +29,13 @@ from polydex.model.specs import parse
 from polydex.model.values import Row
 from polydex.verbs import Polydex
 
+_DOUBT = "; the change may or may not have been applied"
+
 
 class Client(Polydex):
-    def __init__(self, url: str, secret: str | None = None, timeout: float = 120.0) -> None:
+    def __init__(
+        self, url: str, secret: str | None = None, timeout: float = 120.0, ca_file: str | os.PathLike[str] | None = None
+    ) -> None:
         """Connects at the first call. `timeout` bounds each wait for the server, in seconds."""
         base = _parse_url(url)
         self._url = str(base).rstrip("/")
@@ -29,9 +43,10 @@ class Client(Polydex):
         headers = {NUMBERS_HEADER: "tagged", "Content-Type": "application/json"}
         if secret := os.environ.get(SECRET_VARIABLE) if secret is None else secret:
             headers["Authorization"] = f"Bearer {check_secret(secret)}"
+        trust = _trust(ca_file or os.environ.get(CA_FILE_VARIABLE))
         # Given a transport, httpx ignores the proxy variables. A proxy's loopback is not ours.
-        transport = httpx.HTTPTransport() if is_loopback(base.host) else None
-        self._http = httpx.Client(headers=headers, timeout=timeout, transport=transport)
+        transport = httpx.HTTPTransport(verify=trust) if is_loopback(base.host) else None
+        self._http = httpx.Client(headers=headers, timeout=timeout, transport=transport, verify=trust)
         self.sources = _Sources(self)
 
     def close(self) -> None:
@@ -42,6 +57,21 @@ class Client(Polydex):
 
     def promote(self) -> Json:
         return self._change("POST", "/v1/promote")
+
+    def verify(self, table: str | None = None, /, *, repair: bool = False) -> Json:
+        patient = httpx.Timeout(self._timeout, read=None)  # It reads the whole database before it answers.
+        body = wire.dumps({"table": table, "repair": repair})
+        with self._request("POST", "/v1/verify", _DOUBT if repair else "", content=body, timeout=patient) as response:
+            return _answer(response)
+
+    def read_backup(self) -> Generator[bytes, None, None]:
+        with self._request("GET", "/v1/backup", "; the backup is not complete") as response:
+            yield from response.iter_bytes()
+
+    def load_backup(self, chunks: Iterable[bytes], /) -> Json:
+        binary = {"Content-Type": "application/octet-stream"}
+        with self._request("POST", "/v1/restore", _DOUBT, content=iter(chunks), headers=binary) as response:
+            return _answer(response)
 
     def create_table(self, table: str, /, **spec: Any) -> Json:
         return self._change("PUT", _path(table), spec)
@@ -126,14 +156,27 @@ class Client(Polydex):
         return self._send(method, path, body, doubt="")
 
     def _change(self, method: str, path: str, body: Json | None = None) -> Json:
-        return self._send(method, path, body, doubt="; the change may or may not have been applied")
+        return self._send(method, path, body, doubt=_DOUBT)
 
     def _send(self, method: str, path: str, body: Json | None, doubt: str) -> Json:
+        with self._request(method, path, doubt, content=None if body is None else wire.dumps(body)) as response:
+            return _answer(response)
+
+    @contextmanager
+    def _request(self, method: str, path: str, doubt: str, **options: Any) -> Iterator[httpx.Response]:
+        """A successful response, whose body is still to be read."""
         if self._http.is_closed:
             raise Unavailable("closed", "the client is closed")
-        content = None if body is None else wire.dumps(body)
         try:
-            response = self._http.request(method, self._url + path, content=content)
+            with self._http.stream(method, self._url + path, **options) as response:
+                if API_HEADER not in response.headers:
+                    # A gateway's 5xx can follow a request that did reach the server.
+                    status = f"HTTP {response.status_code}{doubt if response.is_server_error else ''}"
+                    raise Unavailable("unreachable", f"what answers at {self._url} is not Polydex: {status}")
+                if response.is_error:
+                    problem = msgspec.json.decode(response.read())["error"]
+                    raise from_response(response.status_code, problem["code"], problem["message"])
+                yield response
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Unavailable("unreachable", f"cannot reach a server at {self._url}: {error}") from None
         except httpx.TimeoutException:
@@ -141,14 +184,11 @@ class Client(Polydex):
         except httpx.RequestError as error:
             cause = str(error).rstrip(".") or type(error).__name__
             raise Unavailable("unreachable", f"no answer from {self._url}: {cause}{doubt}") from None
-        if API_HEADER not in response.headers:
-            # A gateway's 5xx can follow a request that did reach the server.
-            status = f"HTTP {response.status_code}{doubt if response.is_server_error else ''}"
-            raise Unavailable("unreachable", f"what answers at {self._url} is not Polydex: {status}")
-        answer: Json = msgspec.json.decode(response.content)
-        if response.is_error:
-            raise from_response(response.status_code, answer["error"]["code"], answer["error"]["message"])
-        return _untag(answer) if b'"$' in response.content else answer
+
+
+def _answer(response: httpx.Response) -> Json:
+    answer: Json = msgspec.json.decode(content := response.read())
+    return _untag(answer) if b'"$' in content else answer
 
 
 class _Sources(SourceVerbs):
@@ -179,6 +219,14 @@ class _Sources(SourceVerbs):
 
     def retry(self, table: str, /, **request: Any) -> Json:
         return self._change("POST", _path(table) + "/source/retry", request)
+
+
+def _trust(ca_file: str | os.PathLike[str] | None) -> ssl.SSLContext | bool:
+    try:
+        return ssl.create_default_context(cafile=ca_file) if ca_file else True
+    except OSError as error:
+        cause = "it holds no certificate in PEM" if isinstance(error, ssl.SSLError) else error.strerror
+        raise InvalidRequest("invalid_setting", f"cannot use the CA file {ca_file}: {cause}") from None
 
 
 def _parse_url(url: str) -> httpx.URL:

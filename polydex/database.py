@@ -4,13 +4,16 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from polydex.model.errors import Conflict, Forbidden
+import msgspec
+
+from polydex.model import pacing
+from polydex.model.errors import Conflict, Forbidden, Unavailable
 from polydex.model.requests import (
     AdviseRequest,
     BeginRequest,
@@ -27,6 +30,7 @@ from polydex.model.requests import (
 )
 from polydex.model.specs import TableRequest, TenantFields, parse, parse_index
 from polydex.model.values import Row
+from polydex.model.verification import VerifyRequest
 from polydex.query import lookups
 from polydex.query.cell_access import CellAccess
 from polydex.query.compare import compare, explain
@@ -36,16 +40,19 @@ from polydex.query.moments import Moments
 from polydex.query.pins import Pins
 from polydex.query.sql import run as run_sql
 from polydex.settings import Settings
+from polydex.store import rocks
 from polydex.store.cells import Cells
 from polydex.store.store import Store
 from polydex.store.view import View
 from polydex.sync import streams
+from polydex.sync.backups import Backups
 from polydex.sync.chores import LocalBackfill, LogTrimmer, Purger, Repeating
 from polydex.sync.followers import Followers
 from polydex.sync.kafka.ledger import detach
 from polydex.sync.log import ChangeLog, EmbeddedLog
 from polydex.sync.sources.manager import Sources
 from polydex.sync.status import Status
+from polydex.sync.verify.verifier import Verifier
 from polydex.verbs import Polydex
 from polydex.write.catalog import CatalogWriter
 from polydex.write.rows import RowWriter
@@ -76,6 +83,8 @@ class Database(Polydex):
             self.cells = CellAccess(self._engine, self._rows, self._moments)
             self._backfill = LocalBackfill(self._writer)
             self._status = Status(store, followers, self._backfill, kafka.relay_lag if kafka else lambda _: 0)
+            self._verifier = Verifier(self._writer, followers, self._backfill, self.settings.wait_seconds)
+            self._backups = Backups(self._writer, kafka is not None, self._catalog_changed)
             followers.reconcile()
             if kafka:
                 kafka.attach(self._writer, followers, self._catalog_changed)
@@ -114,15 +123,29 @@ class Database(Polydex):
     def health(self) -> Json:
         workers = [*self._followers.all(), self._backfill]
         failing = sum(worker.error is not None for worker in workers)
-        degraded = failing or self._store.failure or any(chore.error for chore in self._chores)
+        sources, storage = self._sources.failing(), self._store.failure
+        degraded = failing or sources or storage or any(chore.error for chore in self._chores)
         embedded = {"kind": "embedded", "role": "writer", "epoch": self._store.epoch, "lag": 0, "error": None}
         log = self._kafka.health() if self._kafka else embedded
         return {
             "status": "degraded" if degraded or log["error"] else "ok",
             "version": version("polydex"),
             "failing_indexes": failing,
+            "failing_sources": sources,
+            "storage_error": storage and rocks.cause(storage),
             "log": log,
         }
+
+    def check_ready(self) -> None:
+        """Raises `not_ready` if requests should go to another node.
+
+        A failing index is no reason, as the table answers; nor is a full disk, as reads go on.
+        """
+        storage = self._store.failure and rocks.cause(self._store.failure)
+        if storage and storage != "full":
+            raise Unavailable("not_ready", f"its storage is {storage}")
+        if reason := "it is being restored" if self._store.half_restored else self._kafka and self._kafka.unready():
+            raise Unavailable("not_ready", reason)
 
     def promote(self) -> Json:
         if not self._kafka:
@@ -131,9 +154,18 @@ class Database(Polydex):
         self._catalog_changed()
         return self._kafka.health()
 
+    def verify(self, table: str | None = None, /, *, repair: bool = False) -> Json:
+        return self._verifier.run(parse({"table": table, "repair": repair}, VerifyRequest))
+
+    def read_backup(self) -> Generator[bytes, None, None]:
+        return self._backups.read()
+
+    def load_backup(self, chunks: Iterable[bytes], /) -> Json:
+        return msgspec.structs.asdict(self._backups.restore(chunks))
+
     def create_table(self, table: str, /, **spec: Any) -> Json:
         request = parse(spec, TableRequest)
-        self._catalog.put_table(table, request.spec(), spec.keys(), request.undeclare)
+        self._catalog.put_table(table, request.spec(), spec.keys(), request.undeclare, request.indexes)
         return self.describe_table(table)
 
     def describe_table(self, table: str, /) -> Json:
@@ -150,7 +182,7 @@ class Database(Polydex):
         return self._store.state(self._store.table_id(table)).table.schema.decimal_columns
 
     def create_index(self, table: str, index: str, /, **spec: Any) -> Json:
-        self._catalog.put_index(table, index, parse_index(spec))
+        self._catalog.put_index(table, index, parse_index(spec), spec.keys())
         return self.describe_index(table, index)
 
     def describe_index(self, table: str, index: str, /) -> Json:
@@ -223,28 +255,33 @@ class Database(Polydex):
 
     def _moments(self, table: str, request: QueryRequest | RangeRequest) -> Moments:
         strong, position, patient = request.consistency == "strong", request.min_position, False
+        if position:
+            self._backups.check_kept(position)
         if self._kafka:
             position, patient = position and self._kafka.reach(table, position), _needs_an_index(request)
         return Moments(self._store, self._followers, self.settings, table, strong, position, patient)
 
     def range(self, table: str, /, **request: Any) -> Json:
         parsed = parse(request, RangeRequest)
-        moments = self._moments(table, parsed)
-        return lookups.read_range(
-            moments, parsed, self._engine, self._rows.pending(parsed.transaction, moments.table_id)
-        )
+        with pacing.time_limit(self.settings.query_seconds):
+            moments = self._moments(table, parsed)
+            pending = self._rows.pending(parsed.transaction, moments.table_id)
+            return lookups.read_range(moments, parsed, self._engine, pending)
 
     def query(self, table: str, /, **request: Any) -> Json:
         parsed = parse(request, QueryRequest)
-        return self._engine.query(self._moments(table, parsed), parsed)
+        with pacing.time_limit(self.settings.query_seconds):
+            return self._engine.query(self._moments(table, parsed), parsed)
 
     def explain(self, table: str, /, **request: Any) -> Json:
         parsed = parse(request, ExplainRequest)
-        return explain(self._engine, self._moments(table, parsed), parsed)
+        with pacing.time_limit(self.settings.query_seconds):
+            return explain(self._engine, self._moments(table, parsed), parsed)
 
     def compare(self, table: str, /, **request: Any) -> Json:
         parsed = parse(request, CompareRequest)
-        return compare(self._engine, self._moments(table, parsed), parsed)
+        with pacing.time_limit(self.settings.query_seconds):
+            return compare(self._engine, self._moments(table, parsed), parsed)
 
     def advise(self, table: str, /, workload: str | None = None, prove: bool = False) -> Json:
         from polydex.query.advisor.advice import advise  # Few processes need it.

@@ -4,11 +4,17 @@ Bodies and results are the JSON of the HTTP API as dicts, with `bytes`, `set` an
 One object may be shared by threads.
 """
 
+import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
+from polydex.model import backup_files
 from polydex.model.errors import Unavailable, invalid
 from polydex.model.requests import Json
 from polydex.model.source_verbs import SourceVerbs
@@ -25,7 +31,7 @@ class Polydex(ABC):
 
     @abstractmethod
     def health(self) -> Json:
-        """`{"status": "ok" | "degraded", "version", "failing_indexes": count}`."""
+        """`{"status": "ok" | "degraded", "version", "failing_indexes", "failing_sources", "storage_error", "log"}`."""
 
     @abstractmethod
     def promote(self) -> Json:
@@ -141,6 +147,37 @@ class Polydex(ABC):
 
         With `prove`, it builds them on a copy of some rows and measures them.
         """
+
+    @abstractmethod
+    def verify(self, table: str | None = None, /, *, repair: bool = False) -> Json:
+        """Checks every table, or one, against its indexes while writes go on: `{"ok", "checks": [...]}`.
+
+        With `repair`, it corrects a table's own records, and starts a new backfill of each wrong index.
+        """
+
+    @abstractmethod
+    def read_backup(self) -> Generator[bytes, None, None]:
+        """A backup's bytes, for a place that is no file. Read them to the end, or close the generator."""
+
+    @abstractmethod
+    def load_backup(self, chunks: Iterable[bytes], /) -> Json:
+        """As `restore`, from a backup's bytes."""
+
+    def backup(self, dest: str | os.PathLike[str], /) -> Json:
+        """Writes the database, as it is at one commit, to a new file on this machine.
+
+        Gives `{"format", "position", "time", "tables": {name: rows}}`.
+        """
+        with closing(self.read_backup()) as chunks:
+            return msgspec.structs.asdict(backup_files.save(chunks, Path(dest)))
+
+    def restore(self, src: str | os.PathLike[str], /) -> Json:
+        """Fills a database that has never been written to from a file on this machine, and gives what `backup` gave.
+
+        Nothing shows unless the whole file passes its checksums. Search indexes are then built in the background.
+        """
+        backup_files.check_exists(Path(src))
+        return self.load_backup(backup_files.load(Path(src)))
 
     def list_indexes(self, table: str, /) -> list[Json]:
         indexes: list[Json] = self.describe_table(table)["indexes"]

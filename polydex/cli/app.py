@@ -2,7 +2,7 @@
 
 import typer
 
-from polydex.cli import advise, demo, indexes, promote, queries, rows, serve, sources, sql, tables, transfer
+from polydex.cli import advise, demo, indexes, promote, queries, rows, safety, serve, sources, sql, tables, transfer
 
 # Plain help keeps examples pasteable, and starts faster than rich's.
 app = typer.Typer(
@@ -75,6 +75,9 @@ app.command("explain")(queries.explain)
 app.command("compare")(queries.compare)
 app.command("advise")(advise.advise)
 app.command("sql")(sql.sql)
+app.command("verify")(safety.verify)
+app.command("backup")(safety.backup)
+app.command("restore")(safety.restore)
 
 app.add_typer(table, name="table")
 table.command("create")(tables.create)

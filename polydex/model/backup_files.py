@@ -35,6 +35,11 @@ def save(chunks: Iterable[bytes], path: Path) -> Summary:
     return reader.summary
 
 
+def check_exists(path: Path) -> None:
+    if not path.exists() or path.is_dir():
+        raise InvalidRequest("invalid_backup", f"there is no file {path}")
+
+
 def load(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(_READ_BYTES):

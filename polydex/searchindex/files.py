@@ -4,8 +4,14 @@ import json
 import mmap
 import struct
 import zlib
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeAlias
 
+Checked: TypeAlias = dict[Path, dict[str, tuple[int, int]]]
+"""By shard and file: its size and time of change when it was found whole."""
+
+_META = "meta.json"
 _PARTS = ("idx", "pos", "term", "store", "fast", "fieldnorm")
 _FOOTER_END = struct.Struct("<II")  # The length of the footer's JSON, and a magic number.
 
@@ -14,23 +20,42 @@ class Damaged(Exception):
     pass
 
 
-def last_commit(folder: Path) -> int:
-    """The shard's commit mark, once every file of that commit is found whole.
+def last_commit(folder: Path, checked: Checked | None = None) -> int:
+    """The shard's commit mark, once every file of that commit is found whole. A writer may be at work meanwhile.
 
-    Other failures, such as too many open files, stay an OSError: they are no reason to throw an index away.
+    Files that are unchanged since `checked` got them are not read again. Other failures, such as too many open files,
+    stay an OSError: they are no reason to throw an index away.
     """
-    file = folder / "meta.json"
+    known = ({} if checked is None else checked).setdefault(folder, {})
+    while True:
+        file, text = folder / _META, None
+        try:
+            meta, names = json.loads(text := file.read_bytes()), set()
+            for segment in meta["segments"]:
+                deletes = [f"{segment['deletes']['opstamp']}.del"] if segment["deletes"] else []
+                for part in (*_PARTS, *deletes):
+                    names.add((file := folder / f"{segment['segment_id'].replace('-', '')}.{part}").name)
+                    if known.get(file.name) != (state := ((found := file.stat()).st_size, found.st_ctime_ns)):
+                        _check(file)
+                        known[file.name] = state
+            for name in known.keys() - names:
+                del known[name]
+            return int(meta["opstamp"])
+        except FileNotFoundError:
+            with suppress(FileNotFoundError):
+                if (folder / _META).read_bytes() != text:
+                    continue  # A commit or a merge has replaced the file.
+            raise Damaged(f"{file.name} is missing") from None
+        except (ValueError, KeyError, TypeError, AttributeError, struct.error):
+            raise Damaged(f"{file.name} is damaged") from None
+
+
+def schema_of(folder: Path) -> list[dict[str, Any]]:
     try:
-        meta = json.loads(file.read_bytes())
-        for segment in meta["segments"]:
-            deletes = [f"{segment['deletes']['opstamp']}.del"] if segment["deletes"] else []
-            for part in (*_PARTS, *deletes):
-                _check(file := folder / f"{segment['segment_id'].replace('-', '')}.{part}")
-        return int(meta["opstamp"])
-    except FileNotFoundError:
-        raise Damaged(f"{file.name} is missing") from None
-    except (ValueError, KeyError, TypeError, struct.error):
-        raise Damaged(f"{file.name} is damaged") from None
+        fields: list[dict[str, Any]] = json.loads((folder / _META).read_bytes())["schema"]
+    except (FileNotFoundError, ValueError, KeyError):
+        raise Damaged(f"{_META} is missing or damaged") from None
+    return fields
 
 
 def _check(path: Path) -> None:

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from polydex.model import timestamps
 from polydex.model.expiry import cutoff_of
+from polydex.model.specs import SearchSpec
 from polydex.model.values import KINDS
 from polydex.searchindex import files
 from polydex.searchindex.columns import Column
 from polydex.searchindex.documents import Incoming
-from polydex.searchindex.layout import INDEX_STAMP, Layout, layouts, writing_layout
+from polydex.searchindex.layout import Layout, layouts, writing_layout
 from polydex.searchindex.shard import Shard, ShardView
 from polydex.store import records
 from polydex.store.batch import Batch
@@ -68,6 +69,31 @@ def remove_others(folder: Path, kept: set[int]) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
+def shard_folders(folder: Path, index: IndexDef) -> list[Path]:
+    assert isinstance(index.spec, SearchSpec)
+    return [folder / "search" / str(index.id) / str(number) for number in range(index.spec.shards)]
+
+
+def arrange(
+    table: Table, index: IndexDef, changes: Iterable[tuple[bytes, bytes | None]], cutoff: int | None
+) -> dict[tuple[int, bytes | None], list[Incoming]]:
+    """The rows that the index should hold, by shard and tenant."""
+    layout, schema = writing_layout(table, index, None), table.schema
+    groups: dict[tuple[int, bytes | None], list[Incoming]] = defaultdict(list)
+    for key, record in changes:
+        if record is None:
+            continue
+        row_id, seq, written = records.header(record)
+        row = records.decode(record)
+        stamp = layout.expiry.stamp(row, written) if layout.expiry else None
+        if seq > index.holds_after and (stamp is None or cutoff is None or stamp > cutoff):
+            number = layout.shard_of(key, [row.get(field.name) for field in layout.routing])
+            groups[number, schema.partition(row) if layout.pool else None].append(
+                Incoming(key, row, row_id, schema.stamp(row, written), stamp)
+            )
+    return groups
+
+
 class SearchIndex:
     """Shards are committed first and the progress is saved after, so a crash replays changes, which is harmless."""
 
@@ -77,7 +103,8 @@ class SearchIndex:
         self._store = store
         self._table_id = table_id
         self._index = index
-        self._folder = store.folder / "search" / str(index.id)
+        self._folders = shard_folders(store.folder, index)
+        self._checked: files.Checked = {}
         self._shards: list[Shard] = []
         self._pending: dict[bytes, bytes | None] = {}
         self._pending_bytes = 0
@@ -87,26 +114,41 @@ class SearchIndex:
         """Returns to the last save. If its files are gone, damaged or older, it starts again from nothing."""
         self.close()
         layout = layouts(table)[self._index.id]
-        folders = [self._folder / str(number) for number in range(layout.spec.shards)]
         if progress.marks:
             try:
-                marks = [files.last_commit(folder) for folder in folders]
-                if any(found < saved for found, saved in zip(marks, progress.marks, strict=True)):
-                    raise files.Damaged("its files are older than its saved position")
+                self._shards = self._open(layout, progress)
             except files.Damaged as error:
                 _log.warning("rebuilding search index %r of table %r: %s", self._index.name, table.name, error)
+                progress = self.empty(progress)
             else:
-                self._shards = [Shard(folder, layout, mark) for folder, mark in zip(folders, marks, strict=True)]
                 self._publish(progress)
                 return progress
-        self.snapshot, self._shards = None, []
-        if progress.marks:
-            # Saved first: were the folder made anew and this lost, empty shards could pass for the old ones.
-            self._save_progress(progress := replace(progress, marks=(), cursor=b"", copied=0))
-            self._store.sync_derived()
-        shutil.rmtree(self._folder, ignore_errors=True)
-        self._shards = [Shard(folder, layout, None) for folder in folders]
+        self.snapshot, self._shards, self._checked = None, [], {}
+        shutil.rmtree(self._folders[0].parent, ignore_errors=True)
+        self._shards = [Shard(folder, layout, None) for folder in self._folders]
         self._publish(progress)
+        return progress
+
+    def _open(self, layout: Layout, progress: Progress) -> list[Shard]:
+        marks = self._look_at_files()
+        if any(found < saved for found, saved in zip(marks, progress.marks, strict=True)):
+            raise files.Damaged("its files are older than its saved position")
+        try:
+            return [Shard(folder, layout, mark) for folder, mark in zip(self._folders, marks, strict=True)]
+        except ValueError as error:
+            if "os error" in str(error) or "Os {" in str(error):  # Such as too many open files.
+                raise
+            raise files.Damaged(str(error)) from None
+
+    def _look_at_files(self) -> list[int]:
+        """Each shard's last commit. It reads the files that are new, or that something has touched since."""
+        return [files.last_commit(folder, self._checked) for folder in self._folders]
+
+    def empty(self, progress: Progress) -> Progress:
+        # Saved before the files go: were they made anew and this lost, empty shards could pass for the old ones.
+        self.snapshot = None
+        self._save_progress(progress := progress.emptied())
+        self._store.sync_derived()
         return progress
 
     def apply(self, table: Table, changes: Sequence[Change]) -> None:
@@ -117,25 +159,12 @@ class SearchIndex:
 
     def _index_pending(self, table: Table) -> None:
         index = next(index for index in table.followed if index.id == self._index.id)
-        layout, schema = writing_layout(table, index, None), table.schema
         pending, self._pending, self._pending_bytes = self._pending, {}, 0
         # Every shard is asked, because a row's routing value may have changed.
         for shard in self._shards:
             shard.delete(list(pending))
-        cutoff = cutoff_of(layout.expiry, timestamps.now())
-        groups: dict[tuple[int, bytes | None], list[Incoming]] = defaultdict(list)
-        for key, record in pending.items():
-            if record is None:
-                continue
-            row_id, seq, written = records.header(record)
-            row = records.decode(record)
-            stamp = layout.expiry.stamp(row, written) if layout.expiry else None
-            if seq > self._index.holds_after and (stamp is None or cutoff is None or stamp > cutoff):
-                number = layout.shard_of(key, [row.get(field.name) for field in layout.routing])
-                groups[number, schema.partition(row) if layout.pool else None].append(
-                    Incoming(key, row, row_id, schema.stamp(row, written), stamp)
-                )
-        for (number, tenant), incoming in groups.items():
+        cutoff = cutoff_of(writing_layout(table, index, None).expiry, timestamps.now())
+        for (number, tenant), incoming in arrange(table, index, pending.items(), cutoff).items():
             self._shards[number].add(writing_layout(table, index, tenant), incoming)
 
     def save(self, table: Table, progress: Progress) -> None:
@@ -156,10 +185,12 @@ class SearchIndex:
 
     def tidy(self, table: Table, purge: bool) -> bool:
         """Called when all is saved. Tells whether it left something to save."""
-        expiry = layouts(table)[self._index.id].expiry
+        self._look_at_files()
+        layout = layouts(table)[self._index.id]
         for shard in self._shards:
-            if expiry and purge:
-                shard.delete_matching(expired(shard.view.schema, INDEX_STAMP, expiry.cutoff(timestamps.now())))
+            if layout.expiry and purge:
+                for stamp in layout.stamps:
+                    shard.delete_matching(expired(shard.view.schema, stamp, layout.expiry.cutoff(timestamps.now())))
             shard.rest()
         if self.snapshot:
             self._publish(self.snapshot.progress)

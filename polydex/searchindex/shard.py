@@ -42,6 +42,9 @@ class ShardView:
         result: Any = self.searcher.search(query, 1, True, ROW_ID)  # Ordering by a column turns scoring off.
         return int(result.count)
 
+    def row_ids_between(self, least: int, most: int | None) -> Query:
+        return Query.range_query(self.schema, ROW_ID, tantivy.FieldType.Unsigned, least, most)
+
     def flagged(self, flag: str) -> int:
         """How many documents have a flag. A term's frequency still counts deleted ones, so it only rules out."""
         if flag not in self._flagged:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from polydex.model import keys
+from polydex.model import keys, wire
 from polydex.model.schema import KeyLayout
 from polydex.model.values import Row
 
@@ -25,3 +25,11 @@ def key_columns(layout: KeyLayout, key: bytes) -> tuple[Row, bytes]:
             value = value if kind == "binary" else value.decode()
         columns[name], start, first = value, end, first or end
     return columns, key[:first]
+
+
+def shown_key(layout: KeyLayout, key: bytes) -> str:
+    """For a report, which may be about bytes that are no key at all."""
+    try:
+        return wire.dumps(key_columns(layout, key)[0]).decode()[:300]
+    except (ValueError, IndexError, ArithmeticError):
+        return f"0x{key[:150].hex()}"

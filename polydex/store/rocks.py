@@ -34,6 +34,11 @@ def is_damage(message: str) -> bool:
     return f"{DAMAGE}:" in message
 
 
+def cause(message: str) -> str:
+    """A failure in a word, without the paths that its message names."""
+    return "full" if is_full(message) else "damaged" if is_damage(message) else "failing"
+
+
 def is_about_a_sync(message: str) -> bool:
     return "While fsync" in message or "While fdatasync" in message
 

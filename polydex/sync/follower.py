@@ -15,7 +15,9 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from polydex.model.errors import NotFound, Unavailable
+from polydex.searchindex.index import SearchIndex
 from polydex.settings import Settings
+from polydex.store.batch import Batch
 from polydex.store.catalog import IndexDef, Progress, Table, TableState
 from polydex.store.records import Change
 from polydex.store.store import Store
@@ -66,6 +68,7 @@ class Follower(Worker):
         self._unsaved_since: float | None = None
         self._save_seconds = 0.0
         self._refilled = (0, b"")
+        self._to_empty = False
         self._tidied = self._purged = time.monotonic()
 
     def start(self) -> None:
@@ -110,6 +113,14 @@ class Follower(Worker):
                 if not self._advanced.wait_for(has_room, seconds):
                     raise Unavailable("overloaded", f"{self.name} is too far behind; nothing was written, try again")
 
+    def rebuild(self, seconds: float) -> None:
+        """Returns once the index has dropped all that it held. A backfill follows."""
+        with self._advanced:
+            self._to_empty = True
+            self.wake()
+            if not self._advanced.wait_for(lambda: not self._to_empty or self.stopping.is_set(), seconds):
+                raise Unavailable("index_unavailable", f"{self.name} has not begun its rebuild: {self.error or 'busy'}")
+
     def _is_down(self) -> bool:
         return self.error is not None or self.stopping.is_set()
 
@@ -130,6 +141,8 @@ class Follower(Worker):
             return None  # It was dropped meanwhile.
 
     def _step(self) -> float | None:
+        if self._to_empty:
+            self._empty()
         try:
             with self._store.view(self.table_id) as view:
                 state = view.state
@@ -163,6 +176,20 @@ class Follower(Worker):
 
     def succeeded(self) -> None:
         """Only a save shows that a failure is over, so `step` clears the error itself."""
+
+    def _empty(self) -> None:
+        self._close_reader()
+        progress = self._store.state(self.table_id).progress[self._index_id]
+        if isinstance(self.sink, SearchIndex):
+            self.sink.empty(progress)
+        else:
+            batch = Batch(self.table_id)
+            batch.empty_index(self._index_id, progress)
+            self._store.apply(batch)
+        self._recover(self._store.state(self.table_id))
+        with self._advanced:
+            self._to_empty = False
+            self._advanced.notify_all()
 
     def _recover(self, state: TableState) -> LogReader:
         self.saved = self.applied = self.sink.recover(state.table, state.progress[self._index_id])

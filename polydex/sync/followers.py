@@ -71,6 +71,10 @@ class Followers:
             raise Unavailable("index_unavailable", f"index {index.name!r} is not running")
         follower.wait_for(seq, seconds, patient)
 
+    def rebuild(self, table_id: int, index: IndexDef, seconds: float) -> None:
+        if follower := self.of(table_id).get(index.id):
+            follower.rebuild(seconds)
+
     def wake(self, table_id: int) -> None:
         for follower in self.of(table_id).values():
             follower.wake()

@@ -43,12 +43,12 @@ def test_every_route_is_described_in_full(document, embedded):
     assert {(method, path) for method, path, _ in operations(document)} == served
     for method, path, operation in operations(document):
         assert operation["summary"]
-        assert operation["responses"]["200"]["content"]["application/json"]["schema"]
+        assert [content["schema"] != {} for content in operation["responses"]["200"]["content"].values()] == [True]
         assert {"400", "500"} <= operation["responses"].keys()
         assert ("401" in operation["responses"]) == ("security" not in operation) == (path != "/health")
         in_path = [parameter["name"] for parameter in operation["parameters"] if parameter["in"] == "path"]
         assert in_path == re.findall(r"\{(\w+)\}", path)
-        if method in ("PUT", "POST") and not path.endswith(("/switch", "/promote", "/pause")):
+        if method in ("PUT", "POST") and not path.endswith(("/switch", "/promote", "/pause", "/restore")):
             assert operation["requestBody"]["content"]["application/json"]["examples"]
     assert document["components"]["securitySchemes"]["secret"]["scheme"] == "bearer"
 
@@ -65,14 +65,14 @@ def test_no_part_of_a_request_is_left_as_any_object(document):
         assert all("additionalProperties" in part for part in objects)
 
 
-NEED_A_BROKER = {"promote"} | {route.name for route in ROUTES if route.group == "Sources"}
+TESTED_ELSEWHERE = {"promote", "backup", "restore"} | {route.name for route in ROUTES if route.group == "Sources"}
 
 
 def test_the_examples_run_and_every_answer_has_its_documented_shape(http, document, remote):
     called = set()
 
     def call(name, body=None, index="by_seller"):
-        if name in NEED_A_BROKER:
+        if name in TESTED_ELSEWHERE:
             return
         route = BY_NAME[name]
         path = route.path.replace(":path", "").format(table="orders", index=index, key="u1/1")
@@ -100,7 +100,7 @@ def test_the_examples_run_and_every_answer_has_its_documented_shape(http, docume
     call("delete_row")
     call("drop_index", index="find")
     call("drop_table")
-    assert called == BY_NAME.keys() - NEED_A_BROKER
+    assert called == BY_NAME.keys() - TESTED_ELSEWHERE
 
 
 def test_the_docs_page_shows_the_document(http):

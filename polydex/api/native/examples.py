@@ -62,6 +62,7 @@ EXAMPLES: dict[str, dict[str, Json]] = {
         "table": {"prefix": {"user": "u1"}, "reverse": True, "limit": 20},
         "index": {"index": "by_time", "start": {"user": "u1", "ts": 100}, "end": {"user": "u1", "ts": 200}},
     },
+    "verify": {"everything": {"repair": False}},
     "query": {
         "filter": _QUERY,
         "text": {"where": {"match": {"title": "tea"}}, "aggs": {"sellers": {"group_by": "seller", "size": 5}}},

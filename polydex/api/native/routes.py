@@ -8,9 +8,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from polydex.api.gateway import Visit
-from polydex.api.native import shapes, sources
+from polydex.api.native import safety, shapes, sources
 from polydex.api.native.call import Call
 from polydex.database import Database
+from polydex.model.backups import Summary
 from polydex.model.errors import NotFound, invalid, shown
 from polydex.model.requests import (
     AdviseRequest,
@@ -28,13 +29,19 @@ from polydex.model.requests import (
 )
 from polydex.model.source_specs import ResetRequest, ResumeRequest, RetryRequest, SourceSpec
 from polydex.model.specs import IndexSpec, TableRequest, TenantFields, parse
+from polydex.model.verification import Verification, VerifyRequest
 
 
 def health(call: Call) -> Json:
     """Report the server's state.
 
-    Needs no key. The status is `degraded` while an index is failing.
+    Needs no key. The status is `degraded` while an index, a source, the log or the disk is failing. With
+    `ready=true` it gives 503 `not_ready` while requests should go to another node.
     """
+    if (ready := call.parameters.get("ready", "false")) not in ("true", "false"):
+        raise invalid(f"ready is 'true' or 'false', not {shown(ready)}")
+    if ready == "true":
+        call.db.check_ready()
     return call.db.health()
 
 
@@ -246,7 +253,7 @@ def advise(call: Call) -> Json:
 class Route:
     method: str
     path: str
-    handler: Callable[[Call], Json]
+    handler: Callable[..., Any]
     group: str
     request: Any
     response: Any
@@ -267,8 +274,11 @@ _STATUS = sources.SourceStatus
 _ROW = _TABLE + "/rows/{key:path}"
 
 ROUTES = (
-    Route("GET", "/health", health, "Server", None, shapes.Health),
+    Route("GET", "/health", health, "Server", None, shapes.Health, parameters=("ready",)),
     Route("POST", "/v1/promote", promote, "Server", None, shapes.Log, conflicts=True),
+    Route("POST", "/v1/verify", safety.verify, "Server", VerifyRequest, Verification),
+    Route("GET", "/v1/backup", safety.backup, "Server", None, bytes, streaming=safety.backup),
+    Route("POST", "/v1/restore", safety.restore, "Server", None, Summary, conflicts=True, streaming=safety.restore),
     Route("GET", "/v1/tables", list_tables, "Tables", None, shapes.Tables),
     Route("PUT", _TABLE, create_table, "Tables", TableRequest, shapes.Table, conflicts=True),
     Route("GET", _TABLE, describe_table, "Tables", None, shapes.Table),

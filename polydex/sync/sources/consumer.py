@@ -32,6 +32,7 @@ class Consumer(Worker):
         self._looked = self._reviewed = 0.0
         self._may_prefetch = prefetch.available()
         self.topic: Topic | None = None
+        self.halted = False
         self.finished = False
 
     def step(self) -> float | None:
@@ -53,6 +54,7 @@ class Consumer(Worker):
             self._close_topic()
             self.topic = Topic(ledger.spec)
         cursor = ledger.cursor
+        self.halted = cursor.stop is not None
         if cursor.clearing:
             ledger.finish_reset(self.stopping.is_set)
             return 0

@@ -62,6 +62,10 @@ class Sources(SourceVerbs):
         for consumer in self._retired:
             consumer.stop()
 
+    def failing(self) -> int:
+        """The sources that cannot read on, by an error or because they have stopped. It asks no broker."""
+        return sum(bool(consumer.error or consumer.halted) for consumer in list(self._consumers.values()))
+
     def add(self, table: str, /, **given: Any) -> Json:
         check_name(table, "table")
         spec = parse(given, SourceSpec)

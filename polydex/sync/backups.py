@@ -1,0 +1,67 @@
+"""A backup of the running database, and a restore into a new one."""
+
+import threading
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+
+from polydex.model import backups, timestamps
+from polydex.model.backups import Summary
+from polydex.model.errors import Conflict, Unavailable
+from polydex.model.requests import Position
+from polydex.store.rocks import FORMAT
+from polydex.write.writer import Writer
+
+_RESTORING = "this database is being restored from a backup"
+_HALF_RESTORED = "a restore failed, and what it wrote could not be removed; restore again, or open the folder again"
+
+
+class Backups:
+    def __init__(self, writer: Writer, uses_kafka: bool, catalog_changed: Callable[[], None]) -> None:
+        self._writer = writer
+        self._store = writer.store
+        self._uses_kafka = uses_kafka
+        self._catalog_changed = catalog_changed
+        self._restoring = threading.Lock()
+
+    def read(self) -> Generator[bytes, None, None]:
+        """The backup is of the moment at which the first chunk is asked for."""
+        with closing(self._store.dump()) as dump:
+            if self._store.half_restored:
+                raise Unavailable("rebuilding", _RESTORING)
+            if any(state.table.rebuilding for state in dump.states):
+                raise Unavailable("rebuilding", "this node is still building a table from Kafka")
+            tables = dict(sorted((state.table.name, state.stats.rows) for state in dump.states))
+            summary = Summary(FORMAT, self._store.position(dump.seq), timestamps.from_micros(timestamps.now()), tables)
+            yield from backups.encode(summary, dump)
+
+    def restore(self, chunks: Iterable[bytes]) -> Summary:
+        if self._uses_kafka:
+            raise Conflict("not_empty", "restore without Kafka, and then serve the folder with a new kafka_prefix")
+        if not self._restoring.acquire(blocking=False):
+            raise Conflict("not_empty", _RESTORING)
+        try:
+            summary = self._restore(chunks)
+        finally:
+            self._restoring.release()
+        self._catalog_changed()
+        return summary
+
+    def _restore(self, chunks: Iterable[bytes]) -> Summary:
+        with self._writer.exclusive():
+            if self._store.seq:
+                raise Conflict("not_empty", "this database has been written to; a backup is restored into a new one")
+            self._writer.refusal = _RESTORING
+        try:
+            reader = backups.Reader(chunks)
+            backups.check_format(reader.summary, FORMAT)
+            self._store.restore(reader)
+        finally:
+            self._writer.refusal = _HALF_RESTORED if self._store.half_restored else None
+        return reader.summary
+
+    def check_kept(self, min_position: str) -> None:
+        """The new epoch reuses the sequences that followed the backup, so reaching one proves nothing."""
+        position, end = Position.parse(min_position), self._store.restored_from
+        if end and position.epoch <= end.epoch and position.seq > end.seq:
+            message = f"the write at {position} came after the backup at {end}, from which this database was restored"
+            raise Conflict("position_lost", message)
