@@ -45,6 +45,16 @@ class Server:
         """A native client, which the caller closes."""
         return polydex.connect(self.url, secret=self.secret_access_key)
 
+    @property
+    def boto3_options(self) -> dict[str, str]:
+        """For `boto3.client("dynamodb", **options)`, or a resource."""
+        return {
+            "endpoint_url": self.url,
+            "region_name": "us-east-1",
+            "aws_access_key_id": self.access_key_id,
+            "aws_secret_access_key": self.secret_access_key,
+        }
+
     def reset(self) -> None:
         """Drops every table, with its indexes."""
         with self.connect() as db:
@@ -90,6 +100,29 @@ def polydex_session_server(
 
 @pytest.fixture
 def polydex_server(polydex_session_server: Server) -> Server:
-    """A Polydex server with no tables, for native and Tablestore clients."""
+    """A Polydex server with no tables, for native, Tablestore and DynamoDB clients."""
     polydex_session_server.reset()
     return polydex_session_server
+
+
+@pytest.fixture
+def polydex_dynamodb(polydex_server: Server, monkeypatch: pytest.MonkeyPatch) -> Server:
+    """`polydex_server`, with the environment set so that the AWS SDKs' DynamoDB clients reach it unchanged."""
+    for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    options = polydex_server.boto3_options
+    variables = {
+        "AWS_ENDPOINT_URL_DYNAMODB": polydex_server.url,
+        "AWS_ENDPOINT_URL_DYNAMODB_STREAMS": polydex_server.url,
+        "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
+        "AWS_ACCESS_KEY_ID": polydex_server.access_key_id,
+        "AWS_SECRET_ACCESS_KEY": polydex_server.secret_access_key,
+        "AWS_REGION": options["region_name"],
+        "AWS_DEFAULT_REGION": options["region_name"],
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    if "boto3" in sys.modules:  # Its default session keeps the credentials that it found first.
+        monkeypatch.setattr("boto3.DEFAULT_SESSION", None)
+    return polydex_server

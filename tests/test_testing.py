@@ -36,6 +36,34 @@ def test_a_project_gets_the_fixture_by_installing_polydex(tmp_path):
         assert [table["name"] for table in db.list_tables()] == ["orders"]
 
 
+BOTO3_PROJECT = """
+import boto3
+import pytest
+
+@pytest.mark.parametrize("turn", range(2))
+def test_code_that_names_no_endpoint_reaches_the_server(polydex_dynamodb, turn):
+    ddb, streams = boto3.client("dynamodb"), boto3.client("dynamodbstreams")
+    assert ddb.meta.endpoint_url == streams.meta.endpoint_url == polydex_dynamodb.url  # Before any request is sent.
+    assert streams.list_streams()["Streams"] == []
+    ddb.create_table(
+        TableName="orders",
+        KeySchema=[{"AttributeName": "id", "KeyType": "HASH"}],
+        AttributeDefinitions=[{"AttributeName": "id", "AttributeType": "S"}],
+        BillingMode="PAY_PER_REQUEST",
+    )
+    assert boto3.client("dynamodb", **polydex_dynamodb.boto3_options).list_tables()["TableNames"] == ["orders"]
+"""
+
+
+def test_boto3_needs_only_the_fixture(tmp_path):
+    (tmp_path / "test_project.py").write_text(BOTO3_PROJECT)
+    own = {"AWS_PROFILE": "missing", "AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.devnull}
+    own |= {"AWS_SHARED_CREDENTIALS_FILE": os.devnull, "no_proxy": "127.0.0.1"}
+    command = [sys.executable, "-m", "pytest", "-q", "--basetemp", tmp_path / "temp"]
+    run = subprocess.run(command, cwd=tmp_path, env=os.environ | own, capture_output=True, text=True)
+    assert "2 passed" in run.stdout, run.stdout + run.stderr
+
+
 def test_settings_reach_the_server_and_a_failed_start_is_reported(tmp_path, capfd):
     with pytest.raises(RuntimeError, match="before it listened"), temporary_server(tmp_path, index_reads="never"):
         pass

@@ -25,7 +25,11 @@ _CHECKING = 0.2
 def import_command(
     table: TableArgument,
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="CSV, TSV or JSON Lines, also gzipped or zipped; - is standard input.")
+        str,
+        typer.Argument(
+            metavar="FILE",
+            help="CSV, TSV or JSON Lines, also gzipped or zipped; a DynamoDB export's folder; or - for standard input.",
+        ),
     ],
     key: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="The primary key of a new table. Default: a row number.")
@@ -37,7 +41,8 @@ def import_command(
         str | None, typer.Option(metavar="FILE", help="Write every row that is left out here, with line and reason.")
     ] = None,
     file_format: Annotated[
-        str | None, typer.Option("--format", metavar="NAME", help="csv, tsv or jsonl. Default: from the file.")
+        str | None,
+        typer.Option("--format", metavar="NAME", help="csv, tsv, jsonl or dynamodb. Default: from the file."),
     ] = None,
     encoding: Annotated[str, typer.Option(metavar="NAME", help="Such as cp1252, gb18030 or utf-16.")] = "utf-8",
     member: Annotated[str | None, typer.Option(metavar="NAME", help="The file to read from a zip archive.")] = None,

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from polydex.files.delimited import DelimitedReader
+from polydex.files.dynamodb_folder import data_files, opened
+from polydex.files.dynamodb_json import DynamoReader, is_dynamodb_json
 from polydex.files.jsonrows import JsonReader
 from polydex.files.jsontext import opening
 from polydex.files.layout import find_layout
@@ -48,7 +51,7 @@ def import_file(
     options: ReadOptions | None = None,
     progress: Progress | None = None,
 ) -> ImportReport:
-    """Imports a CSV, TSV or JSON file (`-` is standard input), and creates the table if it does not exist.
+    """Imports a CSV, TSV or JSON file (`-` is standard input) or a DynamoDB export, and creates the table if needed.
 
     A row replaces a stored row with its key. Rows that cannot be imported are counted in the report and written to
     `rejects`; they raise nothing. A file that cannot be read raises InvalidRequest before anything is written, and a
@@ -61,10 +64,13 @@ def import_file(
     if existing:
         key, declared = _rules_of(existing, key, flagged)
     notes: list[str] = []
-    with open_source(path, options, progress) as source:
-        if rejects is not None:
-            check_apart(rejects, source)
-        reader = _reader(source, options, flagged, notes)
+    with ExitStack() as stack:
+        if path != "-" and os.path.isdir(path):
+            reader: Reader | None = _folder_reader(Path(path), options, progress, rejects, notes)
+        else:
+            source = stack.enter_context(open_source(path, options, progress))
+            check_apart(rejects, source.status)
+            reader = _reader(source, options, flagged, notes)
         # A file that has row numbers, as the export of a numbered table does, keeps them.
         numbered = not key or (key == [ROW_NUMBER] and declared.get(ROW_NUMBER) == "integer")
         survey = reader.survey([] if numbered else key, flagged | declared) if reader else Survey([], {})
@@ -129,14 +135,31 @@ def _reader(source: Source, options: ReadOptions, flagged: dict[str, str], notes
     """None if the file holds nothing."""
     first = opening(source)
     if options.format is not None:
-        is_json = options.format == "jsonl"
+        is_json = options.format in ("jsonl", "dynamodb")
     else:
         starts_as_json = first in ("{", "[") or first.replace(" ", "").startswith(('{"', "[{"))
         is_json = starts_as_json or source.suffix in (".jsonl", ".ndjson", ".json")
+    if is_json and first and (options.format == "dynamodb" or (not options.format and is_dynamodb_json(source))):
+        return DynamoReader(lambda: [(source, None)], options, notes)
     if is_json:
         return JsonReader(source, options, flagged, notes) if first else None
     layout = find_layout(source, options, notes)
     return DelimitedReader(source, layout, options, notes) if layout else None
+
+
+def _folder_reader(
+    folder: Path,
+    options: ReadOptions,
+    progress: Progress | None,
+    rejects: str | os.PathLike[str] | None,
+    notes: list[str],
+) -> Reader:
+    if options.format not in (None, "dynamodb"):
+        raise bad_file(f"cannot read {folder} as {options.format}: it is a directory")
+    files = data_files(folder)
+    for file in files:
+        check_apart(rejects, file.path.stat())
+    return DynamoReader(lambda: opened(files, options, progress), options, notes)
 
 
 def _check_columns(names: Sequence[str], key: list[str], flagged: dict[str, str]) -> None:

@@ -17,7 +17,7 @@ def opening(source: Source) -> str:
     return next((piece.strip() for piece in source.pieces(_PIECE_CHARS) if not piece.isspace()), "")
 
 
-def json_texts(source: Source, phase: str) -> Iterator[tuple[int, str]]:
+def json_texts(source: Source, phase: str | None) -> Iterator[tuple[int, str]]:
     first = opening(source)
     if first.startswith("["):
         return _Scanner(source.pieces(_PIECE_CHARS, phase)).array()

@@ -31,8 +31,8 @@ class ReadOptions:
     time_zone: str | None = None
 
     def __post_init__(self) -> None:
-        if self.format not in (None, "csv", "tsv", "jsonl"):
-            raise invalid(f"--format is csv, tsv or jsonl, not {shown(self.format)}")
+        if self.format not in (None, "csv", "tsv", "jsonl", "dynamodb"):
+            raise invalid(f"--format is csv, tsv, jsonl or dynamodb, not {shown(self.format)}")
         if self.decimal not in (None, ".", ","):
             raise invalid(f"--decimal is '.' or ',', not {shown(self.decimal)}")
         for flag, mark in (("--delimiter", self.delimiter), ("--escape", self.escape)):

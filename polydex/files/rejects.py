@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from polydex.files.records import Reject
-from polydex.files.source import Source
 from polydex.model import wire
 from polydex.model.errors import invalid
 
@@ -39,8 +38,8 @@ def _inert(text: str) -> str:
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def check_apart(path: str | os.PathLike[str], source: Source) -> None:
-    if os.path.exists(path) and os.path.samestat(os.stat(path), source.status):
+def check_apart(path: str | os.PathLike[str] | None, source: os.stat_result) -> None:
+    if path is not None and os.path.exists(path) and os.path.samestat(os.stat(path), source):
         raise invalid("--rejects names the file that is being imported; choose another")
 
 

@@ -1,0 +1,77 @@
+"""The data files of a DynamoDB export that was copied from S3 into a folder."""
+
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import msgspec
+
+from polydex.files.options import ReadOptions
+from polydex.files.source import Progress, Source, bad_file, open_source
+from polydex.model.errors import InvalidRequest
+
+_MANIFEST = "manifest-files.json"
+
+
+class _Listed(msgspec.Struct, rename="camel"):
+    data_file_s3_key: str
+    item_count: int | None = None
+
+
+class DataFile(NamedTuple):
+    path: Path
+    items: int | None
+    """How many the manifest says that it has."""
+
+
+def data_files(folder: Path) -> list[DataFile]:
+    """`folder` is the export's own, one above it, or its `data`."""
+    manifests = sorted(folder.rglob(_MANIFEST))
+    if len(manifests) > 1:
+        listed = ", ".join(str(manifest.parent) for manifest in manifests[:3])
+        raise bad_file(f"{folder} holds {len(manifests)} DynamoDB exports; name the folder of one, such as {listed}")
+    if manifests:
+        return [_checked(manifests[0], listed) for listed in _read_manifest(manifests[0])]
+    paths = sorted(path for place in (folder, folder / "data") for path in place.glob("[!.]*.json.gz"))
+    if not paths:
+        raise bad_file(f"cannot read {folder}: it is a directory, with no DynamoDB export ({_MANIFEST} or *.json.gz)")
+    return [DataFile(path, None) for path in paths]
+
+
+def _read_manifest(path: Path) -> list[_Listed]:
+    with open_source(path, ReadOptions(), None) as source:
+        try:
+            return msgspec.json.Decoder(_Listed).decode_lines("".join(source.lines()))
+        except msgspec.DecodeError as error:
+            raise bad_file(f"{path} is not the manifest of a DynamoDB export: {error}") from None
+
+
+def _checked(manifest: Path, listed: _Listed) -> DataFile:
+    key = PurePosixPath(listed.data_file_s3_key)
+    if key.name.endswith(".ion.gz"):
+        raise bad_file("this export is in Amazon Ion; export the table as DynamoDB JSON")
+    if key.parts[-3:-1] == ("AWSDynamoDB", "data"):  # Incremental exports share one folder of data files.
+        raise incremental()
+    path = manifest.parent / "data" / key.name
+    if not path.is_file():
+        raise bad_file(f"the export is incomplete: {_MANIFEST} lists {path}, which is missing")
+    return DataFile(path, listed.item_count)
+
+
+def incremental() -> InvalidRequest:
+    return bad_file("this is an incremental export, which holds changes; import a full export of the table")
+
+
+def opened(files: list[DataFile], options: ReadOptions, progress: Progress | None) -> Iterator[tuple[Source, DataFile]]:
+    """One at a time, with the progress of them all."""
+    sizes, before = [file.path.stat().st_size for file in files], 0
+    total = sum(sizes)
+
+    def report(phase: str, done: int, _: int) -> None:
+        if progress:
+            progress(phase, before + done, total)
+
+    for file, size in zip(files, sizes, strict=True):
+        with open_source(file.path, options, report) as source:
+            yield source, file
+        before += size
