@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from polydex.model.analyzers import Analyzer
 from polydex.model.bounds import Bound
-from polydex.model.fields import Field
+from polydex.model.fields import Field, Nest
 from polydex.model.geo import Shape
+from polydex.model.operands import InnerHits, ScoreMode
 from polydex.model.values import KIND_OF, Kind, Row
 from polydex.model.vectors import Space
 
@@ -24,16 +25,44 @@ class Or:
 
 
 @dataclass(frozen=True, slots=True)
+class AtLeast:
+    parts: tuple["Condition", ...]
+    needed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Rescored(And):
+    """Holds if its one part does. Its score is `constant` or the part's, times the row's `factor` and `boost`."""
+
+    constant: float | None = None
+    factor: Field | None = None
+    boost: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class BestOf(Or):
+    """Its score is the best part's, and a share of the others'."""
+
+    tie_breaker: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
 class Not:
     part: "Condition"
 
 
 @dataclass(frozen=True, slots=True)
 class Nested:
-    """Holds if `part` holds within one of the maps at `path`."""
+    """Holds if `part` holds within one of the maps of `nest`. `score` joins the scores of those that match."""
 
-    path: str
+    nest: Nest
     part: "Condition"
+    score: ScoreMode = "none"
+    hits: InnerHits | None = field(default=None, compare=False)
+
+    @property
+    def path(self) -> str:
+        return self.nest.path
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,11 +125,21 @@ class Match:
 
 @dataclass(frozen=True, slots=True)
 class Phrase:
-    """Holds if one value has all `terms` at the same distances as their positions."""
+    """Holds if one value has all `terms` at the same distances as their positions, give or take `slop`."""
 
     field: Field
     analyzer: Analyzer
     terms: tuple[tuple[int, str], ...]
+    slop: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class HasToken:
+    """Holds if a token of the text passes a test that is otherwise made on whole values."""
+
+    field: Field
+    analyzer: Analyzer
+    test: Terms | Range | Prefix | Wildcard
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,11 +169,16 @@ class Chosen:
     scores: Mapping[bytes, float]
 
 
-Leaf: TypeAlias = Exists | Terms | Range | Prefix | Wildcard | Match | Phrase | Within | Knn | Chosen
-Condition: TypeAlias = And | Or | Not | Nested | Leaf
+Leaf: TypeAlias = Exists | Terms | Range | Prefix | Wildcard | Match | Phrase | HasToken | Within | Knn | Chosen
+Joined: TypeAlias = And | Or | AtLeast
+Condition: TypeAlias = Joined | Not | Nested | Leaf
+
+_BRANCHES = (And, Or, AtLeast, Not, Nested)
 
 EVERYTHING = And(())
 NOTHING = Or(())
+TOKEN = "token"
+"""The one column of the row that a HasToken's test is made on."""
 
 
 def all_of(conditions: Iterable[Condition]) -> Condition:
@@ -153,21 +197,37 @@ def conjuncts(condition: Condition) -> tuple[Condition, ...]:
     return condition.parts if type(condition) is And else (condition,)
 
 
-def leaves(condition: Condition) -> Iterator[Leaf]:
-    if isinstance(condition, And | Or):
+def nodes(condition: Condition) -> Iterator[Condition]:
+    yield condition
+    if isinstance(condition, Joined):
         for part in condition.parts:
-            yield from leaves(part)
+            yield from nodes(part)
     elif isinstance(condition, Not | Nested):
-        yield from leaves(condition.part)
-    else:
-        yield condition
-        if type(condition) is Knn:
-            yield from leaves(condition.filter)
+        yield from nodes(condition.part)
+    elif type(condition) is Knn:
+        yield from nodes(condition.filter)
+
+
+def leaves(condition: Condition) -> list[Leaf]:
+    return [node for node in nodes(condition) if not isinstance(node, _BRANCHES)]
+
+
+def factors(condition: Condition) -> list[Field]:
+    """The fields that scores are multiplied by."""
+    return [node.factor for node in nodes(condition) if type(node) is Rescored and node.factor]
+
+
+def shapes_score(condition: Condition) -> bool:
+    """Whether any part says how to score, beyond adding up the tests that hold."""
+    return any(
+        isinstance(node, Rescored | BestOf) or (type(node) is Nested and node.score != "none")
+        for node in nodes(condition)
+    )
 
 
 def sources(condition: Condition) -> set[str]:
     """The columns, or paths into them, that evaluating a condition reads."""
-    if isinstance(condition, And | Or):
+    if isinstance(condition, Joined):
         return {source for part in condition.parts for source in sources(part)}
     if isinstance(condition, Not):
         return sources(condition.part)
@@ -182,6 +242,8 @@ def implies_present(condition: Condition, column: str) -> bool:
         return any(implies_present(part, column) for part in condition.parts)
     if isinstance(condition, Or):
         return all(implies_present(part, column) for part in condition.parts)
+    if isinstance(condition, AtLeast):
+        return sum(not implies_present(part, column) for part in condition.parts) < condition.needed
     if isinstance(condition, Not):
         return isinstance(condition.part, Not) and implies_present(condition.part.part, column)
     return not isinstance(condition, Nested) and column in condition.field.sources

@@ -1,6 +1,7 @@
 """A condition as a function of one row. This is the reference that every index has to agree with."""
 
 import operator
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -9,10 +10,13 @@ from rapidfuzz.distance import OSA
 from polydex.model.analyzers import Token, fold
 from polydex.model.bounds import Bound, fit_bound, fit_value
 from polydex.model.conditions import (
+    TOKEN,
     And,
+    AtLeast,
     Chosen,
     Condition,
     Exists,
+    HasToken,
     Knn,
     Match,
     Nested,
@@ -25,7 +29,7 @@ from polydex.model.conditions import (
     Wildcard,
     Within,
 )
-from polydex.model.fields import Field, children
+from polydex.model.fields import Field
 from polydex.model.values import KIND_OF, Row, exact, order_key
 
 Predicate: TypeAlias = Callable[[Row], bool]
@@ -38,12 +42,15 @@ def predicate(condition: Condition) -> Predicate:
             return _joined([predicate(part) for part in parts], True)
         case Or(parts):
             return _joined([predicate(part) for part in parts], False)
+        case AtLeast(parts, needed):
+            tests = [predicate(part) for part in parts]
+            return lambda row: sum([test(row) for test in tests]) >= needed
         case Not(part):
             inner = predicate(part)
             return lambda row: not inner(row)
-        case Nested(path, part):
+        case Nested(nest, part):
             within = predicate(part)
-            return lambda row: any(map(within, children(row, path)))
+            return lambda row: any(map(within, nest.children(row)))
         case Exists(field):
             return _any_value(field, lambda _: True)
         case Terms():
@@ -60,6 +67,9 @@ def predicate(condition: Condition) -> Predicate:
             return _match(condition)
         case Phrase():
             return _any_value(condition.field, lambda value: type(value) is str and _has_phrase(condition, value))
+        case HasToken(field, analyzer):
+            passes = token_test(condition)
+            return _any_value(field, lambda value: type(value) is str and any(map(passes, analyzer.words(value))))
         case Within(field, shape):
             return _any_value(field, shape.contains)
         case Chosen(_, key_of, scores):
@@ -121,6 +131,11 @@ def _between(lower: Bound | None, upper: Bound | None) -> ValueTest:
     return (lambda value: above(value, low)) if lower else (lambda value: below(value, high))
 
 
+def token_test(condition: HasToken) -> Callable[[str], bool]:
+    holds = predicate(condition.test)
+    return lambda word: holds({TOKEN: word})
+
+
 def is_near(term: str, word: str, edits: int) -> bool:
     """Whether inserting, deleting, replacing or swapping characters `edits` times turns one into the other."""
     return term == word or (edits > 0 and OSA.distance(term, word, score_cutoff=edits) <= edits)
@@ -152,6 +167,8 @@ def _has_phrase(condition: Phrase, text: str) -> bool:
 
 def phrase_tokens(condition: Phrase, tokens: list[Token]) -> list[Token]:
     """The tokens that are part of an occurrence of the phrase."""
+    if condition.slop:
+        return _loose_phrase_tokens(condition, tokens)
     placed = {(token.position, token.text): token for token in tokens}
     origin, first = condition.terms[0]
     found = []
@@ -160,4 +177,24 @@ def phrase_tokens(condition: Phrase, tokens: list[Token]) -> list[Token]:
             wanted = [(token.position + position - origin, term) for position, term in condition.terms]
             if all(place in placed for place in wanted):
                 found += [placed[place] for place in wanted]
+    return found
+
+
+def _loose_phrase_tokens(condition: Phrase, tokens: list[Token]) -> list[Token]:
+    """Each term's token implies where the phrase starts. The starts may be `slop` apart. No token serves twice."""
+    by_text: dict[str, list[Token]] = {term: [] for _, term in condition.terms}
+    for token in tokens:
+        by_text.get(token.text, []).append(token)
+    found = []
+    for start in {token.position - position for position, term in condition.terms for token in by_text[term]}:
+        taken, used = [], dict.fromkeys(by_text, 0)
+        for position, term in condition.terms:
+            own = by_text[term]
+            at = bisect_left(own, start + position, used[term], key=operator.attrgetter("position"))
+            if at == len(own) or own[at].position > start + position + condition.slop:
+                break
+            taken.append(own[at])
+            used[term] = at + 1
+        else:
+            found += taken
     return found

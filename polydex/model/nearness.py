@@ -1,8 +1,9 @@
 """What the `knn` clauses of a condition mean for the rest of the query."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from polydex.model.conditions import And, Chosen, Condition, Knn, Match, Not, Or, Phrase
+from polydex.model.conditions import And, Chosen, Condition, HasToken, Joined, Knn, Match, Not, Or, Phrase
 from polydex.model.fields import Field
 from polydex.model.ordering import SCORE, Ordering, SortField
 
@@ -17,29 +18,26 @@ def is_bounded(condition: Condition) -> bool:
     return all(map(is_bounded, condition.parts)) if isinstance(condition, Or) else isinstance(condition, Knn)
 
 
-def scoring(condition: Condition) -> Iterator[Match | Phrase | Knn | Chosen]:
+def scoring(condition: Condition) -> Iterator[Match | Phrase | HasToken | Knn | Chosen]:
     """The tests that add to a score."""
-    if isinstance(condition, And | Or):
+    if isinstance(condition, Joined):
         for part in condition.parts:
             yield from scoring(part)
-    elif isinstance(condition, Match | Phrase | Knn | Chosen):
+    elif isinstance(condition, Match | Phrase | HasToken | Knn | Chosen):
         yield condition
 
 
 def resolved(condition: Condition, choose: Callable[[Knn], Chosen]) -> Condition:
-    match condition:
-        case And(parts) | Or(parts):
-            return type(condition)(tuple(resolved(part, choose) for part in parts))
-        case Not(part):
-            return Not(resolved(part, choose))
-        case Knn():
-            return choose(condition)
-    return condition
+    if isinstance(condition, Joined):
+        return replace(condition, parts=tuple(resolved(part, choose) for part in condition.parts))
+    if isinstance(condition, Not):
+        return Not(resolved(condition.part, choose))
+    return choose(condition) if isinstance(condition, Knn) else condition
 
 
-def order_for(condition: Condition, asked: Ordering | None) -> Ordering | None:
-    """The order of a query that has a `knn`. With no sort, the nearest come first."""
-    if not all(isinstance(test, Knn) for test in scoring(condition)):
+def order_for(condition: Condition, asked: Ordering | None, shaped: bool) -> Ordering | None:
+    """The order of a query that has a `knn`. With no sort, the nearest come first, unless scores are `shaped`."""
+    if shaped or not all(isinstance(test, Knn) for test in scoring(condition)):
         return asked
     if asked is None:
         return Ordering((SortField(NEARNESS, True),)) if is_bounded(condition) else None

@@ -10,8 +10,10 @@ from polydex.model.caching import cached_property
 from polydex.model.errors import invalid
 from polydex.model.fields import Field
 from polydex.model.meanings import Scope
-from polydex.model.parsing import comparable, geometry
+from polydex.model.operands import SortOptions
+from polydex.model.parsing import ConditionParser, comparable, geometry
 from polydex.model.schema import Schema
+from polydex.model.sort_values import SortValue, has_options, sort_value
 from polydex.model.specs import SortKey
 from polydex.model.values import Row, order_key
 
@@ -19,13 +21,18 @@ Place: TypeAlias = tuple[Any, ...]
 """Compares as its row should be sorted. Two items for each sort field, then the key."""
 
 SCORE = Field("_score", (), type="double")
-_MISSING = (9, 0)
+_FIRST, _MISSING = (-9, 0), (9, 0)
 
 
 class SortField(NamedTuple):
     field: Field
     descending: bool
     origin: geo.Point | None = None
+
+    @property
+    def is_stored(self) -> bool:
+        """False for a score, and for a value that is computed from the row."""
+        return bool(self.field.sources) and not isinstance(self.field, SortValue)
 
     def value(self, row: Row) -> Any:
         """A list sorts by its least element ascending, and by its greatest descending."""
@@ -40,7 +47,7 @@ class SortField(NamedTuple):
 
     def rank(self, value: Any) -> tuple[int, Any]:
         if value is None:
-            return _MISSING
+            return _FIRST if isinstance(self.field, SortValue) and self.field.missing_first else _MISSING
         kind, value = (0, value) if self.field.type else order_key(value)
         if not self.descending:
             return kind, value
@@ -75,20 +82,29 @@ class Ordering:
         return cls(tuple(fields), descending)
 
     @classmethod
-    def parse(cls, sort: Sequence[SortKey], scope: Scope) -> "Ordering":
-        fields = []
+    def parse(cls, sort: Sequence[SortKey], scope: Scope, ties: str | None = None) -> "Ordering":
+        fields, parser = [], ConditionParser(scope)
         for key in sort:
             if key.field == "_score":
-                if key.distance_from is not None:
-                    raise invalid("_score has no distance_from")
+                if key.distance_from is not None or has_options(key):
+                    raise invalid("_score takes no option but order")
                 fields.append(SortField(SCORE, key.order != "asc"))
+            elif isinstance(key, SortOptions) and has_options(key):
+                fields.append(SortField(sort_value(key, parser), key.order == "desc"))
             elif key.distance_from is not None:
                 origin = geometry(geo.to_point, key.distance_from)
                 fields.append(SortField(scope.point(key.field), key.order == "desc", origin))
             else:
                 field = comparable(scope.field(key.field), "a sort without distance_from")
                 fields.append(SortField(field, key.order == "desc"))
-        return cls.of(fields, scope.schema)
+        if ties is None or (fields and fields[-1].descending == (ties == "desc")):
+            return cls.of(fields, scope.schema)
+        return cls(tuple(fields), ties == "desc")
+
+    @property
+    def computed(self) -> bool:
+        """Whether it sorts by something that no index holds."""
+        return any(isinstance(sort.field, SortValue) for sort in self.fields)
 
     @property
     def by_score(self) -> bool:

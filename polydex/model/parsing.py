@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
-from msgspec import Meta
-
-from polydex.model import geo, limits, vectors
+from polydex.model import geo, limits, operands, vectors
 from polydex.model.bounds import Bound
 from polydex.model.conditions import (
     EVERYTHING,
     NOTHING,
+    TOKEN,
+    AtLeast,
+    BestOf,
     Condition,
     Exists,
+    HasToken,
     Knn,
     Match,
     Nested,
@@ -20,63 +23,24 @@ from polydex.model.conditions import (
     Phrase,
     Prefix,
     Range,
+    Rescored,
     Terms,
     Wildcard,
     Within,
     all_of,
     any_of,
+    factors,
     leaves,
 )
 from polydex.model.errors import InvalidRequest, hint, invalid, over_limit, shown
 from polydex.model.fields import Field
 from polydex.model.meanings import Scope
 from polydex.model.schema import check_column_name
-from polydex.model.specs import Spec, parse
+from polydex.model.specs import parse
 from polydex.model.values import KIND_OF, KIND_OF_COLUMN, clean, to_double, wrong_type
 
 T = TypeVar("T")
 _PATTERN_ITEM = re.compile(r"\\.|.", re.DOTALL)
-
-
-class _TextOptions(Spec, frozen=True):
-    query: str
-    operator: Literal["or", "and"] = "or"
-    minimum_should_match: Annotated[int, Meta(ge=1)] | None = None
-    fuzziness: Literal[0, 1, 2, "auto"] = 0
-
-
-class _MatchOptions(_TextOptions, frozen=True):
-    boost: Any = 1.0
-
-
-class _MultiMatchOptions(_TextOptions, frozen=True, kw_only=True):
-    fields: list[str] | dict[str, Any]
-
-
-class _BoxOptions(Spec, frozen=True):
-    top_left: Any
-    bottom_right: Any
-
-
-class _DistanceOptions(Spec, frozen=True):
-    center: Any
-    meters: Any
-
-
-class _PolygonOptions(Spec, frozen=True):
-    points: Annotated[list[Any], Meta(min_length=3)]
-
-
-class _NestedOptions(Spec, frozen=True):
-    path: str
-    where: dict[str, Any]
-
-
-class _KnnOptions(Spec, frozen=True):
-    vector: Any
-    k: Annotated[int, Meta(ge=1)] = 10
-    filter: dict[str, Any] | None = None
-    min_score: Any = None
 
 
 def options(operator: str, body: Any, shape: type[T]) -> T:
@@ -114,6 +78,7 @@ class ConditionParser:
         self._clauses = self._terms = self._tokens = 0
         self._takes_knn = False
         self.nearest: list[Knn] = []
+        self.lists_children = False
 
     def parse(self, body: Any, *, takes_knn: bool = False) -> Condition:
         self._takes_knn = takes_knn
@@ -126,10 +91,13 @@ class ConditionParser:
         if type(body) is not dict or len(body) != 1:
             raise invalid(f"a condition is an object with one operator (join several with 'and'); got {shown(body)}")
         ((operator, operand),) = body.items()
-        if build := _ON_FIELD.get(operator):
+        if operator in _ON_VALUES or operator in _ON_FIELD:
             if type(operand) is not dict or len(operand) != 1:
                 raise invalid(f"{operator} takes an object with one field, as {{field: operand}}; got {shown(operand)}")
-            return build(self, *next(iter(operand.items())))
+            ((name, given),) = operand.items()
+            if operator in _ON_FIELD:
+                return _ON_FIELD[operator](self, name, given)
+            return _ON_VALUES[operator](self, self.scope.field(name), given)
         if operator in ("and", "or"):
             if not isinstance(operand, list | tuple):
                 raise invalid(f"{operator} takes a list of conditions; got {shown(operand)}")
@@ -143,10 +111,8 @@ class ConditionParser:
             return Exists(self.scope.field(operand, must_be_known=False))
         if operator == "multi_match":
             return self._multi_match(operand)
-        if operator == "nested":
-            return self._nested(operand, depth)
-        if operator == "knn":
-            return self._knn(operand, depth)
+        if compound := _COMPOUND.get(operator):
+            return compound(self, operand, depth)
         raise InvalidRequest("unknown_operator", f"unknown operator {shown(operator)}{hint(str(operator), OPERATORS)}")
 
     def _count_clause(self) -> None:
@@ -155,15 +121,36 @@ class ConditionParser:
             raise over_limit("clauses in a query", limits.CLAUSES)
 
     def _nested(self, body: Any, depth: int) -> Condition:
-        given = options("nested", body, _NestedOptions)
+        given = options("nested", body, operands.NestedOptions)
         check_column_name(given.path)
-        part = self._without_knn(given.where, depth + 1)
-        for leaf in leaves(part):
-            if not leaf.field.name.startswith(given.path + "."):
-                raise invalid(
-                    f"inside nested {given.path!r}, write field {leaf.field.name!r} with its full dotted name"
-                )
-        return Nested(given.path, part)
+        part = self._without_knn(given.where, depth + 1) if given.where else EVERYTHING
+        for field in (*(leaf.field for leaf in leaves(part)), *factors(part)):
+            if not field.name.startswith(given.path + "."):
+                raise invalid(f"inside nested {given.path!r}, write field {field.name!r} with its full dotted name")
+        self.lists_children |= given.hits is not None
+        return Nested(self.scope.nest(given.path), part, given.score, given.hits)
+
+    def _at_least(self, body: Any, depth: int) -> Condition:
+        given = options("at_least", body, operands.AtLeastOptions)
+        parts = tuple(self._node(part, depth + 1) for part in given.of)
+        needed = operands.count_of(given.count, len(parts))
+        if needed < 2:
+            return any_of(parts if needed else (*parts, EVERYTHING))
+        return all_of(parts) if needed == len(parts) else AtLeast(parts, needed)
+
+    def _best_of(self, body: Any, depth: int) -> Condition:
+        given = options("best_of", body, operands.BestOfOptions)
+        share = _weight("tie_breaker", given.tie_breaker, 1)
+        return BestOf(tuple(self._node(part, depth + 1) for part in given.of), share)
+
+    def _score(self, body: Any, depth: int) -> Condition:
+        given = options("score", body, operands.ScoreOptions)
+        factor = None if given.times is None else self.scope.field(given.times)
+        if factor and factor.type not in (None, "integer", "double"):
+            raise wrong_type(f"a score cannot be multiplied by {given.times!r}, which holds {factor.type} values")
+        constant = None if given.constant is None else _weight("constant", given.constant)
+        part = self._node(given.where, depth + 1) if given.where else EVERYTHING
+        return Rescored((part,), constant, factor, _weight("boost", given.boost))
 
     def _without_knn(self, body: Any, depth: int) -> Condition:
         before, self._takes_knn = self._takes_knn, False
@@ -179,7 +166,7 @@ class ConditionParser:
         if len(self.nearest) >= vectors.KNN_CLAUSES:
             raise over_limit("knn clauses in a query", vectors.KNN_CLAUSES)
         ((name, body),) = operand.items()
-        given, (field, space) = options("knn", body, _KnnOptions), self.scope.vector(name)
+        given, (field, space) = options("knn", body, operands.KnnOptions), self.scope.vector(name)
         if given.k > vectors.NEIGHBOURS:
             raise over_limit("neighbours (k) in a knn", vectors.NEIGHBOURS)
         try:
@@ -193,21 +180,19 @@ class ConditionParser:
         self.nearest.append(Knn(field, space, vector, given.k, passing, float(least)))
         return self.nearest[-1]
 
-    def _term(self, name: str, value: Any) -> Condition:
-        field = comparable(self.scope.field(name), "term")
-        return Terms(field, (field.operand(value),))
+    def _term(self, field: Field, value: Any) -> Terms:
+        return Terms(comparable(field, "term"), (field.operand(value),))
 
-    def _terms_of(self, name: str, values: Any) -> Condition:
+    def _terms_of(self, field: Field, values: Any) -> Terms:
         if not isinstance(values, list | tuple | set):
-            raise invalid(f"terms on {shown(name)} takes a list of values; got {shown(values)}")
+            raise invalid(f"terms on {shown(field.name)} takes a list of values; got {shown(values)}")
         self._terms += len(values)
         if self._terms > limits.TERMS:
             raise over_limit("terms in a query", limits.TERMS)
-        field = comparable(self.scope.field(name), "terms")
-        return Terms(field, tuple(map(field.operand, values)))
+        return Terms(comparable(field, "terms"), tuple(map(field.operand, values)))
 
-    def _range(self, name: str, body: Any) -> Condition:
-        field = comparable(self.scope.field(name), "range")
+    def _range(self, field: Field, body: Any) -> Range:
+        name = comparable(field, "range").name
         if type(body) is not dict or not body or not body.keys() <= {"gt", "gte", "lt", "lte"}:
             raise invalid(f"range on {name!r} takes the bounds gt, gte, lt and lte; got {shown(body)}")
         bounds = []
@@ -227,12 +212,10 @@ class ConditionParser:
             raise wrong_type(f"{operator} cannot use field {field.name!r}, which holds {field.type} values")
         return value
 
-    def _prefix(self, name: str, value: Any) -> Condition:
-        field = self.scope.field(name)
+    def _prefix(self, field: Field, value: Any) -> Prefix:
         return Prefix(field, self._check_text("prefix", field, value, ("string", "binary")))
 
-    def _wildcard(self, name: str, value: Any) -> Condition:
-        field = self.scope.field(name)
+    def _wildcard(self, field: Field, value: Any) -> Wildcard:
         pattern = self._check_text("wildcard", field, value)
         if len(pattern) > limits.PATTERN_CHARS:
             raise over_limit("characters in a wildcard pattern", limits.PATTERN_CHARS)
@@ -255,16 +238,33 @@ class ConditionParser:
             raise over_limit("tokens in a query", limits.QUERY_TOKENS)
         return Phrase(field, analyzer, tuple(terms))
 
-    def _phrase(self, name: str, text: Any) -> Condition:
-        phrase = self._analyze("phrase", name, text)
-        return phrase if phrase.terms else NOTHING
+    def _phrase(self, name: str, body: Any) -> Condition:
+        given = options("phrase", body, operands.PhraseOptions) if type(body) is dict else operands.PhraseOptions(body)
+        phrase = self._analyze("phrase", name, given.query)
+        if given.slop and phrase.analyzer.finds_substrings:
+            raise invalid(f"field {name!r} finds substrings (the fuzzy analyzer), so it takes no slop")
+        return replace(phrase, slop=given.slop if phrase.terms[1:] else 0) if phrase.terms else NOTHING
+
+    def _token(self, name: str, body: Any) -> Condition:
+        if type(body) is not dict or len(body) != 1 or not body.keys() <= _ON_VALUES.keys():
+            raise invalid(f"token on {shown(name)} takes one of {', '.join(_ON_VALUES)}; got {shown(body)}")
+        ((operator, operand),) = body.items()
+        field, analyzer = self.scope.text(name)
+        self._check_text("token", field, "")
+        test = _ON_VALUES[operator](self, Field(name, (TOKEN,), type="string", single=True), operand)
+        if not analyzer.finds_substrings:
+            return HasToken(field, analyzer, test)
+        if isinstance(test, Range | Wildcard):
+            raise invalid(f"field {name!r} finds substrings (the fuzzy analyzer), so its tokens take no {operator}")
+        grams = test.values if isinstance(test, Terms) else (test.value,)
+        return any_of(self._phrase(name, gram) for gram in grams if analyzer.is_gram(gram))
 
     def _match(self, name: str, body: Any) -> Condition:
-        given = options("match", body, _MatchOptions) if type(body) is dict else _MatchOptions(body)
+        given = options("match", body, operands.MatchOptions) if type(body) is dict else operands.MatchOptions(body)
         return self._match_field(name, given, given.boost)
 
     def _multi_match(self, body: Any) -> Condition:
-        given = options("multi_match", body, _MultiMatchOptions)
+        given = options("multi_match", body, operands.MultiMatchOptions)
         boosts = given.fields if isinstance(given.fields, dict) else dict.fromkeys(given.fields, 1.0)
         if not boosts:
             raise invalid("multi_match needs at least one field")
@@ -272,7 +272,7 @@ class ConditionParser:
             self._count_clause()
         return any_of([self._match_field(name, given, boost) for name, boost in boosts.items()])
 
-    def _match_field(self, name: str, given: _TextOptions, boost: Any) -> Condition:
+    def _match_field(self, name: str, given: operands.TextOptions, boost: Any) -> Condition:
         found = self._analyze("match", name, given.query)
         if KIND_OF.get(type(clean(boost))) != "number" or not 0 < boost <= 1e6:
             raise invalid(f"a boost is a number above 0 and at most 1,000,000; got {shown(boost)}")
@@ -283,25 +283,26 @@ class ConditionParser:
         terms = tuple(dict.fromkeys(term for _, term in found.terms))
         if given.fuzziness and len(terms) > limits.FUZZY_TOKENS:
             raise over_limit("tokens in a match with fuzziness", limits.FUZZY_TOKENS)
-        needed = len(terms) if given.operator == "and" else given.minimum_should_match or 1
+        least = max(1, operands.count_of(given.minimum_should_match or 1, len(terms)))
+        needed = len(terms) if given.operator == "and" else least
         if not 0 < needed <= len(terms):
             return NOTHING
         edits = tuple(min(2, len(term) // 3) if given.fuzziness == "auto" else given.fuzziness for term in terms)
         return Match(found.field, found.analyzer, terms, edits, needed, float(boost))
 
     def _geo_box(self, name: str, body: Any) -> Condition:
-        given = options("geo_box", body, _BoxOptions)
+        given = options("geo_box", body, operands.BoxOptions)
         shape = geometry(geo.Rectangle.parse, given.top_left, given.bottom_right)
         if shape.top_left[0] < shape.bottom_right[0]:
             raise invalid("geo_box: top_left lies south of bottom_right")
         return Within(self.scope.point(name), shape)
 
     def _geo_distance(self, name: str, body: Any) -> Condition:
-        given = options("geo_distance", body, _DistanceOptions)
+        given = options("geo_distance", body, operands.DistanceOptions)
         return Within(self.scope.point(name), geo.Ring(geometry(geo.to_point, given.center), meters(given.meters)))
 
     def _geo_polygon(self, name: str, body: Any) -> Condition:
-        given = options("geo_polygon", body, _PolygonOptions)
+        given = options("geo_polygon", body, operands.PolygonOptions)
         if len(given.points) > limits.POLYGON_POINTS:
             raise over_limit("points in a polygon", limits.POLYGON_POINTS)
         return Within(self.scope.point(name), geometry(geo.Polygon.parse, given.points))
@@ -313,16 +314,32 @@ def meters(value: Any) -> float:
     return to_double(float(value))
 
 
-_ON_FIELD: dict[str, Callable[[ConditionParser, str, Any], Condition]] = {
+def _weight(name: str, value: Any, most: int = 10**6) -> float:
+    if KIND_OF.get(type(clean(value))) != "number" or not 0 <= value <= most:
+        raise invalid(f"{name} is a number from 0 to {most:,}; got {shown(value)}")
+    return float(value)
+
+
+_ON_VALUES: dict[str, Callable[[ConditionParser, Field, Any], Terms | Range | Prefix | Wildcard]] = {
     "term": ConditionParser._term,
     "terms": ConditionParser._terms_of,
     "range": ConditionParser._range,
     "prefix": ConditionParser._prefix,
     "wildcard": ConditionParser._wildcard,
+}
+_ON_FIELD: dict[str, Callable[[ConditionParser, str, Any], Condition]] = {
     "match": ConditionParser._match,
     "phrase": ConditionParser._phrase,
+    "token": ConditionParser._token,
     "geo_box": ConditionParser._geo_box,
     "geo_distance": ConditionParser._geo_distance,
     "geo_polygon": ConditionParser._geo_polygon,
 }
-OPERATORS = ("and", "or", "not", "exists", "multi_match", "nested", "knn", *_ON_FIELD)
+_COMPOUND: dict[str, Callable[[ConditionParser, Any, int], Condition]] = {
+    "at_least": ConditionParser._at_least,
+    "best_of": ConditionParser._best_of,
+    "score": ConditionParser._score,
+    "nested": ConditionParser._nested,
+    "knn": ConditionParser._knn,
+}
+OPERATORS = ("and", "or", "not", "exists", "multi_match", *_COMPOUND, *_ON_VALUES, *_ON_FIELD)

@@ -6,7 +6,8 @@ from msgspec import Meta, field
 
 from polydex.model import limits
 from polydex.model.errors import invalid, shown
-from polydex.model.specs import SortKey, Spec
+from polydex.model.operands import Highlight, SortOptions
+from polydex.model.specs import Spec
 
 Json: TypeAlias = dict[str, Any]
 Where: TypeAlias = Annotated[Json | None, Meta(description='A condition, such as `{"term": {"seller": "s7"}}`.')]
@@ -123,14 +124,11 @@ class RangeRequest(Spec, frozen=True):
     transaction: InTransaction = None
 
 
-class Highlight(Spec, frozen=True):
-    """Fragments of HTML, with the source text escaped and what matched wrapped in tags."""
+class HeldSnapshot(Spec, frozen=True):
+    """The first query with this name fixes the moment that all queries with it read."""
 
-    fields: Annotated[list[str], Meta(min_length=1, max_length=32)]
-    before: Annotated[str, Meta(max_length=256)] = "<em>"
-    after: Annotated[str, Meta(max_length=256)] = "</em>"
-    fragment_size: Annotated[int, Meta(ge=1, le=100_000, description="In characters.")] = 100
-    fragments: Annotated[int, Meta(ge=1, le=100, description="At most this many per field.")] = 3
+    name: Annotated[str, Meta(min_length=1, max_length=limits.NAME_BYTES)]
+    seconds: Annotated[int, Meta(ge=1, le=3600, description="How long it is kept after this query.")] = 60
 
 
 class Slice(Spec, frozen=True):
@@ -145,7 +143,10 @@ class QueryRequest(Spec, frozen=True):
 
     where: Where = None
     post_filter: Annotated[Json | None, Meta(description="Narrows the rows and `total`, but not `aggs`.")] = None
-    sort: Annotated[list[SortKey], Meta(max_length=limits.SORT_FIELDS)] | None = None
+    sort: Annotated[list[SortOptions], Meta(max_length=limits.SORT_FIELDS)] | None = None
+    ties: Annotated[
+        Literal["asc", "desc"] | None, Meta(description="The order of the primary key after the sort's fields.")
+    ] = None
     limit: Annotated[int, Meta(ge=0, le=limits.PAGE_ROWS)] = 10
     offset: Annotated[int, Meta(ge=0, le=limits.OFFSET, description="Rows to skip on the first page.")] = 0
     count: Annotated[bool, Meta(description="Return the exact `total`.")] = False
@@ -154,6 +155,11 @@ class QueryRequest(Spec, frozen=True):
     collapse: Annotated[str | None, Meta(description="Keep only the first row for each value of this field.")] = None
     highlight: Highlight | None = None
     slice: Slice | None = None
+    snapshot: HeldSnapshot | None = None
+    routing: Annotated[
+        Annotated[list[Json], Meta(min_length=1, max_length=limits.TERMS)] | None,
+        Meta(description="Search only the shards of the index in `using` that these routing values go to."),
+    ] = None
     token: Token = None
     using: Annotated[str | None, Meta(description="`table` or an index name; by default the planner chooses.")] = None
     consistency: Consistency = "strong"

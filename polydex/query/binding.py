@@ -1,22 +1,23 @@
 """A request bound to a table: what is asked, with nothing yet said about how to answer it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from polydex.model import limits, nearness
 from polydex.model.aggregates import Aggregates, aggregate_sources, parse_aggregates
+from polydex.model.bounds import fit_value
 from polydex.model.conditions import (
     EVERYTHING,
     NOTHING,
     And,
     Condition,
     Knn,
-    Match,
-    Phrase,
     all_of,
     any_of,
     leaves,
+    shapes_score,
     sources,
 )
 from polydex.model.errors import invalid
@@ -24,12 +25,18 @@ from polydex.model.fields import Field
 from polydex.model.meanings import Scope
 from polydex.model.ordering import Ordering
 from polydex.model.parsing import ConditionParser, comparable
-from polydex.model.requests import QueryRequest
-from polydex.query import highlight
+from polydex.model.requests import Json, QueryRequest
+from polydex.query import highlight, inner_hits
 from polydex.query.planning.simplify import simplify
 from polydex.searchindex import tenants
+from polydex.searchindex.layout import layouts
 from polydex.store.catalog import Table
 from polydex.store.view import View
+
+
+class Routing(NamedTuple):
+    index_id: int
+    shards: frozenset[int]
 
 
 @dataclass(slots=True)
@@ -41,7 +48,7 @@ class Query:
     ordering: Ordering | None = None
     aggs: Aggregates = field(default_factory=dict)
     collapse: Field | None = None
-    highlighted: dict[str, list[Match | Phrase]] = field(default_factory=dict)
+    highlighted: highlight.Wanted = field(default_factory=dict)
     slots: range | None = None
     seen_as: tuple[Any, tuple[float, ...] | None] | None = None
     """Its shape and the shares of rows that its tests match, once planning has worked them out."""
@@ -49,11 +56,19 @@ class Query:
     """The partition that `where` fixes, if the table has fields per tenant."""
     nearest: tuple[Knn, ...] = ()
     """The `knn` clauses in `where`."""
+    listings: Sequence[inner_hits.Listing] = ()
+    routing: Routing | None = None
+
+    @property
+    def needs_search(self) -> bool:
+        """Whether it asks for what only a search index has: BM25 scores, or shards."""
+        scored = (self.ordering and self.ordering.by_score) or any(it.scored for it in self.listings)
+        return bool(scored or self.routing)
 
     @property
     def only_neighbours(self) -> bool:
         """Whether a path need only find the rows of those clauses, as all else can be done on these few rows."""
-        return bool(self.nearest) and nearness.is_bounded(self.where) and not (self.ordering and self.ordering.by_score)
+        return bool(self.nearest) and nearness.is_bounded(self.where) and not self.needs_search
 
     @property
     def summarizes(self) -> bool:
@@ -72,7 +87,7 @@ class Query:
         if self.request.columns is None:
             return set() if self.request.limit == 0 else None
         texts = (leaf.field.sources for found in self.highlighted.values() for leaf in found)
-        return set(self.request.columns).union(*texts)
+        return set(self.request.columns).union(*texts, *(sources(it.nested) for it in self.listings))
 
 
 def scope_of(view: View, using: str | None = None, tenant: bytes | None = None) -> Scope:
@@ -106,19 +121,27 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> Query:
         query.post_filter = parser.parse(request.post_filter)
         if not query.aggs:
             query.where, query.post_filter = all_of([query.where, query.post_filter]), EVERYTHING
-    if request.sort:
-        query.ordering = Ordering.parse(request.sort, scope)
+    if request.sort or request.ties:
+        query.ordering = Ordering.parse(request.sort or (), scope, request.ties)
     if request.columns:
         scope.columns(request.columns)
     if request.collapse is not None:
         query.collapse = comparable(scope.field(request.collapse), "collapse")
+    written = all_of([query.where, query.post_filter])
     if request.highlight:
-        query.highlighted = highlight.text_conditions(
-            request.highlight, all_of([query.where, query.post_filter]), scope
+        query.highlighted = highlight.text_conditions(request.highlight, written, scope)
+    if parser.lists_children:
+        query.listings = inner_hits.listings(written, scope)
+    shaped = bool(query.ordering and query.ordering.by_score) and shapes_score(written)
+    if not shaped:
+        query.where, query.post_filter = (
+            simplify(query.where),
+            simplify(query.post_filter) if query.aggs else EVERYTHING,
         )
-    query.where, query.post_filter = simplify(query.where), simplify(query.post_filter) if query.aggs else EVERYTHING
     if parser.nearest:
-        _bind_nearest(query, parser.nearest[0])
+        _bind_nearest(query, parser.nearest[0], shapes_score(written))
+    if request.routing:
+        query.routing = _routing(request.routing, view.state.table, using if request.using else None)
     if part := request.slice:
         if part.id >= part.of:
             raise invalid(f"the id of a slice runs from 0 to {part.of - 1}")
@@ -126,12 +149,26 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> Query:
     return query
 
 
-def _bind_nearest(query: Query, first: Knn) -> None:
+def _routing(given: list[Json], table: Table, using: str | None) -> Routing:
+    layout = layouts(table).get(table.index(using).id) if using else None
+    if not (using and layout and layout.routing):
+        raise invalid("routing needs 'using' to name a search index that has routing columns")
+    shards = set()
+    for values in given:
+        if values.keys() != set(layout.spec.routing):
+            raise invalid(f"each routing value has exactly the columns {', '.join(layout.spec.routing)}")
+        fitted = [fit_value(field.type or "", field.operand(values[field.name])) for field in layout.routing]
+        if None not in fitted:
+            shards.add(layout.shard_of(b"", fitted))
+    return Routing(table.index(using).id, frozenset(shards))
+
+
+def _bind_nearest(query: Query, first: Knn, shaped: bool) -> None:
     if not any(isinstance(leaf, Knn) for leaf in leaves(query.where)):
         # A contradiction took them all. One that matches nothing keeps the answer's order and scores as they would be.
         query.where = any_of([query.where, And((NOTHING, replace(first, filter=NOTHING)))])
     query.nearest = tuple(leaf for leaf in leaves(query.where) if isinstance(leaf, Knn))
-    query.ordering = nearness.order_for(all_of([query.where, query.post_filter]), query.ordering)
-    sort = query.request.sort
+    query.ordering = nearness.order_for(all_of([query.where, query.post_filter]), query.ordering, shaped)
+    sort = not query.request.ties and query.request.sort
     if query.ordering and nearness.by_nearness(query.ordering) and sort and sort[-1].field == "_score":
         query.ordering = Ordering(query.ordering.fields)  # Ties go to the lower key, as when the nearest are chosen.

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Hashable
 from typing import Any
 
-from polydex.model.conditions import leaves
+from polydex.model.conditions import factors, leaves
 from polydex.model.errors import InvalidRequest
 from polydex.model.fields import Field
 from polydex.query.binding import Query
@@ -16,7 +16,7 @@ from polydex.query.planning import paths, planner
 from polydex.query.planning.combined import again
 from polydex.query.planning.planner import Planner
 from polydex.query.planning.selectivity import Estimator
-from polydex.query.planning.shapes import Record, Shape, shape_of
+from polydex.query.planning.shapes import Record, Shape, shape_of, tree_of
 from polydex.query.plans import Plan, Situation
 from polydex.searchindex import layout as search_layout
 from polydex.searchindex.eligibility import within_window
@@ -77,7 +77,7 @@ class Chooser:
             )
         table, shape = situation.state.table, shape_of(query)
         query.seen_as = shape, None
-        key = table, shape, _sorted_by(query), query.tenant, meaning, path and path.id
+        key = table, shape, _beyond_shape(query), query.tenant, meaning, path and path.id
         known = self._known.get(key) or self._keep(
             key, [(paths.template(paths.plan_path(query, table, path)), math.inf)]
         )
@@ -110,7 +110,7 @@ class Chooser:
         templates = [paths.template(plan) for plan in possible]
         for plan in plans:
             planner.check(plan, query, situation)
-        if len(list(leaves(query.where))) <= _MOST_TESTS:
+        if len(leaves(query.where)) <= _MOST_TESTS:
             self._keep(key, [(plan, planner.budget(plan, plans, ())) for plan in templates])
         left = [plan for plan in plans if not plan.reason and plan.path not in given_up]
         if given_up and left:  # The estimates were wrong once, so this takes the plan that rests least on them.
@@ -143,9 +143,14 @@ def _key(
     active = sum([progress.active for progress in situation.state.progress.values()])
     hot = [layout.expiry for layout in search_layout.layouts(table).values() if layout.expiry]
     in_window = tuple([within_window(query.where, expiry, situation.now) for expiry in hot])
-    return table, sample.changes, active, in_window, shape, _sorted_by(query), query.tenant, meaning, profile
+    return table, sample.changes, active, in_window, shape, _beyond_shape(query), query.tenant, meaning, profile
 
 
-def _sorted_by(query: Query) -> Hashable:
-    """A shape has the names only, and the order that a token pins can read a name in another way."""
-    return query.ordering and tuple([sort.field for sort in query.ordering.fields])
+def _beyond_shape(query: Query) -> Hashable:
+    """A shape has names only, which the order that a token pins can read in another way, and it knows no scores."""
+    scoring = query.needs_search and (
+        query.routing and query.routing.index_id,
+        *factors(query.where),
+        *((tree_of(it.nested), *factors(it.nested)) for it in query.listings),
+    )
+    return scoring, query.ordering and tuple([sort.field for sort in query.ordering.fields])

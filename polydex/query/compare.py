@@ -31,8 +31,7 @@ def explain(engine: Engine, moments: Moments, request: ExplainRequest) -> Json:
         if state.progress[index.id].active:
             with suppress(Unavailable):  # Its estimate then includes the wait, or its reason says what failed.
                 moments.wait_for(index, _EXPLAIN_WAIT_SECONDS)
-    view, situation = engine.open_in_step(moments) if request.analyze else moments.open()
-    with view:
+    with engine.moment(moments, request, request.analyze) as (view, situation):
         prepared = prepare(request, view)
         plans = engine.chooser.plans(prepared.query, view, situation, prepared.named_index)
         chosen = _chosen(engine, prepared, plans, view, situation)
@@ -71,8 +70,7 @@ def _rejection(plan: Plan, chosen: Plan, situation: Situation, named: bool) -> s
 
 
 def compare(engine: Engine, moments: Moments, request: CompareRequest) -> Json:
-    view, situation = engine.open_in_step(moments)
-    with view:
+    with engine.moment(moments, request, True) as (view, situation):
         asked = prepare(request, view)
         if asked.token and asked.token.pin:
             raise invalid("a token of a query sorted by _score belongs to one index, so it cannot be compared")
@@ -81,8 +79,9 @@ def compare(engine: Engine, moments: Moments, request: CompareRequest) -> Json:
         standby = asked.named_index if asked.named_index and asked.named_index.spec.replaces else None
         plans = engine.chooser.plans(prepared.query, view, situation, standby)
         # Paths are held against each other in one order, but timed as the query is written, which is what users get.
-        unsorted = engine.chooser.plans(asked.query, view, situation, standby) if asked.query.ordering is None else []
-        as_written = {plan.path: plan for plan in unsorted if not plan.reason and request.limit}
+        unsorted = asked.query.ordering is None and request.limit
+        own_plans = engine.chooser.plans(asked.query, view, situation, standby) if unsorted else []
+        as_written = {plan.path: plan for plan in own_plans if not plan.reason}
         paths, results = [], []
         for plan in plans:
             reason = plan.reason or ("it is partial by design" if plan.partial else None)

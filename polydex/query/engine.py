@@ -1,16 +1,18 @@
 """`query`: choose a plan, wait for its indexes if they are behind, and read a page from it."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from polydex.model.errors import InvalidRequest, Unavailable
 from polydex.model.requests import Json, QueryRequest
+from polydex.model.sort_values import has_options
 from polydex.query import tokens
 from polydex.query.binding import Query, bind
 from polydex.query.chooser import Chooser
+from polydex.query.held import Moment
 from polydex.query.moments import Moments
 from polydex.query.pages import read_page
 from polydex.query.pins import Pins, Ranking
@@ -39,9 +41,12 @@ class Prepared(NamedTuple):
 
 
 def fingerprint(table: Table, request: QueryRequest) -> int:
-    sort = [(key.field, key.order, key.distance_from) for key in request.sort or ()]
+    sort = [key if has_options(key) else (key.field, key.order, key.distance_from) for key in request.sort or ()]
     part = request.slice and (request.slice.id, request.slice.of)
-    return tokens.fingerprint(table.id, request.where, request.post_filter, sort, request.collapse, part)
+    rare = [request.ties, request.routing, request.snapshot and request.snapshot.name]
+    return tokens.fingerprint(
+        table.id, request.where, request.post_filter, sort, request.collapse, part, *(rare if any(rare) else ())
+    )
 
 
 def prepare(request: QueryRequest, view: View) -> Prepared:
@@ -86,6 +91,16 @@ class Engine:
             return self.chooser.named(prepared.query, view, situation, prepared.path, prepared.meaning)
         return self.chooser.best(prepared.query, view, situation, prepared.meaning, given_up)
 
+    @contextmanager
+    def moment(self, moments: Moments, request: QueryRequest, in_step: bool) -> Iterator[Moment]:
+        if request.snapshot:
+            with self._pins.held.read(moments.table_id, request, lambda: self.open_in_step(moments)) as held:
+                yield held
+        else:
+            view, situation = self.open_in_step(moments) if in_step else moments.open()
+            with view:
+                yield view, situation
+
     def open_in_step(self, moments: Moments) -> tuple[View, Situation]:
         """A moment at which every index is at the table's position, but for those that cannot get there."""
         self._catch_up(moments)
@@ -110,8 +125,7 @@ class Engine:
         given_up: tuple[str, ...] = ()
         in_step = False
         while True:
-            view, situation = self.open_in_step(moments) if in_step else moments.open()
-            with view:
+            with self.moment(moments, request, in_step) as (view, situation):
                 prepared = prepare(request, view)
                 ranking = None
                 if prepared.token and prepared.token.pin and (pinned := prepared.named_index):

@@ -2,10 +2,12 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
+from polydex.model import pacing
 from polydex.model.caching import cached_property
 from polydex.model.conditions import Condition
 from polydex.model.evaluation import Predicate
@@ -101,6 +103,7 @@ class Reader(ABC):
         return {"access": self.plan.access(), "examined": self.examined}
 
     def spend(self, examined: int) -> None:
+        pacing.checkpoint()
         self.examined += examined
         if self.examined > self.plan.budget or time.monotonic() > self._deadline:
             raise OverBudget
@@ -156,6 +159,16 @@ class Reader(ABC):
                 elif self.is_alive(row, record) and still_matches(row):
                     changed.append((key, row))
         return Fetched(unchanged, changed, len(keys) - len(unchanged))
+
+    def as_indexed(self, row_ids: Iterable[int]) -> Iterator[tuple[int, bytes, Row]]:
+        """Rows as they were at the index's position, whatever the query's consistency."""
+        remaining = iter(row_ids)
+        while chunk := list(islice(remaining, self.view.chunk_rows)):
+            summing, self.summing = self.summing, True
+            keys = self.keys_of(chunk)
+            rows = dict(self.fetch(keys, lambda _: False).unchanged)
+            self.summing = summing
+            yield from ((row_id, key, rows[key]) for row_id, key in zip(chunk, keys, strict=True) if key in rows)
 
     def merge(self, hits: list[Hit], ordering: Ordering, after: Cursor | None, count: int) -> list[Hit]:
         place, start = ordering.place, self.place_of(after, ordering)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from polydex.model import timestamps
+from polydex.model import pacing, timestamps
 from polydex.model.errors import Unavailable, invalid
 from polydex.model.requests import Position
 from polydex.query.plans import Situation
@@ -52,7 +52,12 @@ class Moments:
 
     def wait_for(self, index: IndexDef, seconds: float | None = None) -> None:
         """Raises Unavailable if the index does not catch up."""
-        self._followers.wait_for(self.table_id, index, self.needed, seconds or self._seconds, self._patient)
+        seconds = min(seconds or self._seconds, pacing.seconds_left())
+        try:
+            self._followers.wait_for(self.table_id, index, self.needed, seconds, self._patient)
+        except Unavailable:
+            pacing.checkpoint()
+            raise
 
     def try_waiting_for(self, index: IndexDef, seconds: float | None = None) -> None:
         """If the index does not catch up, it is ruled out for this request."""

@@ -11,7 +11,6 @@ from polydex.model import nearness, vectors
 from polydex.model.caching import cached_property
 from polydex.model.conditions import Chosen, Condition, Knn
 from polydex.model.evaluation import predicate
-from polydex.model.expiry import cutoff_of
 from polydex.model.fields import Field
 from polydex.model.ordering import Cursor, Ordering
 from polydex.model.requests import Json, QueryRequest
@@ -24,9 +23,8 @@ from polydex.query.planning.paths import plan_keys
 from polydex.query.plans import Plan, Situation
 from polydex.query.search_reader import SearchReader
 from polydex.query.stream_reader import StreamReader
-from polydex.searchindex.layout import layout_for, slot
+from polydex.searchindex.layout import slot
 from polydex.searchindex.nearest import neighbours
-from polydex.searchindex.search import Search, Visibility, Work
 from polydex.store.view import View
 
 
@@ -59,10 +57,8 @@ class Neighbours:
         return Chosen(knn.field, self._table.schema.key.encode, {key: score for score, key in found})
 
     def _from_index(self, knn: Knn) -> list[Neighbour]:
-        assert self._plan.index
-        layout, now = layout_for(self._table, self._plan.index, self._query.tenant), self._situation.now
-        visible = Visibility(cutoff_of(self._table.schema.expiry, now), cutoff_of(layout.expiry, now))
-        search = Search(layout, self._situation.snapshots[self._plan.path_id], knn.filter, visible, Work())
+        passing = Query(QueryRequest(), knn.filter, tenant=self._query.tenant, routing=self._query.routing)
+        search = SearchReader(passing, replace(self._plan, ordering=Ordering()), self._view, self._situation).matching
         found = neighbours(search, knn)
         self._examined += search.work.examined
         self._shards.update(search.shards)

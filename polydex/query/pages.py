@@ -1,6 +1,7 @@
 """One page of a plan's answer: rows after the token or the offset, collapsed if asked, with the next token."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from polydex.model.errors import over_limit
 from polydex.model.fields import Field
 from polydex.model.requests import Json
 from polydex.model.values import Row, order_key
-from polydex.query import highlight
+from polydex.query import highlight, inner_hits, trace
 from polydex.query.accumulators import check_buckets
 from polydex.query.binding import Query
 from polydex.query.combined_readers import open_reader
@@ -58,6 +59,7 @@ def read_page(
     request = query.request
     nearest = Neighbours(query, plan, view, situation) if query.nearest else None
     reader = nearest.reader if nearest else open_reader(query, plan, view, situation)
+    trace.note(reader)
     skip = token.skip if token else request.offset
     scores = None
     if not request.limit:
@@ -85,7 +87,7 @@ def read_page(
             **reader.details(),
             "fetched": reader.fetched,
             "covering": plan.covering,
-            "partial": plan.partial,
+            "partial": plan.partial or query.routing is not None,
         },
     }
     if plan.ordering.by_score:
@@ -94,7 +96,13 @@ def read_page(
         nearest.complete(result, hits)
     if request.highlight:
         result["highlights"] = [highlight.highlights(row, query.highlighted, request.highlight) for _, row in hits]
+    if query.listings:
+        result["inner_hits"] = [inner_hits.of_row(query.listings, row, _child_scores(reader, key)) for key, row in hits]
     return Page(result, reader.position, following)
+
+
+def _child_scores(reader: Reader, key: bytes) -> inner_hits.Scores | None:
+    return partial(reader.child_scores, key) if isinstance(reader, SearchReader) else None
 
 
 def _by_cursor(reader: Reader, token: Token | None, skip: int) -> tuple[list[Hit], Token | None]:

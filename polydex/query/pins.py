@@ -1,11 +1,13 @@
 """Rankings by `_score` that are being paged through. Scores shift with every commit, so a cursor would not do."""
 
+import math
 import secrets
 import threading
 import time
 from collections import OrderedDict
 
 from polydex.query import tokens
+from polydex.query.held import Held
 from polydex.searchindex.index import Snapshot
 
 _MOST_SNAPSHOTS = 32
@@ -32,6 +34,7 @@ class Pins:
         self._rankings: OrderedDict[str, tuple[Ranking, tuple[int, int], float, int]] = OrderedDict()
         self._snapshots: OrderedDict[tuple[int, int], Snapshot] = OrderedDict()
         self._hits = 0
+        self.held = Held()
 
     def keep(self, ranking: Ranking, index_id: int, snapshot: Snapshot) -> str:
         ranking.name = name = ranking.name or secrets.token_urlsafe(9)
@@ -54,7 +57,16 @@ class Pins:
             ranking, source, _, _ = self._rankings[name]
             return ranking, self._snapshots.get(source)
 
+    def close(self) -> None:
+        self.held.closed = True
+        self.release()
+
+    def release(self) -> None:
+        """Lets go of every view of the store."""
+        self.held.expire(math.inf)
+
     def expire(self) -> None:
+        self.held.expire(time.monotonic())
         with self._lock:
             while self._rankings:
                 name, (_, _, expires, size) = next(iter(self._rankings.items()))

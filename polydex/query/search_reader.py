@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 
-from polydex.model.conditions import Condition, conjuncts
+from polydex.model.conditions import Condition, Nested, conjuncts
 from polydex.model.evaluation import Predicate, predicate
 from polydex.model.expiry import cutoff_of
 from polydex.model.ordering import SCORE, Cursor, Ordering
 from polydex.model.requests import Json
+from polydex.model.values import Row
 from polydex.query.binding import Query
-from polydex.query.hits import Fetched, Hit, Reader, Summary
+from polydex.query.hits import Best, Fetched, Hit, Reader, Summary
 from polydex.query.pins import Ranking
 from polydex.query.plans import Plan, Situation
 from polydex.query.search_aggregates import SearchAggregator
 from polydex.searchindex.layout import layout_for
 from polydex.searchindex.search import Search, Visibility, Work
 from polydex.searchindex.top import After
+from polydex.store import records
 from polydex.store.view import View
 
 
@@ -24,15 +26,17 @@ class SearchReader(Reader):
         assert plan.index
         layout = layout_for(view.state.table, plan.index, query.tenant)
         self.snapshot = situation.snapshots[plan.path_id]
-        visible = Visibility(self.cutoff, cutoff_of(layout.expiry, situation.now), query.slots)
-        self._work = Work()
-        self._matching = Search(layout, self.snapshot, query.where, visible, self._work, plan.ordering.by_score)
-        self._listed = self._matching.narrow(query.post_filter) if conjuncts(query.post_filter) else self._matching
+        shards = query.routing.shards if query.routing else None
+        visible = Visibility(self.cutoff, cutoff_of(layout.expiry, situation.now), query.slots, shards)
+        self._work = work = Work()
+        scoring = plan.ordering.by_score
+        self.matching = Search(layout, self.snapshot, query.where, visible, work, scoring, self.as_indexed)
+        self._listed = self.matching.narrow(query.post_filter) if conjuncts(query.post_filter) else self.matching
 
     def details(self) -> Json:
         methods = ", ".join(sorted(self._work.methods))
         access = f"search by {methods}" if methods else "search"
-        return {"access": access, "examined": self._work.examined, "shards": self._matching.shards}
+        return {"access": access, "examined": self._work.examined, "shards": self.matching.shards}
 
     def _fetch(self, row_ids: Sequence[int], search: Search) -> Fetched:
         return self.fetch(self.keys_of(row_ids), _lazy(search.where))
@@ -45,6 +49,11 @@ class SearchReader(Reader):
     def _top(
         self, search: Search, ordering: Ordering, count: int, after: Cursor | None = None, early: bool = True
     ) -> list[Hit]:
+        if ordering.computed:
+            best = Best(ordering, count, self.place_of(after, ordering))
+            for hits in self._rows(search):
+                best.add(hits)
+            return best.hits()
         start = after and After(after.values, self.schema.key.encode(after.key))
         wanted = count
         while True:
@@ -58,20 +67,27 @@ class SearchReader(Reader):
     def summary(self) -> Summary:
         self.summing = True
         aggs = self.query.aggs and SearchAggregator(self.schema, self._rows, self._top).results(
-            self._matching, self.query.aggs
+            self.matching, self.query.aggs
         )
         if aggs and not self.query.request.count and not self._work.examined:
-            self._matching.count()
+            self.matching.count()
         return Summary(self._listed.count() if self.query.request.count else None, aggs or {})
 
     def matches(self) -> Iterator[list[Hit]]:
         self.summing = True
-        return self._rows(self._matching)
+        return self._rows(self.matching)
 
     def _rows(self, search: Search) -> Iterator[list[Hit]]:
         for row_ids in search.row_ids(self.view.chunk_rows):
             found = self._fetch(row_ids, search)
             yield found.unchanged + found.changed
+
+    def child_scores(self, key: bytes, nested: Nested) -> list[tuple[Row, float]]:
+        """One row's children that match, with their scores."""
+        (record,) = self.view.records([key])
+        record = self._earlier().get(key, record)
+        assert record
+        return self.matching.child_scores(nested, records.header(record)[0], records.decode(record))
 
     def ranked(self, ranking: Ranking, start: int, expected: int) -> Iterator[tuple[int, float, Hit]]:
         """Matches from a place in the ranking on, each with its place and score."""
@@ -92,7 +108,8 @@ class SearchReader(Reader):
             start, size = start + len(chunk), min(2 * size, self.view.chunk_rows)
 
     def _extend(self, ranking: Ranking, count: int) -> None:
-        if len(self.query.request.sort or ()) == 1 and self.plan.ordering.fields[0].descending:
+        request = self.query.request
+        if len(request.sort or ()) == 1 and not request.ties and self.plan.ordering.fields[0].descending:
             hits = self._listed.best(count)
             ranking.complete = len(hits) < count
         else:
@@ -112,8 +129,12 @@ class SearchReader(Reader):
         for start in range(0, len(hits), self.view.chunk_rows):
             chunk = hits[start : start + self.view.chunk_rows]
             keys = self.keys_of([row_id for _, row_id in chunk])
-            found = self.fetch(keys, _lazy(self._listed.where))
-            rows = dict(found.unchanged + found.changed)
+            if all(sort.field is SCORE for sort in ordering.fields):
+                self.spend(0)
+                rows: dict[bytes, Row] = {key: {} for key in keys if key is not None}
+            else:
+                found = self.fetch(keys, _lazy(self._listed.where))
+                rows = dict(found.unchanged + found.changed)
             for key, hit in zip(keys, chunk, strict=True):
                 if key is not None and key in rows:
                     values = [hit[0] if sort.field is SCORE else sort.value(rows[key]) for sort in ordering.fields]

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from polydex.model.aggregates import Aggregates, Buckets, GroupBy, Histogram, Metric, TopRows, flatten
 from polydex.model.conditions import (
     And,
+    AtLeast,
     Chosen,
     Condition,
     Exists,
+    HasToken,
     Knn,
     Match,
     Nested,
@@ -16,6 +18,7 @@ from polydex.model.conditions import (
     Phrase,
     Prefix,
     Range,
+    Rescored,
     Terms,
     Wildcard,
     Within,
@@ -42,21 +45,26 @@ class Eligibility:
         match condition:
             case Terms(field, values):
                 return self._of_values(level, field, list({KIND_OF[type(value)] for value in values}))
-            case And(parts) | Or(parts):
+            case Rescored((part,), factor=factor) if factor:
+                if (column := level.values(factor)) and column.definition.type not in ("long", "double"):
+                    return f"a score is multiplied by field {factor.name!r}, which is not a long or a double here"
+                return self._of_values(level, factor, ["number"]) or self.of_condition(part, level)
+            case And(parts) | Or(parts) | AtLeast(parts):
                 return next(filter(None, (self.of_condition(part, level) for part in parts)), None)
             case Not(part):
                 return self.of_condition(part, level)
             case Range(field):
                 return self._of_values(level, field, [condition.kind])
-            case Nested(path, part):
-                if path not in self._layout.levels or not level.holds(path):
+            case Nested(nest, part):
+                path, own = nest.path, self._layout.definitions.get(nest.path)
+                if path not in self._layout.levels or not level.holds(path) or not own or own.nest != nest:
                     return f"{path!r} is not a nested field of this index"
                 if rows := self._snapshot.flagged(TOO_MANY_CHILDREN):
                     return f"{rows:,} rows have more nested children than it can take"
                 return self.of_condition(part, self._layout.levels[path])
             case Exists(field):
                 return None if level.presence(field) else self._not_indexed(field)
-            case Match(field, analyzer) | Phrase(field, analyzer):
+            case Match(field, analyzer) | Phrase(field, analyzer) | HasToken(field, analyzer):
                 found = level.text(field, analyzer)
                 return None if found else f"field {field.name!r} is not indexed as text with the {analyzer} analyzer"
             case Prefix(field) | Wildcard(field):
@@ -73,7 +81,7 @@ class Eligibility:
                 return None
 
     def of_ordering(self, ordering: Ordering) -> str | None:
-        fields = (sort.field for sort in ordering.fields if sort.field.sources)  # A score has none.
+        fields = (sort.field for sort in ordering.fields if sort.is_stored)
         return next(filter(None, (self._of_values(self._layout.rows, field, _ANY) for field in fields)), None)
 
     def of_aggregates(self, aggs: Aggregates) -> str | None:

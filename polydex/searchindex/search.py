@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pyroaring import BitMap64
@@ -11,24 +12,28 @@ from tantivy import FieldType, Query
 
 from polydex.model.bounds import fit_value
 from polydex.model.caching import cached_property
-from polydex.model.conditions import EVERYTHING, Condition, all_of, fixed_values
+from polydex.model.conditions import EVERYTHING, Condition, Nested, all_of, fixed_values
 from polydex.model.ordering import Ordering
-from polydex.searchindex.clauses import Clause, all_hits, both, ids_of, without
+from polydex.model.values import Row
+from polydex.searchindex import scores
+from polydex.searchindex.clauses import Clause, all_hits, both, ids_of, one_of, without
+from polydex.searchindex.documents import numbered_children
 from polydex.searchindex.index import Snapshot, expired
-from polydex.searchindex.layout import INDEX_STAMP, ROW_ID, SLOT, TABLE_STAMP, Layout
+from polydex.searchindex.layout import ROW_ID, SLOT, TABLE_STAMP, Layout
 from polydex.searchindex.shard import ShardView
 from polydex.searchindex.top import After, Top
-from polydex.searchindex.translate import Translator
+from polydex.searchindex.translate import RowSource, Translator
 
 _MOST_ROUTES = 256
 
 
 class Visibility(NamedTuple):
-    """What hides rows beside the condition: TTL cutoffs, and the slots of a slice."""
+    """What hides rows beside the condition: TTL cutoffs, the slots of a slice, and the shards asked for."""
 
     table_cutoff: int | None = None
     index_cutoff: int | None = None
     slots: range | None = None
+    shards: frozenset[int] | None = None
 
 
 class Work:
@@ -67,20 +72,21 @@ class Search:
         visible: Visibility,
         work: Work,
         scoring: bool = False,
+        rows: RowSource | None = None,
     ) -> None:
         self.layout = layout
         self.snapshot = snapshot
         self.where = where
         self.work = work
-        self.shards = route(layout, where)
+        self.shards = [it for it in route(layout, where) if visible.shards is None or it in visible.shards]
+        self._rows = rows
         self._visible = visible
         self._scoring = scoring
         self._count: int | None = None
 
     def narrow(self, condition: Condition) -> "Search":
-        return Search(
-            self.layout, self.snapshot, all_of([self.where, condition]), self._visible, self.work, self._scoring
-        )
+        where = all_of([self.where, condition])
+        return Search(self.layout, self.snapshot, where, self._visible, self.work, self._scoring, self._rows)
 
     @property
     def matches_all(self) -> bool:
@@ -90,12 +96,13 @@ class Search:
     def clauses(self) -> list[tuple[ShardView, Clause]]:
         return [(shard, self._clause(shard)) for shard in map(self.snapshot.shards.__getitem__, self.shards)]
 
+    def translator(self, shard: ShardView) -> Translator:
+        return Translator(shard, self.layout, self.layout.rows, self._scoring, self.work.methods, self._rows)
+
     def _clause(self, shard: ShardView) -> Clause:
-        query, rows = Translator(shard, self.layout, self.layout.rows, self._scoring, self.work.methods).clause(
-            self.where
-        )
-        table_cutoff, index_cutoff, slots = self._visible
-        for field, cutoff in ((TABLE_STAMP, table_cutoff), (INDEX_STAMP, index_cutoff)):
+        query, rows = self.translator(shard).clause(self.where)
+        table_cutoff, index_cutoff, slots, _ = self._visible
+        for field, cutoff in ((TABLE_STAMP, table_cutoff), *((stamp, index_cutoff) for stamp in self.layout.stamps)):
             if cutoff is not None:
                 query = without(query, expired(shard.schema, field, cutoff))
         if slots is not None:
@@ -137,12 +144,24 @@ class Search:
         """Scores and row ids of the `count` best matches, or of all. Each shard scores by its own statistics."""
         found: list[tuple[float, int]] = []
         for shard, (query, _) in self.clauses:
+            if scores.beyond_tantivy(self.where):
+                found += [(it, row_id) for row_id, it in scores.of(self.translator(shard), self.where, query).items()]
+                continue
             hits = all_hits(shard, query) if count is None else shard.searcher.search(query, count, False).hits
             ids: list[Any] = shard.searcher.fast_field_values(ROW_ID, [address for _, address in hits])
-            found += zip([score for score, _ in hits], ids, strict=True)
+            found += zip([scores.bounded(score) for score, _ in hits], ids, strict=True)
         self.work.saw(len(found))
         found.sort(key=lambda hit: -hit[0])
         return found[:count]
+
+    def child_scores(self, nested: Nested, row_id: int, row: Row) -> list[tuple[Row, float]]:
+        level = self.layout.levels[nested.path]
+        found: dict[int, float] = {}
+        for shard, _ in self.clauses:
+            if shard.searcher.doc_freq(ROW_ID, row_id):
+                translator = replace(self.translator(shard), level=level, scoring=True)
+                found |= scores.of(translator, nested.part, one_of(shard, ROW_ID, [row_id]))
+        return [(child, found[own]) for _, child, own in numbered_children(self.layout, row, row_id) if own in found]
 
     def row_ids(self, size: int) -> Iterator[Sequence[int]]:
         """Every match, in chunks."""

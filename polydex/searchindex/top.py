@@ -187,7 +187,7 @@ class Top:
             nearby = shapes.around(self._shard, level.column, ring)
             addresses = [address for _, address in all_hits(self._shard, both(query, nearby), ROW_ID)]
             self.examined = max(self.examined, len(addresses))
-            meters = shapes.distances(level.origin, *shapes.coordinates(self._shard, level.column, addresses))
+            meters = shapes.sort_distances(self._shard, level.column, addresses, level.origin, level.descending)
             ahead = sign * (meters - after) if after is not None else np.full(len(meters), np.inf)
             sure = np.flatnonzero(ahead > shapes.DOUBT_METERS)
             sure = sure[np.argsort(sign * meters[sure])]

@@ -1,7 +1,10 @@
 """JSON schemas of rows, conditions and aggregates. The engine parses these itself, so no struct describes them."""
 
+from typing import get_args
+
 from polydex.api.native.aggregate_forms import AGGREGATE_FORMS
-from polydex.api.native.forms import NUMBER, TEXT, form, list_of, object_of, ref
+from polydex.api.native.forms import INTEGER, NUMBER, TEXT, form, list_of, object_of, ref
+from polydex.model.operands import ScoreMode
 from polydex.model.requests import Json
 from polydex.model.vectors import NEIGHBOURS
 
@@ -11,9 +14,17 @@ def _by_field(operand: Json) -> Json:
 
 
 _VALUE, _POINT, _CONDITION = ref("Value"), ref("Point"), ref("Condition")
+_SHARE = {"description": "A number, or text such as `75%` or `-1`.", "type": ["integer", "string"]}
+_BOUNDS = object_of({}, dict.fromkeys(("gt", "gte", "lt", "lte"), _VALUE))
+_TOKEN_TESTS = {"term": TEXT, "terms": list_of(TEXT), "range": _BOUNDS, "prefix": TEXT, "wildcard": TEXT}
+_HITS = object_of(
+    {},
+    {"sort": {"enum": ["offset", "_score"]}, "order": {"enum": ["asc", "desc"]}, "offset": INTEGER, "limit": INTEGER}
+    | {"scores": {"type": "boolean"}, "highlight": ref("Highlight")},
+)
 _MATCH_OPTIONS: Json = {
     "operator": {"enum": ["or", "and"], "default": "or"},
-    "minimum_should_match": {"type": "integer", "minimum": 1},
+    "minimum_should_match": _SHARE,
     "fuzziness": {"enum": [0, 1, 2, "auto"], "default": 0, "description": "Typos allowed in each word."},
 }
 _BOOSTED_FIELDS = {"anyOf": [list_of(TEXT), {"type": "object", "additionalProperties": NUMBER}]}
@@ -37,13 +48,24 @@ _VALUES = [
 _CONDITIONS = [
     form("and", "All of these hold.", list_of(_CONDITION)),
     form("or", "Any of these holds.", list_of(_CONDITION)),
+    form("at_least", "So many of these hold.", object_of({"count": _SHARE, "of": list_of(_CONDITION)})),
+    form(
+        "best_of",
+        "Any of these holds. The best one gives the score.",
+        object_of({"of": list_of(_CONDITION)}, {"tie_breaker": NUMBER}),
+    ),
+    form(
+        "score",
+        "This holds, with another score.",
+        object_of({"where": _CONDITION}, {"constant": NUMBER, "times": TEXT, "boost": NUMBER}),
+    ),
     form("not", "This does not hold, also where its field is missing.", _CONDITION),
     form("term", "The whole value equals this.", _by_field(_VALUE)),
     form("terms", "The whole value equals one of these.", _by_field(list_of(_VALUE))),
     form(
         "range",
         "The value lies within these bounds.",
-        _by_field(object_of({}, dict.fromkeys(("gt", "gte", "lt", "lte"), _VALUE))),
+        _by_field(_BOUNDS),
     ),
     form("prefix", "The whole value starts with this.", _by_field(_VALUE)),
     form("wildcard", "The whole value fits this pattern of `*` and `?`.", _by_field(TEXT)),
@@ -57,12 +79,21 @@ _CONDITIONS = [
         "A `match` on any of several fields, each with an optional boost.",
         object_of({"query": TEXT, "fields": _BOOSTED_FIELDS}, _MATCH_OPTIONS),
     ),
-    form("phrase", "The text has these words next to each other, in order.", _by_field(TEXT)),
+    form(
+        "phrase",
+        "The text has these words next to each other, in order, give or take `slop` places.",
+        _by_field({"anyOf": [TEXT, object_of({"query": TEXT}, {"slop": INTEGER})]}),
+    ),
+    form("token", "One token of the text passes this test.", _by_field(object_of({}, _TOKEN_TESTS))),
     form("exists", "The field has a value other than null.", TEXT),
     form("geo_box", "The point lies in this box.", _by_field(object_of({"top_left": _POINT, "bottom_right": _POINT}))),
     form("geo_distance", "The point lies in this circle.", _by_field(object_of({"center": _POINT, "meters": NUMBER}))),
     form("geo_polygon", "The point lies in this polygon.", _by_field(object_of({"points": list_of(_POINT)}))),
-    form("nested", "One child under `path` meets the whole condition.", object_of({"path": TEXT, "where": _CONDITION})),
+    form(
+        "nested",
+        "One child under `path` meets the whole condition.",
+        object_of({"path": TEXT, "where": _CONDITION}, {"score": {"enum": list(get_args(ScoreMode))}, "hits": _HITS}),
+    ),
     form(
         "knn",
         "The row is among the `k` nearest to `vector` of those that pass `filter`, and scores at least `min_score`.",

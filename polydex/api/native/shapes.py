@@ -23,6 +23,7 @@ Aggs: TypeAlias = Annotated[Json, Meta(description="The result of each aggregate
 Shards: TypeAlias = Annotated[list[int], Meta(description="The shards of a search index that the query visits.")]
 Scores: TypeAlias = Annotated[list[float], Meta(description="Beside `rows`, when sorted by `_score`.")]
 Highlights: TypeAlias = Annotated[list[dict[str, list[str]]], Meta(description="Beside `rows`: HTML by field.")]
+ListedChildren: TypeAlias = Annotated[list[Json], Meta(description="Beside `rows`: matching children by path.")]
 Chosen: TypeAlias = Annotated[str | None, Meta(description="The path that `query` takes. Null if it would refuse.")]
 
 
@@ -117,6 +118,8 @@ class Table(Spec, frozen=True):
     stream: Stream | UnsetType = UNSET
     stream_id: Annotated[str, Meta(description="It changes when the stream is turned on again.")] | UnsetType = UNSET
     stream_since: Annotated[int, Meta(description="In microseconds since 1970.")] | UnsetType = UNSET
+    past_streams: Annotated[list[str], Meta(description="Ids of those that are off but still readable.")] = []
+    delete_after: str | UnsetType = UNSET
 
 
 class Tables(Spec, frozen=True):
@@ -203,6 +206,7 @@ class QueryPage(RangePage, frozen=True):
     aggs: Aggs
     scores: Scores | UnsetType = UNSET
     highlights: Highlights | UnsetType = UNSET
+    inner_hits: ListedChildren | UnsetType = UNSET
 
 
 class Estimate(Spec, frozen=True):
@@ -258,6 +262,7 @@ class ComparedResult(Spec, frozen=True):
     aggs: Aggs
     scores: Scores | UnsetType = UNSET
     highlights: Highlights | UnsetType = UNSET
+    inner_hits: ListedChildren | UnsetType = UNSET
 
 
 class Comparison(Spec, frozen=True):

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from polydex.model.aggregates import Buckets, TopRows, flatten
 from polydex.model.analyzers import Analyzer
-from polydex.model.conditions import And, Condition, Match, Nested, Not, Or, Phrase, leaves
+from polydex.model.conditions import And, Condition, HasToken, Match, Nested, Phrase, factors, leaves, nodes
+from polydex.model.definitions import PARENTS
 from polydex.model.fields import Field
 from polydex.model.specs import FieldSpec, FieldType, SearchSpec
 from polydex.query.advisor.columns import type_of
@@ -39,24 +40,22 @@ def _conditions(query: Query) -> list[Condition]:
 
 def uses(query: Query) -> Iterator[Use]:
     for leaf in leaves(And(tuple(_conditions(query)))):
-        yield Use(leaf.field, type(leaf).__name__.lower(), leaf.analyzer if isinstance(leaf, Match | Phrase) else None)
+        analyzer = leaf.analyzer if isinstance(leaf, Match | Phrase | HasToken) else None
+        yield Use(leaf.field, type(leaf).__name__.lower(), analyzer)
+    yield from (Use(field, "sort") for field in factors(query.where))
     sorts = list(query.ordering.fields) if query.ordering else []
     for found in flatten(query.aggs):
         if isinstance(found, TopRows):
             sorts += found.ordering.fields
         elif not isinstance(found, Buckets):
             yield Use(found.field, "aggregate")
-    yield from (Use(sort.field, "sort") for sort in sorts if sort.field.sources)  # A score has none.
+    yield from (Use(sort.field, "sort") for sort in sorts if sort.is_stored)
     if query.collapse:
         yield Use(query.collapse, "sort")
 
 
 def _nested_paths(condition: Condition) -> Iterator[str]:
-    if isinstance(condition, Nested):
-        yield condition.path
-    parts = condition.parts if isinstance(condition, And | Or) else ()
-    for part in (condition.part,) if isinstance(condition, Not | Nested) else parts:
-        yield from _nested_paths(part)
+    return (node.path for node in nodes(condition) if isinstance(node, Nested))
 
 
 def fields_for(queries: Iterable[Query], world: WhatIf) -> dict[str, FieldSpec]:
@@ -83,12 +82,16 @@ def fields_for(queries: Iterable[Query], world: WhatIf) -> dict[str, FieldSpec]:
 
 
 def _existing(field: Field, analyzer: Analyzer | None, world: WhatIf) -> tuple[str, FieldSpec] | None:
-    for name, definitions in world.table.definitions.items():
-        spec = world.table.indexes[name].spec
+    for index, definitions in world.table.definitions.items():
+        spec = world.table.indexes[index].spec
         for found in definitions.values():
-            if (found.field, found.analyzer) == (field, analyzer) and found.type != "nested" and not spec.replaces:
+            if (found.field, found.analyzer) == (field, analyzer) and found.type not in PARENTS and not spec.replaces:
                 assert isinstance(spec, SearchSpec)
-                return found.name, dict(_flat(spec.fields))[found.name]
+                flat = dict(_flat(spec.fields))
+                # A parent that changes how its fields are read has to come along whole.
+                around = (name for name, it in flat.items() if it.json or it.strict or it.type == "object")
+                name = next((name for name in around if found.name.startswith(name + ".")), found.name)
+                return name, flat[name]
     return None
 
 

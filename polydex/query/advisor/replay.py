@@ -89,6 +89,8 @@ class Replay:
         operator, *rest = tree
         if operator in ("and", "or"):
             return {operator: [self._condition(part, shares) for part in rest]}
+        if operator == "at_least":
+            return {operator: {"count": rest[0], "of": [self._condition(part, shares) for part in rest[1:]]}}
         if operator == "not":
             return {"not": self._condition(rest[0], shares)}
         if operator == "nested":
@@ -126,11 +128,14 @@ class Replay:
                 each = share / count if needed == 1 else share ** (1 / needed)
                 chosen = _nearest(words.counts, each * words.size, count)
                 return {"query": self._joined(name, chosen), "minimum_should_match": needed, "fuzziness": edits}
-            case "phrase", [count]:
+            case "token", _:
+                words = self._sample.words(*self._scope.text(name))
+                return {"term": _nearest(words.counts, rows / len(self._sample.rows) * words.size, 1)[0]}
+            case "phrase", [count, slop]:
                 analyzer = self._scope.text(name)[1]
                 texts = (analyzer.words(text[:500]) for text in self._values(name, "string"))
                 runs = Counter(tuple(words[:count]) for words in texts if len(words) >= count)
-                return self._joined(name, list(_nearest(runs, rows, 1)[0]))
+                return {"query": self._joined(name, list(_nearest(runs, rows, 1)[0])), "slop": slop}
         return self._area(operator, name, rows)
 
     def _joined(self, name: str, words: list[str]) -> str:

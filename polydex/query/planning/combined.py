@@ -91,7 +91,7 @@ class Combiner:
         self._costed = costed
 
     def plans(self) -> list[Plan]:
-        if self._query.nearest or (self._query.ordering and self._query.ordering.by_score):
+        if self._query.nearest or self._query.needs_search:
             return []
         return [plan for plan in (self._intersection(), self._union(), *map(self._split, self._searches)) if plan]
 

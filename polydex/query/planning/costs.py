@@ -10,7 +10,9 @@ from typing import TypeAlias
 from polydex.model.aggregates import Aggregates, Buckets, GroupBy, Histogram, Metric, TopRows
 from polydex.model.conditions import (
     And,
+    AtLeast,
     Condition,
+    HasToken,
     Match,
     Nested,
     Not,
@@ -108,9 +110,12 @@ def add_tests(work: Work, condition: Condition, rows: float, estimator: Estimato
             for part in parts:
                 add_tests(work, part, rows, estimator)
                 rows *= estimator.share(part) if isinstance(condition, And) else 1 - estimator.share(part)
+        case AtLeast(parts):
+            for part in parts:
+                add_tests(work, part, rows, estimator)
         case Not(part) | Nested(_, part):
             add_tests(work, part, rows * (4 if isinstance(condition, Nested) else 1), estimator)
-        case Match(field) | Phrase(field):
+        case Match(field) | Phrase(field) | HasToken(field):
             tolerant = sum(map(bool, condition.edits)) if isinstance(condition, Match) else 0
             characters = estimator.sample.distribution(field).characters
             work["character analyzed"] += rows * (20 + characters) * (1 + 2 * tolerant)
@@ -228,7 +233,7 @@ class _SearchCost:
                     others = sizes[1:2] if sizes and self.rows(part) == sizes[0] else sizes[:1]
                     self.add_condition(part, min([beside, *others]))
                 return
-            case Or(parts):
+            case Or(parts) | AtLeast(parts):
                 for part in parts:
                     self.add_condition(part, beside * 20)
                 return
@@ -262,6 +267,10 @@ class _SearchCost:
             case Phrase():
                 found = [size * self._estimator.word(condition, term) for _, term in condition.terms]
                 work["position read"] += min(beside, *found) * len(found)
+                work["id fetched"] += min(found) if condition.slop else 0
+            case HasToken():
+                work["pattern start"] += self._shards
+                work["posting"] += 3 * rows
             case Within(_, shape):
                 work["shape start"] += self._shards * (1 if isinstance(shape, Rectangle) else 2)
                 work["shape edge"] += (size**0.5 + 30 * rows**0.5) * (1 if isinstance(shape, Rectangle) else 3)
@@ -325,6 +334,7 @@ def of_search(query: Query, plan: Plan, layout: Layout, estimator: Estimator, ro
         work["match counted"] += matches
         cost.add_aggregates(query.aggs, matches, 1, row_kb)
     work["search start"], work["shard"] = 1, shards
-    work["id fetched"] += min(matches, count)
-    work["kilobyte decoded"] += min(matches, count) * row_kb
+    fetched = matches if count and ordering.computed else min(matches, count)
+    work["id fetched"] += fetched
+    work["kilobyte decoded"] += fetched * row_kb
     return Estimate(matches, matches if query.summarizes else examined, price(work), price(work), work)

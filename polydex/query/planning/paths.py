@@ -36,7 +36,9 @@ def natural_order(table: Table, index: IndexDef | None, descending: bool = False
 
 def plan_path(query: Query, table: Table, index: IndexDef | None) -> Plan:
     plan = Plan(index, query.ordering or natural_order(table, index), partial=bool(index and index.partial))
-    if index and index.kind == "search":
+    if query.routing and query.routing.index_id != plan.path_id:
+        plan.reason = "the query's routing values choose among the shards of another index"
+    elif index and index.kind == "search":
         layout = search_layout.layout_for(table, index, query.tenant)
         if layout.pool and query.tenant is None:
             plan.reason = (
@@ -46,7 +48,7 @@ def plan_path(query: Query, table: Table, index: IndexDef | None) -> Plan:
             plan.reason = _lacking(query, plan, Eligibility(layout, _EMPTY))
         searched = [knn.filter for knn in query.nearest] + ([] if query.only_neighbours else [query.where])
         plan.shards = sorted({shard for condition in searched for shard in route(layout, condition)})
-    elif plan.ordering.by_score:
+    elif query.needs_search:
         plan.reason = "only a search index can sort by _score"
     elif index and query.nearest:
         plan.reason = "only the table or a search index can find the nearest vectors"
@@ -96,6 +98,7 @@ def _lacking(query: Query, plan: Plan, check: Eligibility) -> str | None:
     collapsed = Ordering((SortField(query.collapse, False),) if query.collapse else ())
     return (
         check.of_condition(all_of([query.where, query.post_filter]))
+        or check.of_condition(all_of(it.nested for it in query.listings if it.scored))
         or check.of_ordering(plan.ordering)
         or check.of_ordering(collapsed)
         or check.of_aggregates(query.aggs)
@@ -156,6 +159,10 @@ def _left_out(where: Condition, state: TableState, index: IndexDef) -> str | Non
     required = entries.layouts(state.table)[index.name].required
     asked = sum(1 << at for at, name in enumerate(required) if implies_present(where, name))
     for mask, rows in left_out.items():
+        if mask == entries.MISFIT:
+            return (
+                f"it leaves out {rows:,} row{'s' * (rows > 1)} whose values do not fit its key_types, which could match"
+            )
         if not mask & asked:
             names = " and ".join(repr(name) for at, name in enumerate(required) if mask >> at & 1)
             return f"it is sparse: it leaves out {rows:,} row{'s' * (rows > 1)} without {names}, which could match"

@@ -12,8 +12,10 @@ from polydex.model import geo, timestamps
 from polydex.model.analyzers import GRAM
 from polydex.model.conditions import (
     And,
+    AtLeast,
     Condition,
     Exists,
+    HasToken,
     Knn,
     Leaf,
     Match,
@@ -29,6 +31,7 @@ from polydex.model.conditions import (
     conjuncts,
     leaves,
 )
+from polydex.model.evaluation import token_test
 from polydex.model.fields import Field
 from polydex.sync.statistics import FEW, Distribution, Sample
 
@@ -44,6 +47,15 @@ _AS_NUMBER: dict[str | None, Callable[[Any], float]] = {
 
 Counted = Callable[[Field, Any], int | None]
 """The rows that have a value, if some index knows."""
+
+
+def _at_least(shares: list[float], needed: int) -> float:
+    # The chance that exactly 0, 1, 2, ... hold, with the last entry for "enough".
+    chances = [1.0] + [0.0] * min(needed, 8)
+    for share in shares:
+        moved = [chance * min(1.0, share) for chance in chances[:-1]]
+        chances = [chance - gone + come for chance, gone, come in zip(chances, [*moved, 0], [0, *moved], strict=True)]
+    return chances[-1]
 
 
 class Estimator:
@@ -65,6 +77,8 @@ class Estimator:
                 share = math.prod(map(self.share, parts))
             case Or(parts):
                 share = 1 - math.prod([1 - self.share(part) for part in parts])
+            case AtLeast(parts, needed):
+                share = _at_least(list(map(self.share, parts)), needed)
             case Not(part):
                 share = 1 - self.share(part)
             case Nested(_, part):
@@ -91,7 +105,11 @@ class Estimator:
             case Knn():
                 return min(leaf.k / max(1, self.rows), self.share(leaf.filter))
             case Match():
-                return self._match(leaf)
+                tolerant = zip(leaf.terms, leaf.edits, strict=True)
+                return _at_least([self.word(leaf, term) * (1 + 2 * edits) for term, edits in tolerant], leaf.needed)
+            case HasToken(field, analyzer):
+                words, passes = self.sample.words(field, analyzer), token_test(leaf)
+                return (sum(count for word, count in words.counts.items() if passes(word)) or 0.2) / words.size
             case Phrase():
                 shares = sorted(self.word(leaf, term) for _, term in leaf.terms)
                 return shares[0] * math.prod(max(0.1, share) ** 0.75 for share in shares[1:])
@@ -154,17 +172,6 @@ class Estimator:
             return words.counts.get(term, 0.2) / words.size
         grams = sorted(words.counts.get(term[at : at + GRAM], 0.2) for at in range(len(term) - GRAM + 1))
         return grams[0] / words.size * 0.5 ** (len(grams) - 1) if grams else 0.3
-
-    def _match(self, condition: Match) -> float:
-        # The chance of having exactly 0, 1, 2, ... of the terms, with the last entry for "enough".
-        chances = [1.0] + [0.0] * min(condition.needed, 8)
-        for term, edits in zip(condition.terms, condition.edits, strict=True):
-            share = min(1.0, self.word(condition, term) * (1 + 2 * edits))
-            moved = [chance * share for chance in chances[:-1]]
-            chances = [
-                chance - gone + come for chance, gone, come in zip(chances, [*moved, 0], [0, *moved], strict=True)
-            ]
-        return chances[-1]
 
     def _within(self, field: Field, shape: geo.Shape) -> float:
         lats, lons = self.sample.points(field)

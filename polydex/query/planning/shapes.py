@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 from polydex.model.aggregates import Aggregates, Buckets, GroupBy, Histogram, Metric
 from polydex.model.conditions import (
     And,
+    AtLeast,
     Condition,
+    HasToken,
     Knn,
     Match,
     Nested,
@@ -43,28 +45,32 @@ class Shape(NamedTuple):
     highlight: tuple[str, ...]
 
 
-def _tree(condition: Condition) -> Tree:
+def tree_of(condition: Condition) -> Tree:
     match condition:
         case Terms(field, values):
             return "terms", field.name, 1 << (len(values) - 1).bit_length()
         case And(parts):
-            return "and", *map(_tree, parts)
+            return "and", *map(tree_of, parts)
         case Range(field, lower, upper):
             return "range", field.name, lower is not None, upper is not None
         case Or(parts):
-            return "or", *map(_tree, parts)
+            return "or", *map(tree_of, parts)
+        case AtLeast(parts, needed):
+            return "at_least", needed, *map(tree_of, parts)
+        case HasToken(field):
+            return "token", field.name
         case Not(part):
-            return "not", _tree(part)
-        case Nested(path, part):
-            return "nested", path, _tree(part)
+            return "not", tree_of(part)
+        case Nested(nest, part):
+            return "nested", nest.path, tree_of(part)
         case Match(field, _, terms, edits, needed):
             return "match", field.name, len(terms), needed, max(edits)
         case Phrase(field, _, terms):
-            return "phrase", field.name, len(terms)
+            return "phrase", field.name, len(terms), condition.slop
         case Wildcard(field, parts):
             return "wildcard", field.name, not parts[0]
         case Knn(field):
-            return "knn", field.name, 1 << (condition.k - 1).bit_length(), _tree(condition.filter)
+            return "knn", field.name, 1 << (condition.k - 1).bit_length(), tree_of(condition.filter)
         case Within(field, shape):
             return {"Rectangle": "geo_box", "Ring": "geo_distance"}.get(type(shape).__name__, "geo_polygon"), field.name
     return type(condition).__name__.lower(), condition.field.name
@@ -80,7 +86,7 @@ def _aggregates(aggs: Aggregates) -> tuple[Tree, ...]:
         elif isinstance(found, Histogram):
             trees.append(("histogram", found.field.name, _aggregates(found.aggs)))
         elif isinstance(found, Buckets):
-            trees.append(("buckets", tuple(_tree(test) for _, test in found.buckets), _aggregates(found.aggs)))
+            trees.append(("buckets", tuple(tree_of(test) for _, test in found.buckets), _aggregates(found.aggs)))
         else:
             sort = tuple((it.field.name, it.descending, it.origin is not None) for it in found.ordering.fields)
             trees.append(("top_rows", sort, found.size, None if found.columns is None else tuple(found.columns)))
@@ -91,8 +97,8 @@ def shape_of(query: Query) -> Shape:
     request, ordering = query.request, query.ordering
     rows = request.limit and 1 << ((0 if request.token else request.offset) + request.limit - 1).bit_length()
     return Shape(
-        _tree(query.where),
-        _tree(query.post_filter) if query.aggs else ("and",),
+        tree_of(query.where),
+        tree_of(query.post_filter) if query.aggs else ("and",),
         tuple([(it.field.name, it.descending, it.origin is not None) for it in ordering.fields]) if ordering else None,
         ordering.descending if ordering else False,
         rows,

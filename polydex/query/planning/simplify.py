@@ -9,8 +9,10 @@ from polydex.model.conditions import (
     EVERYTHING,
     NOTHING,
     And,
+    AtLeast,
     Condition,
     Exists,
+    HasToken,
     Knn,
     Match,
     Nested,
@@ -31,6 +33,7 @@ from polydex.model.fields import Field
 
 
 def simplify(condition: Condition) -> Condition:
+    """It drops what only shapes the score."""
     match condition:
         case Terms(field, values):
             return condition if len(values) == 1 else _terms(field, values)
@@ -40,13 +43,15 @@ def simplify(condition: Condition) -> Condition:
             return _one_test(field, [condition])
         case Or(parts):
             return _or(any_of(map(simplify, parts)))
+        case AtLeast(parts, needed):
+            return AtLeast(tuple(map(simplify, parts)), needed)
         case Not(part):
             inner = simplify(part)
             if isinstance(inner, Not) and not _scores(inner):
                 return inner.part
             return NOTHING if inner == EVERYTHING else EVERYTHING if inner == NOTHING else Not(inner)
-        case Nested(path, part):
-            return NOTHING if (inner := simplify(part)) == NOTHING else Nested(path, inner)
+        case Nested(_, part):
+            return NOTHING if (inner := simplify(part)) == NOTHING else replace(condition, part=inner, score="none")
         case Knn():
             return replace(condition, filter=simplify(condition.filter))
     return condition
@@ -54,7 +59,7 @@ def simplify(condition: Condition) -> Condition:
 
 def _scores(condition: Condition) -> bool:
     """Dropping or uncovering such a part would keep the rows but change their ranking."""
-    return any(isinstance(leaf, Match | Phrase | Knn) for leaf in leaves(condition))
+    return any(isinstance(leaf, Match | Phrase | HasToken | Knn) for leaf in leaves(condition))
 
 
 def _terms(field: Field, values: tuple[Any, ...]) -> Condition:

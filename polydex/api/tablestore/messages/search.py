@@ -1,0 +1,131 @@
+"""Search, and the parallel scan of a search index."""
+
+from enum import IntEnum
+from typing import Annotated
+
+from polydex.api.tablestore.messages.common import ConsumedCapacity
+from polydex.api.tablestore.messages.groups import Aggregations, GroupBys
+from polydex.api.tablestore.messages.queries import FieldName, Filter, Highlight, Query, Sort
+from polydex.api.tablestore.protobuf import INT64, Message
+
+
+class ReturnType(IntEnum):
+    ALL = 1
+    SPECIFIED = 2
+    NONE = 3
+    ALL_FROM_INDEX = 4
+
+
+class ColumnsToGet(Message):
+    return_type: Annotated[ReturnType, 1] = ReturnType.NONE
+    column_names: Annotated[list[str], 2] = []
+
+
+class SearchQuery(Message):
+    offset: Annotated[int, 1] = 0
+    limit: Annotated[int, 2] = 10
+    query: Annotated[Query | None, 4] = None
+    collapse: Annotated[FieldName | None, 5] = None
+    sort: Annotated[Sort | None, 6] = None
+    get_total_count: Annotated[bool, 8] = False
+    token: Annotated[bytes, 9] = b""
+    aggs: Annotated[Aggregations | None, 10] = None
+    group_bys: Annotated[GroupBys | None, 11] = None
+    highlight: Annotated[Highlight | None, 12] = None
+    track_total_count: Annotated[int, 13] = -1
+    filter: Annotated[Filter | None, 14] = None
+
+
+class SearchRequest(Message):
+    table_name: Annotated[str, 1]
+    index_name: Annotated[str, 2]
+    columns_to_get: Annotated[ColumnsToGet | None, 3] = None
+    search_query: Annotated[bytes, 4] = b""
+    routing_values: Annotated[list[bytes], 5] = []
+    timeout_ms: Annotated[int | None, 6] = None
+
+
+class SearchToken(Message):
+    """Our own. A later page comes without its sort, and has to go to the index that gave the first."""
+
+    native: Annotated[str, 1]
+    index_name: Annotated[str, 2]
+    sort: Annotated[Sort | None, 3] = None
+
+
+class HighlightField(Message):
+    field_name: Annotated[str, 1]
+    fragments: Annotated[list[str], 2] = []
+
+
+class HighlightResult(Message):
+    fields: Annotated[list[HighlightField], 1] = []
+
+
+class SearchHit(Message):
+    score: Annotated[float | None, 3] = None
+    highlight_result: Annotated[HighlightResult | None, 4] = None
+    inner_hits: Annotated[list["SearchInnerHit"], 5] = []
+    nested_doc_offset: Annotated[int | None, 6] = None
+
+
+class SearchInnerHit(Message):
+    path: Annotated[str, 1]
+    hits: Annotated[list[SearchHit], 2] = []
+
+
+class SearchResponse(Message):
+    total_hits: Annotated[int, 1, INT64]
+    rows: Annotated[list[bytes], 2] = []
+    is_all_succeeded: Annotated[bool | None, 3] = True
+    search_hits: Annotated[list[SearchHit], 5] = []
+    next_token: Annotated[bytes | None, 6] = None
+    aggs: Annotated[bytes | None, 7] = None
+    group_bys: Annotated[bytes | None, 8] = None
+    consumed: Annotated[ConsumedCapacity | None, 9] = None
+    reserved_consumed: Annotated[ConsumedCapacity | None, 10] = None
+
+
+class SplitsOptions(Message):
+    index_name: Annotated[str | None, 1] = None
+
+
+class ComputeSplitsRequest(Message):
+    table_name: Annotated[str, 1]
+    options: Annotated[SplitsOptions | None, 2] = None
+
+
+class ComputeSplitsResponse(Message):
+    session_id: Annotated[bytes, 1]
+    splits_size: Annotated[int, 2]
+
+
+class ScanQuery(Message):
+    query: Annotated[Query | None, 1] = None
+    limit: Annotated[int, 2] = 2000
+    alive_time: Annotated[int, 3] = 60
+    token: Annotated[bytes, 4] = b""
+    current_parallel_id: Annotated[int, 5] = 0
+    max_parallel: Annotated[int, 6] = 1
+
+
+class ScanToken(Message):
+    """Our own. Without `native`, the rows have all been sent."""
+
+    snapshot: Annotated[str, 1]
+    index_name: Annotated[str, 2]
+    native: Annotated[str | None, 3] = None
+
+
+class ParallelScanRequest(Message):
+    table_name: Annotated[str, 1]
+    index_name: Annotated[str, 2]
+    columns_to_get: Annotated[ColumnsToGet | None, 3] = None
+    session_id: Annotated[bytes, 4] = b""
+    scan_query: Annotated[bytes, 5] = b""
+    timeout_ms: Annotated[int | None, 6] = None
+
+
+class ParallelScanResponse(Message):
+    rows: Annotated[list[bytes], 1] = []
+    next_token: Annotated[bytes | None, 2] = None

@@ -1,0 +1,88 @@
+"""The Search call."""
+
+from polydex.api.tablestore.errors import OtsError, invalid
+from polydex.api.tablestore.messages.search import SearchQuery, SearchRequest, SearchResponse, SearchToken
+from polydex.api.tablestore.messages.search_indexes import FieldType
+from polydex.api.tablestore.operations import Operation
+from polydex.api.tablestore.plainbuffer import decode_row
+from polydex.api.tablestore.protobuf import decode, encode
+from polydex.api.tablestore.rows_values import consumed
+from polydex.api.tablestore.search_context import Context, check_range, open_again
+from polydex.api.tablestore.search_highlights import highlight_options, search_hits
+from polydex.api.tablestore.search_queries import Conditions, indexed_field
+from polydex.api.tablestore.search_schema import SearchIndex
+from polydex.database import Database
+from polydex.model.requests import Json
+
+_ROWS_FROM_TABLE, _ROWS_FROM_INDEX = 100, 1000
+_DEEPEST = 100_000
+_ONLY_IN_TABLE = (FieldType.NESTED, FieldType.JSON, FieldType.GEO_POINT)
+
+
+def search(db: Database, request: SearchRequest) -> SearchResponse:
+    asked = decode(SearchQuery, request.search_query)
+    token = _token(asked.token)
+    index = open_again(db, request.table_name, request.index_name, token.index_name if token else None)
+    context = Context(index, request.columns_to_get)
+    _check_paging(asked, context)
+    given_sort = asked.sort if asked.sort and asked.sort.sorters else token.sort if token else None
+    sort = context.sort(given_sort)
+    page = context.query(
+        db,
+        request.timeout_ms,
+        where=Conditions(index, sort.by_score).of(asked.query),
+        post_filter=asked.filter and context.where(asked.filter.filter),
+        sort=sort.keys,
+        ties=sort.ties,
+        limit=asked.limit,
+        offset=asked.offset,
+        token=token and token.native,
+        count=asked.get_total_count or asked.track_total_count >= 0,
+        collapse=asked.collapse and _collapsed_by(asked.collapse.field_name, index),
+        highlight=highlight_options(asked.highlight, index),
+        routing=[_routing(value, index) for value in request.routing_values] or None,
+    )
+    rows, total = list(map(context.row, page["rows"])), -1 if page["total"] is None else page["total"]
+    response = SearchResponse(total if asked.get_total_count else min(total, asked.track_total_count), rows)
+    response.search_hits = search_hits(page)
+    response.consumed, response.reserved_consumed = consumed(read=sum(map(len, rows))), consumed()
+    if page["next_token"] and not asked.collapse and (given_sort or not index.has_nested):
+        response.next_token = encode(SearchToken(page["next_token"], index.name, given_sort))
+    return response
+
+
+def _token(data: bytes) -> SearchToken | None:
+    try:
+        return decode(SearchToken, data) if data else None
+    except OtsError:
+        raise invalid("The token is damaged; send next_token exactly as it came.") from None
+
+
+def _check_paging(asked: SearchQuery, context: Context) -> None:
+    fields, returned = context.index.fields, context.returned
+    from_index = returned is not None and all(
+        name in context.index.key
+        or (name in context.held and not fields[name].is_array and fields[name].kind not in _ONLY_IN_TABLE)
+        for name in returned
+    )
+    check_range("search.limit", asked.limit, 0, _ROWS_FROM_INDEX if from_index else _ROWS_FROM_TABLE)
+    check_range("search.offset", asked.offset, 0, _DEEPEST - asked.limit)
+    if asked.token and (asked.offset or asked.collapse):
+        raise invalid("A token cannot be used with an offset or with collapse.")
+
+
+def _collapsed_by(name: str, index: SearchIndex) -> str:
+    field = indexed_field(index, name)
+    if field.is_array or field.parent or field.kind not in (FieldType.LONG, FieldType.DOUBLE, FieldType.KEYWORD):
+        raise invalid(f"field [{name}] cannot be collapsed by; that needs one long, double or keyword value")
+    return name
+
+
+def _routing(data: bytes, index: SearchIndex) -> Json:
+    given = {cell.name: cell.value for cell in decode_row(data).key}
+    if not index.routing or not given.keys() >= set(index.routing):
+        raise invalid(f"A routing value needs the routing fields of the index, which are {list(index.routing)}.")
+    return {name: given[name] for name in index.routing}
+
+
+OPERATIONS = {"Search": Operation(SearchRequest, search)}

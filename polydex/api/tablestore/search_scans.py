@@ -1,0 +1,101 @@
+"""ComputeSplits and ParallelScan: slices of one held snapshot."""
+
+import re
+import secrets
+from typing import Any
+
+from polydex.api.tablestore.errors import OtsError, invalid
+from polydex.api.tablestore.messages.search import (
+    ComputeSplitsRequest,
+    ComputeSplitsResponse,
+    ParallelScanRequest,
+    ParallelScanResponse,
+    ScanQuery,
+    ScanToken,
+)
+from polydex.api.tablestore.operations import Operation
+from polydex.api.tablestore.protobuf import decode, encode
+from polydex.api.tablestore.search_context import Context, check_range, open_again
+from polydex.api.tablestore.search_schema import SearchIndex, open_index
+from polydex.database import Database
+from polydex.model.errors import InvalidRequest
+
+_PAGE_ROWS = 2000
+_ALIVE_SECONDS = 600
+_SPLIT_ROWS = 100_000
+_MOST_SPLITS = 64
+# The number of splits, a snapshot's name, and the index that answers.
+_SESSION = re.compile(rb"([0-9]{1,2})-([0-9a-f]{32})-([\w.-]+)")
+
+
+def _splits(db: Database, index: SearchIndex) -> int:
+    rows: int = db.describe_index(index.table, index.name)["rows"]
+    return min(_MOST_SPLITS, max(index.shards, 1 + rows // _SPLIT_ROWS))
+
+
+def compute_splits(db: Database, request: ComputeSplitsRequest) -> ComputeSplitsResponse:
+    if not (request.options and request.options.index_name):
+        raise invalid("[search index splits options] must not be null")
+    index = open_index(db, request.table_name, request.options.index_name)
+    splits = _splits(db, index)
+    return ComputeSplitsResponse(f"{splits}-{secrets.token_hex(16)}-{index.name}".encode(), splits)
+
+
+def _expired() -> OtsError:
+    return OtsError(
+        "OTSSessionExpired", "ScanQuery'session is expired, please retry ComputeSplitsRequest and ScanQuery."
+    )
+
+
+def parallel_scan(db: Database, request: ParallelScanRequest) -> ParallelScanResponse:
+    asked, session = decode(ScanQuery, request.scan_query), _SESSION.fullmatch(request.session_id)
+    if request.session_id and not session:
+        raise _expired()
+    token = decode(ScanToken, asked.token) if asked.token else None
+    pinned = token.index_name if token else session[3].decode() if session else None
+    index = open_again(db, request.table_name, request.index_name, pinned)
+    context = Context(index, request.columns_to_get)
+    _check_columns(context)
+    check_range("parallel_scan.limit", asked.limit, 1, _PAGE_ROWS)
+    check_range("parallel_scan.alive_time", asked.alive_time, 1, _ALIVE_SECONDS)
+    _check_slice(asked, _MOST_SPLITS if token else int(session[1]) if session else _splits(db, index))
+    if token and token.native is None:
+        return ParallelScanResponse()
+    snapshot = token.snapshot if token else session[2].decode() if session else secrets.token_hex(16)
+    try:
+        page = context.query(
+            db,
+            request.timeout_ms,
+            where=context.where(asked.query),
+            limit=asked.limit,
+            token=token and token.native,
+            slice={"id": asked.current_parallel_id, "of": asked.max_parallel},
+            snapshot={"name": snapshot, "seconds": asked.alive_time},
+        )
+    except InvalidRequest as error:
+        raise _expired() if error.code == "token_expired" else error from None
+    # As in the service, only an empty page has no token.
+    following = encode(ScanToken(snapshot, index.name, page["next_token"])) if page["rows"] else None
+    return ParallelScanResponse(list(map(context.row, page["rows"])), following)
+
+
+def _check_columns(context: Context) -> None:
+    if context.returned is None:
+        raise invalid("[parallel_scan] does not support RETURN_ALL; use RETURN_ALL_FROM_INDEX")
+    if outside := sorted(set(context.returned) - context.held - set(context.index.key)):
+        raise invalid(f"[parallel_scan] can only return columns of the index, and {outside} are not")
+
+
+def _check_slice(asked: ScanQuery, splits: int) -> None:
+    part, parts = asked.current_parallel_id, asked.max_parallel
+    if not 0 < parts <= splits:
+        raise invalid(f"[parallel_scan.max_parallel_id] must in (0 ,{splits}], current max_parallel_id is {parts}")
+    if not 0 <= part < parts:
+        current = f"current max_parallel is {parts}, current_parallel_id is {part}"
+        raise invalid(f"[parallel_scan.current_parallel_id] must in [0, max_parallel), {current}")
+
+
+OPERATIONS: dict[str, Operation[Any]] = {
+    "ComputeSplits": Operation(ComputeSplitsRequest, compute_splits),
+    "ParallelScan": Operation(ParallelScanRequest, parallel_scan),
+}

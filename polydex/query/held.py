@@ -1,0 +1,71 @@
+"""Named snapshots: moments that are kept open between queries, so that a long scan sees one state of the table."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from polydex.model.errors import invalid
+from polydex.model.requests import Position, QueryRequest
+from polydex.query import tokens
+from polydex.query.plans import Situation
+from polydex.store.view import View
+
+Moment: TypeAlias = tuple[View, Situation]
+
+MOST_HELD = 256
+
+
+class _Entry:
+    def __init__(self) -> None:
+        self.moment: Moment | None = None
+        self.turn = threading.Lock()  # A view serves one thread at a time.
+        self.readers = 0
+        self.expires = math.inf
+
+
+class Held:
+    """A snapshot keeps old rows and index files on disk, so past `MOST_HELD` the longest idle one goes."""
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._lock = threading.Lock()
+        self._entries: dict[tuple[int, str], _Entry] = {}
+
+    @contextmanager
+    def read(self, table_id: int, request: QueryRequest, open_moment: Callable[[], Moment]) -> Iterator[Moment]:
+        assert request.snapshot
+        self.expire(time.monotonic())
+        name = table_id, request.snapshot.name
+        with self._lock:
+            entry = self._entries[name] = self._entries.pop(name) if name in self._entries else _Entry()
+            entry.readers += 1
+            entry.expires = math.inf
+        try:
+            with entry.turn:
+                if entry.moment is None and request.token is not None:
+                    raise tokens.expired("its snapshot is no longer kept")
+                entry.moment = entry.moment or open_moment()
+                if request.min_position and Position.parse(request.min_position).seq > entry.moment[1].needed:
+                    raise invalid("min_position cannot be met, as the snapshot may be older than that write")
+                yield entry.moment
+        finally:
+            with self._lock:
+                entry.readers -= 1
+                kept = entry.moment and not self.closed and entry.expires == math.inf
+                if not entry.readers:
+                    entry.expires = time.monotonic() + request.snapshot.seconds if kept else 0
+            self.expire(time.monotonic())
+
+    def expire(self, now: float) -> None:
+        """One that is being read goes when its last reader has finished."""
+        with self._lock:
+            for name, entry in list(self._entries.items()):
+                if entry.expires <= now or (len(self._entries) > MOST_HELD and not entry.readers):
+                    entry.expires = 0
+                    if not entry.readers:
+                        del self._entries[name]
+                        if entry.moment:
+                            entry.moment[0].close()
