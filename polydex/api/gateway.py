@@ -83,7 +83,7 @@ class Visit:
 
     def _work(self, arrived: float, work: Callable[[*Args], R], args: tuple[*Args]) -> R:
         answering = _current.set(self)
-        pacing.begin_request()
+        pacing.begin_request(point_read=self.kind is Kind.POINT)
         try:
             if self.kind is not Kind.QUERY:
                 return work(*args)
@@ -96,3 +96,9 @@ class Visit:
 def current() -> Visit:
     """The request that this worker thread is answering."""
     return _current.get()
+
+
+def note_table(request: object) -> None:
+    """Names a decoded request's `table_name`, if it has one, in the slow-query log."""
+    if visit := _current.get(None):
+        visit.table = getattr(request, "table_name", None)

@@ -45,6 +45,6 @@ class Monitor:
 
 def _log_slow(visit: Visit, status: int, seconds: float) -> None:
     entry = {"ms": round(seconds * 1000), "protocol": visit.protocol, "operation": visit.operation, "status": status}
-    if visit.table:
+    if isinstance(visit.table, str):
         entry["table"] = visit.table[: limits.NAME_BYTES]
     _slow_log.warning("slow request %s", json.dumps(entry | visit.trace.describe()))

@@ -12,6 +12,7 @@ from fastapi import FastAPI
 from starlette.routing import Route
 
 from polydex.api.access import REFERENCE_PATH, Access, Keys, check_bind
+from polydex.api.connection import Connection
 from polydex.api.console.pages import Console
 from polydex.api.console.reference import reference_page
 from polydex.api.dynamodb.app import DynamoDb
@@ -66,7 +67,7 @@ def serve(
         config = uvicorn.Config(
             create_app(db, keys),
             loop="uvloop",
-            http="httptools",
+            http=Connection,
             ws="none",
             lifespan="off",
             log_config=None,

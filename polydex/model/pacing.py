@@ -74,9 +74,9 @@ _turns = _Turns()
 _work = _Work()
 
 
-def begin_request() -> None:
+def begin_request(*, point_read: bool) -> None:
     """This thread starts on a request, which waits for no other until it has proved to be long."""
-    now = time.monotonic()
+    now = math.inf if point_read else time.monotonic()
     _work.undisturbed_until, _work.turn_until = now + _RIGHT_OF_WAY_SECONDS, now + _TURN_SECONDS
 
 

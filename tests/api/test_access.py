@@ -12,6 +12,11 @@ from tests.servers import server_process
 
 SECRET = "correct-horse"
 KEYS = {"POLYDEX_ACCESS_KEY_ID": "tester", "POLYDEX_SECRET_ACCESS_KEY": SECRET}
+SEARCH = {"kind": "search", "fields": {"seller": {"type": "keyword"}}}
+
+
+def reader(key_id, secret):
+    return {"POLYDEX_READ_ONLY_ACCESS_KEY_ID": key_id, "POLYDEX_READ_ONLY_SECRET_ACCESS_KEY": secret}
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +96,13 @@ def test_without_keys_no_route_answers_a_web_page(http, every_route):
         assert http.request(method, path, headers={"Host": "rebound.example"}).status_code == 403
 
 
+@pytest.mark.parametrize("site", ["cross-site", "same-site"])
+def test_without_keys_another_site_can_link_to_the_pages_and_load_nothing_else(http, every_route, site):
+    for method, path in [*every_route, ("GET", "/")]:
+        status = http.request(method, path, headers={"Sec-Fetch-Site": site}).status_code
+        assert status == (200 if path in ("/", "/docs") else 403), path
+
+
 @pytest.mark.parametrize("host", ["localhost", "LocalHost:8000", "127.0.0.1:8000", "[::1]:8000"])
 def test_without_keys_the_servers_own_pages_are_served(http, host):
     ok(http.get("/v1/tables", headers={"Host": host, "Origin": f"http://{host}"}))
@@ -115,6 +127,10 @@ def test_only_a_server_with_keys_binds_beyond_loopback(tmp_path, no_binding, hos
         ({"POLYDEX_ACCESS_KEY_ID": "tester"}, "POLYDEX_SECRET_ACCESS_KEY is not"),
         ({"POLYDEX_SECRET_ACCESS_KEY": SECRET}, "POLYDEX_ACCESS_KEY_ID is not"),
         (KEYS | {"POLYDEX_SECRET_ACCESS_KEY": SECRET + "\n"}, "printable ASCII"),
+        (KEYS | {"POLYDEX_READ_ONLY_ACCESS_KEY_ID": "reader"}, "POLYDEX_READ_ONLY_SECRET_ACCESS_KEY is not"),
+        (reader("reader", SECRET), "needs the full key"),
+        (KEYS | reader("reader", SECRET), "of its own"),
+        (KEYS | reader("tester", "other"), "of its own"),
     ],
 )
 def test_unusable_keys_stop_the_start(tmp_path, monkeypatch, no_binding, environment, cause):
@@ -126,4 +142,30 @@ def test_unusable_keys_stop_the_start(tmp_path, monkeypatch, no_binding, environ
 
 
 def test_keys_do_not_print_their_secret():
-    assert SECRET not in repr(Keys("tester", SECRET))
+    keys = Keys("tester", SECRET)
+    assert SECRET not in repr([keys, vars(keys), keys.by_id("tester")])
+
+
+def test_a_browser_opens_the_reference_and_nothing_else_with_a_password(guarded):
+    assert "/v1/tables" in guarded.get("/docs", auth=("anyone", SECRET)).text
+    refused(guarded.get("/docs", auth=("tester", "wrong")), 401)
+    refused(guarded.get("/docs", headers={"Authorization": b"Basic \xff="}), 401)
+    for path in ("/v1/tables", "/openapi.json", "/metrics"):
+        refused(guarded.get(path, auth=("tester", SECRET)), 401)
+
+
+@pytest.mark.parametrize("name", ["..", ".", "../outside", "/outside", "a/../../outside", "..\\outside", "a\0"])
+def test_a_name_that_looks_like_a_path_is_refused(http, orders, name):
+    segment = "".join(f"%{byte:02X}" for byte in name.encode())
+    refused(http.put(f"/v1/tables/{segment}", json=ORDERS), 400, "invalid_name")
+    refused(http.put(f"{orders}/indexes/{segment}", json=SEARCH), 400, "invalid_name")
+
+
+def test_no_name_reaches_the_file_system(tmp_path):
+    with polydex.open(tmp_path / "data") as db:
+        db.create_table("marker.table", **ORDERS)
+        db.create_index("marker.table", "marker.index", kind="search", fields={"marker": {"type": "keyword"}})
+        db.put("marker.table", {"user": "../marker", "id": 1, "marker": "../marker"})
+        assert db.query("marker.table", using="marker.index", count=True)["total"] == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]
+    assert list(tmp_path.rglob("*marker*")) == []

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic
 
+from polydex.api.gateway import note_table
 from polydex.api.tablestore.protobuf import M, Message, decode, encode
 from polydex.database import Database
 
@@ -16,4 +17,6 @@ class Operation(Generic[M]):
     handler: Callable[[Database, M], Message]
 
     def answer(self, db: Database, body: bytes) -> bytes:
-        return encode(self.handler(db, decode(self.request, body)))
+        request = decode(self.request, body)
+        note_table(request)
+        return encode(self.handler(db, request))

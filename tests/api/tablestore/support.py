@@ -34,7 +34,7 @@ def refused(message, code="OTSParameterInvalid", status=400):
     assert message in caught.value.message
 
 
-def post(url, operation, body=b"", headers=None, unsigned=None):
+def post(url, operation, body=b"", headers=None, unsigned=None, secret="polydex"):
     """Signed with v2. A header given as None is left out; `unsigned` ones are set after signing."""
     given = {
         "x-ots-accesskeyid": "tester",
@@ -46,7 +46,7 @@ def post(url, operation, body=b"", headers=None, unsigned=None):
     }
     sent = {name: value for name, value in sorted(given.items()) if value is not None}
     text = f"/{operation}\nPOST\n\n" + "".join(f"{name}:{value}\n" for name, value in sent.items())
-    sent["x-ots-signature"] = base64.b64encode(hmac.digest(b"polydex", text.encode(), "sha1")).decode()
+    sent["x-ots-signature"] = base64.b64encode(hmac.digest(secret.encode(), text.encode(), "sha1")).decode()
     return _HTTP.post(f"{url}/{operation}", content=body, headers=sent | (unsigned or {}))
 
 
