@@ -13,6 +13,7 @@ from polydex.sync.kafka import format
 from polydex.sync.kafka.clients import Clients, trouble
 from polydex.sync.kafka.format import Mark
 from polydex.sync.kafka.publisher import Publisher
+from polydex.sync.log import EVERYTHING
 
 _ROUND_BYTES = 2 * 2**20
 # A read node that is away for less than this finds every record, and need not rebuild.
@@ -46,7 +47,17 @@ class Outlet:
         self.mark = mark
         self._publisher.put(format.mark_key(self._table_id), format.encode(mark))
 
-    def advance(self, state: TableState) -> None:
+    def outlook(self, state: TableState) -> tuple[int, set[int]]:
+        """The commit up to which `advance` can get, and the tables of the commits on the way that have several."""
+        if not (self.mark and self.mark.topic_id):
+            return EVERYTHING, set()
+        goal = (self._goal or state).stats.seq
+        commits, more = self._store.read_log(self._table_id, self.mark.seq, goal, _ROUND_BYTES)
+        reach = commits[-1][0] if more else goal
+        tied = {table_id for _, record in commits if len(record.tables) > 1 for table_id in record.tables}
+        return reach if reach < state.stats.seq else EVERYTHING, tied
+
+    def advance(self, state: TableState, upto: int = EVERYTHING) -> None:
         """Adds a bounded part of what Kafka lacks to the transaction. `state` must be on disk."""
         if self.mark is None:
             # Announced first: only a writer that can still commit goes on to replace a topic, and none is orphaned.
@@ -56,7 +67,7 @@ class Outlet:
         elif not self.mark.topic_id:
             self._begin(self.mark.topic, state)
         else:
-            self._send_commits(self.mark, self._goal or state)
+            self._send_commits(self.mark, self._goal or state, upto)
 
     def _begin(self, topic: str, state: TableState) -> None:
         partitions = self._clients.settings.kafka_partitions
@@ -85,8 +96,12 @@ class Outlet:
             self.close()
             self._reach(sent, view.state)
 
-    def _send_commits(self, mark: Mark, goal: TableState) -> None:
+    def _send_commits(self, mark: Mark, goal: TableState, upto: int = EVERYTHING) -> None:
         commits, more = self._store.read_log(self._table_id, mark.seq, goal.stats.seq, _ROUND_BYTES)
+        if commits and commits[-1][0] > upto:
+            commits, more = [commit for commit in commits if commit[0] <= upto], True
+            if not commits:
+                return
         schema, epoch, partitions = goal.table.schema, self._store.epoch, len(mark.offsets)
         messages = [
             format.to_message(schema, partitions, change, epoch, seq, record.time, record.origin)

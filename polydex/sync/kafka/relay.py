@@ -22,6 +22,7 @@ from polydex.sync.kafka.log import KafkaLog
 from polydex.sync.kafka.outlet import Outlet
 from polydex.sync.kafka.publisher import Publisher, keep_catalog, open_catalog
 from polydex.sync.kafka.reading import Topics
+from polydex.sync.log import EVERYTHING
 from polydex.sync.worker import Worker
 
 _log = logging.getLogger(__name__)
@@ -157,16 +158,19 @@ class Relay(Worker):
                 break
         moved: list[tuple[TableState, Outlet, Mark | None]] = []
         skipped = []
+        horizons = self._horizons(clients, states)
         for table_id in sorted(states, key=lambda table_id: (table_id < self._first_skipped, table_id)):
             state, outlet = states[table_id], self._outlet(clients, table_id)
             if outlet.has_sent(state):
                 continue
-            if moved and time.monotonic() >= deadline:
+            if moved and time.monotonic() >= deadline and table_id not in horizons:
                 skipped.append(table_id)
             else:
-                moved.append((state, outlet, outlet.mark))
+                before = outlet.mark
                 with suppress(NotFound):
-                    outlet.advance(state)
+                    outlet.advance(state, horizons.get(table_id, EVERYTHING))
+                if outlet.mark is not before or outlet.copying or table_id not in horizons:
+                    moved.append((state, outlet, before))
             if not outlet.has_sent(state):
                 covered = min(covered, outlet.mark.seq if outlet.mark else 0)
         self._first_skipped = skipped[0] if skipped else 0
@@ -177,6 +181,16 @@ class Relay(Worker):
         for state, outlet, before in moved:
             self._read_back(state, outlet, before)
         return True
+
+    def _horizons(self, clients: Clients, states: dict[int, TableState]) -> dict[int, int]:
+        """Tables that share a commit advance to one sequence together, or a promotion could keep half of it."""
+        behind = [table_id for table_id, state in states.items() if not self._outlet(clients, table_id).has_sent(state)]
+        reaches, tied = {}, set[int]()
+        for table_id in behind if len(behind) > 1 else ():
+            with suppress(NotFound):
+                reaches[table_id], shared = self._outlets[table_id].outlook(states[table_id])
+                tied |= shared
+        return dict.fromkeys(tied, min((reaches.get(table_id, EVERYTHING) for table_id in tied), default=EVERYTHING))
 
     def _commit(self, claim: Claim) -> None:
         self._claim = self._publisher.commit(claim)
