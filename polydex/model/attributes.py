@@ -121,8 +121,10 @@ def _binary(text: str) -> bytes:
 
 def number_text(number: Number) -> str:
     """With no exponent, plus sign or padding."""
-    value = exact(number)
-    return str(value) if isinstance(value, int) else format(UNROUNDED.normalize(value), "f") if value else "0"
+    text = str(value := exact(number))
+    if isinstance(value, int) or ("E" not in text and text[-1] != "0"):
+        return text
+    return format(UNROUNDED.normalize(value), "f") if value else "0"
 
 
 def encode(value: Any) -> Attribute:
@@ -132,11 +134,11 @@ def encode(value: Any) -> Attribute:
         return {"S": value}
     if kind is int:
         return {"N": str(value)}
+    if kind is Decimal or kind is float:
+        return {"N": number_text(value)}
     if kind is dict:
         return {"M": {name: encode(inner) for name, inner in value.items()}}
     tag = type_of(value)
-    if tag == "N":
-        return {"N": number_text(value)}
     if tag == "L":
         return {"L": [encode(inner) for inner in value]}
     if kind is set:

@@ -110,6 +110,16 @@ def untag(value: Any, depth: int = 0) -> Any:
     return {name: item if type(item) in _PLAIN else untag(item, depth + 1) for name, item in value.items()}
 
 
+def untag_stored(row: Row) -> Row:
+    """Undoes `tag_row` in place. A stored decimal is canonical, and checking it again would cost most of a read."""
+    for name, value in row.items():
+        if type(value) is dict and len(value) == 1 and "$number" in value:
+            row[name] = Decimal(value["$number"])
+        elif type(value) not in _PLAIN:
+            row[name] = untag(value, 1)
+    return row
+
+
 def _read_tag(name: str, content: Any, depth: int) -> Any:
     try:
         if name == "$binary" and type(content) is str:
