@@ -61,9 +61,10 @@ _FREE_FORM = {
     "GetRequest": {"key": "Row"},
     "RangeRequest": {"prefix": "Row", "start": "Row", "end": "Row", "where": "Condition"},
     **{
-        name: {"where": "Condition", "post_filter": "Condition", "aggs": "Aggregates"}
+        name: {"where": "Condition", "post_filter": "Condition", "aggs": "Aggregates", "routing": "Row"}
         for name in ("QueryRequest", "ExplainRequest", "CompareRequest")
     },
+    "Children": {"where": "Condition"},
     "BeginRequest": {"partition": "Row"},
     "StreamRecord": {"key": "Row", "before": "Row", "after": "Row"},
     "OneRow": {"row": "Row"},
