@@ -54,6 +54,10 @@ def is_text_function(node: exp.Expr) -> bool:
     return isinstance(node, exp.Anonymous) and node.name.lower() in TEXT_FUNCTIONS
 
 
+def is_array_items(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Anonymous) and node.name.lower() == "array_extract" and len(node.expressions) == 1
+
+
 def translate(node: exp.Expr, resolve: Resolve) -> Truth:
     node = bare(node)
     if isinstance(node, exp.And | exp.Or):
@@ -129,7 +133,11 @@ def _test(node: exp.Expr, resolve: Resolve) -> Truth:
 
 
 def _compared(node: exp.Expr, resolve: Resolve) -> Column:
-    if (column := resolve(bare(node))).recast:
+    if is_array_items(node := bare(node)):
+        if not (column := resolve(node.expressions[0])).array:
+            raise NotPushable
+        return column._replace(type=None, recast=False)
+    if (column := resolve(node)).recast:
         raise NotPushable
     return column
 
@@ -143,7 +151,7 @@ def _unless_null(column: Column, test: Json) -> Truth:
 
 
 def _comparison(node: exp.Expr, resolve: Resolve) -> Truth:
-    mirrored = not isinstance(bare(node.this), exp.Column)
+    mirrored = not isinstance(bare(node.this), exp.Column) and not is_array_items(bare(node.this))
     left, right = (node.expression, node.this) if mirrored else (node.this, node.expression)
     column = _compared(left, resolve)
     value = constants.operand(right, column.type)

@@ -4,9 +4,16 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from polydex.query.sql.conditions import Truth, holds_for_nulls, is_text_function, translate, translate_test
+from polydex.query.sql.conditions import (
+    Truth,
+    holds_for_nulls,
+    is_array_items,
+    is_text_function,
+    translate,
+    translate_test,
+)
 from polydex.query.sql.constants import NotPushable
-from polydex.query.sql.parsing import only, operands
+from polydex.query.sql.parsing import bare, only, operands
 from polydex.query.sql.reads import RowRead, all_of
 from polydex.query.sql.scopes import Names, Scope, Source
 from polydex.query.sql.tables import Column
@@ -93,8 +100,8 @@ class Flag:
 def flag_tests(tree: exp.Expr, names: Names) -> list[Flag]:
     flags: list[Flag] = []
     for node in list(tree.find_all(exp.Predicate, exp.Escape, exp.Anonymous, exp.Column, bfs=False)):
-        text = is_text_function(node)
-        if node.root() is not tree or isinstance(node.parent, exp.Escape) or not (text or _filters_rows(node)):
+        text, items = is_text_function(node), any(map(is_array_items, _sides(node)))
+        if node.root() is not tree or isinstance(node.parent, exp.Escape) or not (text or items or _filters_rows(node)):
             continue
         resolve = _OneSource(names, names.sources)
         try:
@@ -105,9 +112,12 @@ def flag_tests(tree: exp.Expr, names: Names) -> list[Flag]:
                 options = ", and then may take 'and' or 'or', and the least number of tokens that must match"
                 more = options if node.name.lower() == "text_match" else ""
                 raise names.statement.error(node, message + more) from None
+            if is_array_items(node):
+                message = "array_extract takes an array field of a search index, and is compared with constants"
+                raise names.statement.error(node, message) from None
             continue
         (column,), source = resolve.columns, resolve.source
-        if source and (text or column.virtual or column.type is None):
+        if source and (text or items or column.virtual or column.type is None):
             if not (flag := next((it for it in flags if it.source is source and repr(it.truth) == repr(truth)), None)):
                 flags.append(flag := Flag(f"$test{len(flags) + 1}", source, truth))
             outcome: exp.Expr = exp.column(flag.name, quoted=True)
@@ -117,6 +127,12 @@ def flag_tests(tree: exp.Expr, names: Names) -> list[Flag]:
     for flag in flags:
         _hide(flag, names)
     return flags
+
+
+def _sides(node: exp.Expr) -> list[exp.Expr]:
+    """A test's operands, and the node itself."""
+    test = node.this if isinstance(node, exp.Escape) else node
+    return [node, *map(bare, test.iter_expressions())]
 
 
 def _filters_rows(node: exp.Expr) -> bool:

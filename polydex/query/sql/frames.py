@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from polydex.model import wire
 from polydex.model.errors import InvalidRequest, invalid
+from polydex.model.pacing import checkpoint
 from polydex.model.values import exact
 from polydex.query.sql.reads import cell
 
@@ -29,6 +30,7 @@ class Vector(NamedTuple):
 
 
 def vector(name: str, declared: str | None, values: list[Any]) -> Vector:
+    checkpoint()
     if declared in _DECLARED:
         return Vector(name, _DECLARED[declared], values)
     if declared == "sum":

@@ -113,11 +113,14 @@ def _push_order(select: exp.Select, source: Source, names: Names, alone: bool) -
     for order in clauses.ordering(select):
         column = _own_column(order.node, source, names)
         nulls_first = order.nulls_first and not column.key and holds_for_nulls(read.where, column.name)
-        if not column.plain or nulls_first:
+        if not column.plain:
             raise NotPushable
-        sort.setdefault(column.name, {"field": column.name, "order": "desc" if order.descending else "asc"})
+        key: Json = {"field": column.name, "order": "desc" if order.descending else "asc"}
+        sort.setdefault(column.name, key | {"missing_first": True} if nulls_first else key)
     offset, limit = clauses.window(select)
-    if len(sort) > native_limits.SORT_FIELDS:
+    # No index has nulls first, so each page of such an order goes through every match.
+    paged = limit is None or offset + limit > native_limits.PAGE_ROWS
+    if len(sort) > native_limits.SORT_FIELDS or (paged and any("missing_first" in key for key in sort.values())):
         raise NotPushable
     with suppress(NotPushable):
         if alone and offset <= native_limits.OFFSET:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from polydex.model import limits, wire
+from polydex.model.pacing import checkpoint
 from polydex.model.requests import Json
 from polydex.model.values import Row
 from polydex.query.sql.limits import PAGE_BYTES, Budget
@@ -83,6 +84,7 @@ class RowRead:
             page = asker.query(self.table, request)
             asker.budget.spend(len(page["rows"]), size := len(wire.encode(page["rows"])))
             for column in self._wanted() if self.table.closed else ():
+                checkpoint()
                 for row in page["rows"]:
                     row[column.name] = column.checked(row.get(column.name))
             yield page["rows"]

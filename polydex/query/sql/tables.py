@@ -25,6 +25,8 @@ class Column(NamedTuple):
     """Its name in a mapping, whose word for the type the table does not enforce."""
     absent: bool = False
     """Only a mapping names it: no row has had it, so native queries would refuse it as a typo."""
+    array: bool = False
+    """A search index reads its text as a JSON array."""
 
     @property
     def label(self) -> str:

@@ -17,6 +17,7 @@ _ALIKE = frozenset(
         *("lpad", "rpad", "md5", "sha1", "repeat", "replace", "reverse", "nullif", "stddev_pop", "stddev_samp"),
         *("var_pop", "var_samp", "row_number", "rank", "dense_rank", "lag", "lead", "json_extract", "json_valid"),
         *TEXT_FUNCTIONS,
+        "array_extract",
     }
 )
 _TIME = "CAST(a AS TIMESTAMP)"

@@ -105,8 +105,14 @@ class MappedTables(Tables):
             _check_type(mapped, column, described["columns"].get(column.name), index)
             absent = not (column.key or column.virtual or column.name in stored or self._has_had(native, column.name))
             recast = column.type == "timestamp" or recasts(indexes.values(), column.name, mapped.type)
+            fields = [it.get("fields", {}).get(column.name, {}) for it in indexes.values()]
+            array = any(it.get("json") and not it.get("fields") for it in fields)
             columns[column.name] = column._replace(
-                type=mapped.type, recast=recast and not column.virtual, mapped_as=mapped.name, absent=absent
+                type=mapped.type,
+                recast=recast and not column.virtual,
+                mapped_as=mapped.name,
+                absent=absent,
+                array=array,
             )
         return MappedTable(
             native.name,
