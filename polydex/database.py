@@ -78,6 +78,7 @@ class Database(Polydex):
             self._catalog = CatalogWriter(self._writer, self._catalog_changed)
             self.sources = self._sources = Sources(store, self._writer, self._catalog)
             self._pins = Pins(self.settings.pin_seconds)
+            parts.callback(self._pins.close)
             self._engine = Engine(store, self._pins, self._writer.exclusive)
             self._rows = RowWriter(self._writer)
             self.cells = CellAccess(self._engine, self._rows, self._moments)
@@ -94,7 +95,7 @@ class Database(Polydex):
                 self._backfill,
                 LogTrimmer(store, self._log),
                 Purger(self._writer, self.settings),
-                Repeating("the recovery of the disk", lambda: store.heal(self._pins.expire), 0.5),
+                Repeating("the recovery of the disk", lambda: store.heal(self._pins.release), 0.5),
                 Repeating("the expiry of rankings", self._pins.expire, 10),
                 Repeating("the expiry of transactions", self._rows.expire, 10),
             ]

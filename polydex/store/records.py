@@ -40,7 +40,7 @@ def pack(fixed: bytes, row: Row) -> bytes:
 
 def unpack(packed: bytes, body: int) -> Row:
     row: Row = _decode(packed[body : _json_end(packed)] if packed[0] & _CELLS else packed[body:])
-    return wire.untag(row) if packed[0] & _TAGGED else row
+    return wire.untag_stored(row) if packed[0] & _TAGGED else row
 
 
 def _json_end(record: bytes) -> int:
