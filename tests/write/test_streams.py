@@ -76,3 +76,36 @@ def test_expiry_is_told_and_conversions_are_not(tmp_path, monkeypatch):
         eventually(lambda: db.describe_table("t")["rows"] == 0)
         told = [(it["origin"], it["kind"], it["before"]) for it in db.read_stream("t")["records"]]
         assert told == [("user", "put", None), ("ttl", "delete", {"id": 1, "v": 1.0})]
+
+
+def test_reading_starts_at_a_position(db):
+    db.create_table("t", primary_key=ID, stream=STREAM)
+    position = db.write("t", [{"put": {"id": number}} for number in range(3)])["position"]
+    db.put("t", {"id": 3})
+    assert [keys(db.read_stream("t", position=position, index=at)) for at in (0, 2, 3)] == [[0, 1, 2, 3], [2, 3], [3]]
+    for wrong in ({"position": "1-999999999"}, {"index": 1}, {"position": position, "since": 0}):
+        with refused("invalid_request"):
+            db.read_stream("t", **wrong)
+
+
+def test_a_stream_can_outlive_being_turned_off_for_its_retention(tmp_path, monkeypatch):
+    clock = Clock(monkeypatch)
+    with polydex.open(tmp_path) as db:
+        old = db.create_table("t", primary_key=ID, stream=STREAM | {"outlives": True})["stream_id"]
+        for number in range(3):
+            db.put("t", {"id": number})
+            clock.seconds += 10
+        assert db.create_table("t", primary_key=ID, stream=None)["past_streams"] == [old]
+        db.put("t", {"id": 3})
+    with polydex.open(tmp_path) as db:
+        store, table_id = db._store, db._store.table_id("t")
+        clock.seconds += 75
+        eventually(lambda: len(store.read_log(table_id, 0, store.seq, 2**20)[0]) == 2)
+        db.create_table("t", primary_key=ID, stream=STREAM)
+        db.put("t", {"id": 4})
+        page = db.read_stream("t", stream=old)
+        assert (keys(page), page["more"], keys(db.read_stream("t"))) == ([1, 2], False, [4])
+        clock.seconds += 30
+        with refused("no_stream", "no longer keeps"):
+            db.read_stream("t", stream=old)
+        eventually(lambda: len(store.read_log(table_id, 0, store.seq, 2**20)[0]) == 1)

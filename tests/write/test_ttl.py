@@ -64,3 +64,16 @@ def test_an_index_ttl_keeps_hot_rows_and_leaves_the_table_alone(tmp_path, monkey
         assert (ids(named["rows"]), named["plan"]["partial"]) == ([0, 1, 2], True)
         eventually(lambda: db.describe_index("t", "hot")["rows"] == 3)
         assert db.describe_table("t")["rows"] == 10
+
+
+def test_delete_after_purges_rows_from_the_table_and_its_indexes(tmp_path, monkeypatch):
+    clock = Clock(monkeypatch)
+    with polydex.open(tmp_path, purge_seconds=0.02) as db:
+        times = [clock.seconds + 5, clock.seconds + 50, 0, str(clock.seconds), None]
+        fill(db, [{"id": at, "v": 1, "end": end} for at, end in enumerate(times)], columns={"v": "integer"}, **INDEXES)
+        with refused("invalid_schema", "hold numbers"):
+            db.create_table("t", primary_key=ID, columns={"name": "string"}, delete_after="name")
+        assert db.create_table("t", primary_key=ID, delete_after="end")["delete_after"] == "end"
+        clock.seconds += 10
+        eventually(lambda: db.get("t", {"id": 0}) is None)
+        assert on_every_path(db) == [1, 2, 3, 4]

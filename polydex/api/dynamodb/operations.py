@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from polydex.api.dynamodb.errors import DynamoError, broken_constraint, invalid, unsupported
+from polydex.api.gateway import note_table
 from polydex.database import Database
 
 
@@ -39,6 +40,7 @@ class Operation(Generic[S]):
             raise DynamoError("SerializationException", str(error)) from None
         except RecursionError:
             raise invalid("Nesting Levels have exceeded supported limits") from None
+        note_table(request)
         return msgspec.json.encode(self._handler(db, request))
 
 

@@ -69,10 +69,11 @@ def verify(claim: Claim, secret: str, scope: Scope, body: bytes) -> None:
     for name, value in scope["headers"]:
         if name in values:
             values[name].append(b" ".join(value.split()))
+    query = scope["query_string"].split(b"&")
     request = [
         scope["method"].encode(),
         quote(scope["raw_path"]).encode(),
-        b"&".join(sorted(scope["query_string"].split(b"&"))),
+        b"&".join(b"%s=%s" % pair for pair in sorted(it.partition(b"=")[::2] for it in query if it)),
         b"".join(b"%s:%s\n" % (name, b",".join(found)) for name, found in values.items()),
         claim.signed_headers.encode("latin-1"),
         hashlib.sha256(body).hexdigest().encode(),

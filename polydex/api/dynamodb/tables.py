@@ -15,7 +15,7 @@ from polydex.api.dynamodb.errors import DynamoError, invalid, not_found
 from polydex.api.dynamodb.operations import Operation
 from polydex.api.dynamodb.shapes import CreateTable, ListTables, TableRequest
 from polydex.database import Database
-from polydex.model.errors import NotFound, PolydexError
+from polydex.model.errors import NotFound
 from polydex.model.requests import Json
 
 CHANGING = threading.Lock()
@@ -57,13 +57,7 @@ def create_table(db: Database, request: CreateTable) -> Json:
     with CHANGING:
         if any(table.name == name for table in db.cells.tables()):
             raise DynamoError("ResourceInUseException", f"Table already exists: {name}")
-        db.create_table(name, primary_key=primary_key, stream=stream, labels=labels)
-        try:
-            for index, spec in indexes.items():
-                db.create_index(name, index, **spec)
-        except PolydexError:
-            db.drop_table(name)
-            raise
+        db.create_table(name, primary_key=primary_key, indexes=indexes, stream=stream, labels=labels)
         return {"TableDescription": describe(db, open_table(db, name))}
 
 

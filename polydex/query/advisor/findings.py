@@ -88,6 +88,7 @@ class Findings:
         return any(
             found.field.sources != (found.name,)
             or found.whole.convert
+            or found.whole.json
             or use.how == "knn"
             or str(use.analyzer or "single_word") != "single_word"
             for use in self._uses
@@ -145,7 +146,8 @@ class Findings:
             ordered = {sort.field for sort in layout.presort.fields} | {layout.expiry and layout.expiry.field}
             for name, found in layout.definitions.items():
                 ways = {use.how for use in self._uses if use.field == found.field} - {"exists"}
-                if found.type in ("long", "double") and ways == {"terms"} and found.field not in ordered:
+                numeric = found.type in ("long", "double") and not found.field.json
+                if numeric and ways == {"terms"} and found.field not in ordered:
                     keyword = json.dumps({f"{name}_keyword": {"type": "keyword", "source": found.field.sources[0]}})
                     yield _finding(
                         "number_as_keyword",

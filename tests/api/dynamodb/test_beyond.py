@@ -1,0 +1,99 @@
+"""What a table that boto3 made and fills can do through the native API."""
+
+import re
+import subprocess
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from polydex.files import import_file
+from tests.api.dynamodb.support import create_table, index, resource
+from tests.support import add_index, by, ids, on_every_path, search
+
+ROOT = Path(__file__).parents[3]
+HAIR = Decimal("1.0000000000000000000000000000000000001")
+SHOPS = [
+    {"id": 1, "kind": "cafe", "title": "Blue River Cafe", "price": Decimal("0.1"), "spot": "30.25,120.16"},
+    {"id": 2, "kind": "cafe", "title": "River View", "price": Decimal("0.2"), "spot": "30.26,120.17"},
+    {"id": 3, "kind": "bar", "title": "Blue Note", "price": 1, "spot": "40.73,-74.0", "owner": {"city": "New York"}},
+    {"id": 4, "kind": "cafe", "title": "Corner", "price": HAIR},
+]
+
+
+@pytest.fixture
+def shops(ddb, server_url, remote):
+    create_table(ddb, "shops", "id", {"id": "N", "price": "N"}, [index("by_kind", "kind", "price")])
+    table = resource(server_url).Table("shops")
+    for item in SHOPS[:2]:
+        table.put_item(Item=item)
+    fields = {"kind": "keyword", "title": "text", "price": "number", "spot": "geo_point", "owner.city": "keyword"}
+    add_index(remote, "find", search(**fields), "shops")
+    for item in SHOPS[2:]:
+        table.put_item(Item=item)
+    return table
+
+
+def test_items_answer_text_range_geo_and_aggregate_queries(shops, remote):
+    def found(where):
+        return on_every_path(remote, where, table="shops")
+
+    assert found({"match": {"title": "blue"}}) == [1, 3]
+    assert found({"range": {"price": {"gt": 1}}}) == [4]
+    assert found({"geo_distance": {"spot": {"center": "30.25,120.16", "meters": 5000}}}) == [1, 2]
+    assert found({"term": {"owner.city": "New York"}}) == [3]
+    aggs = {"kinds": {"group_by": "kind", "aggs": {"total": {"sum": "price"}}}}
+    groups = remote.query("shops", aggs=aggs, using="find")["aggs"]["kinds"]
+    assert [(it["key"], it["aggs"]["total"]) for it in groups] == [
+        ("cafe", Decimal("1.3000000000000000000000000000000000001")),
+        ("bar", 1),
+    ]
+    shops.delete_item(Key={"id": 1})
+    assert found({"phrase": {"title": "blue river"}}) == []
+
+
+def test_the_table_its_global_index_and_its_search_index_agree(shops, remote):
+    where = {"and": [{"term": {"kind": "cafe"}}, {"range": {"price": {"gte": 0.2}}}]}
+    comparison = remote.compare("shops", where=where, sort=by("-price"))
+    assert comparison["agree"]
+    assert {path["path"] for path in comparison["paths"] if path["eligible"]} >= {"table", "by_kind", "find"}
+    assert [row["price"] for row in comparison["result"]["rows"]] == [HAIR, Decimal("0.2")]
+
+
+def test_sql_keeps_decimals_exact(shops, remote):
+    assert remote.sql("SELECT SUM(price) FROM shops WHERE id < 3")["rows"] == [[Decimal("0.3")]]
+    assert remote.sql("SELECT id, price FROM shops WHERE price > 1")["rows"] == [[4, HAIR]]
+
+
+def test_the_search_index_is_not_shown_and_goes_with_the_table(shops, remote):
+    assert [it["IndexName"] for it in shops.global_secondary_indexes] == ["by_kind"]
+    shops.delete()
+    assert remote.list_tables() == []
+
+
+def test_an_export_fills_a_table_and_its_indexes(shops, remote, tmp_path):
+    path = tmp_path / "items.json"
+    path.write_text('{"Item": {"id": {"N": "5"}, "kind": {"S": "bar"}, "price": {"N": "0.5"}, "$x": {"B": "AA=="}}}')
+    import_file(remote, "shops", path)
+    first = shops.scan(IndexName="by_kind")["Items"][0]
+    assert first == {"id": 5, "kind": "bar", "price": Decimal("0.5"), "$x": b"\0"}
+    assert ids(remote.query("shops", where={"term": {"kind": "bar"}}, sort=by("id"), using="find")["rows"]) == [3, 5]
+
+
+def test_the_manuals_examples_run(server_url):
+    page, names = (ROOT / "docs" / "dynamodb.md").read_text().replace("http://127.0.0.1:8000", server_url), {}
+    for block in re.findall(r"```python\n(.*?)```", page, re.S):
+        exec(block, names)
+    assert names["page"]["aggs"]["genres"][0]["key"] == "Jazz"
+
+
+def test_the_music_example(server_url):
+    output = subprocess.check_output([sys.executable, ROOT / "examples/music.py", server_url, "300"], encoding="utf-8")
+    meanwhile, indexed = (
+        int(re.search(f"{words} ([0-9,]+)", output)[1].replace(",", "")) for words in ("while:", "has")
+    )
+    assert (meanwhile > 0, indexed) == (True, 300 + meanwhile)
+    prices = re.findall(r"^  (0\.\d+)  ", output, re.M)
+    assert (len(prices), prices) == (3, sorted(prices))
+    assert '"midnight train":\n  Midnight Train to Memphis\n' in output
