@@ -57,10 +57,6 @@ class Nest:
         return found
 
 
-def children(row: Row, path: str) -> list[Row]:
-    return Nest(path).children(row)
-
-
 @dataclass(frozen=True)
 class Field:
     """Two fields are equal if they yield the same values from every row, whatever their names."""

@@ -50,7 +50,9 @@ class Pattern:
             text, quoted, letter = piece.group(0, 1, 2)
             if letter:
                 part, expression = _letters(letter, len(text))
-                if self._parts.count(part) > pattern.count("[", 0, piece.start()):
+                # Optional sections may repeat a part, but not one of varying width: matching could then take ages.
+                varies = letter in "DV" or text in _TWO_DIGITS
+                if self._parts.count(part) > (0 if varies else pattern.count("[", 0, piece.start())):
                     raise ValueError(f"the date pattern {pattern!r} names a part of the date twice")
                 self._parts.append(part)
                 yield f"({expression})"

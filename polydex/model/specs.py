@@ -149,7 +149,7 @@ class FieldSpec(Spec, frozen=True):
     case_sensitive: Annotated[bool | None, Meta(description="For the `single_word` and `split` analyzers.")] = None
     split_digits: Annotated[bool | None, Meta(description="For `single_word`: digits part from letters.")] = None
     min_chars: Annotated[_GramSize | None, Meta(description="For `fuzzy`: shorter words find nothing.")] = None
-    max_chars: Annotated[_GramSize | None, Meta(description="For `fuzzy`: the longest that a `term` finds.")] = None
+    max_chars: Annotated[_GramSize | None, Meta(description="For `fuzzy`: the longest `token` operand.")] = None
 
 
 class Tenants(Spec, frozen=True):

@@ -26,7 +26,8 @@ def within(shard: ShardView, column: Column, shape: geo.Shape, id_field: str, me
         return single
     hits = all_hits(shard, _several_around(shard, column, shape), id_field)
     ids = [found for found, address in hits if any(map(shape.contains, _points(shard, column, address)))]
-    return Clause(either([single.query, one_of(shard, id_field, ids)]), single.rows + len(ids))
+    several = both(one_of(shard, id_field, ids), shard.flag(column.several_flag))  # Nested children share the ids.
+    return Clause(either([single.query, several]), single.rows + len(ids))
 
 
 def _several_around(shard: ShardView, column: Column, shape: geo.Shape) -> Query:
