@@ -71,6 +71,7 @@ def test_bad_conditions_are_refused_though_no_item_is_read(ddb):
         "begins_with(a, :one)": "operator or function: begins_with, operand type: N",
         "a < :yes": "operand type: BOOL",
         "attribute_type(a, :text)": "Invalid attribute type name found",
+        "attribute_type(a, b)": "operator or function: attribute_type",
         "a BETWEEN :two AND :one": "requires upper bound to be greater than or equal to lower bound",
         "a BETWEEN :one AND :text": "requires same data type",
         "a = a": "The first operand must be distinct",

@@ -155,7 +155,7 @@ def _check_values(parsed: Parsed, values: Values) -> None:
             for arg in call.args:
                 if type(arg) is Value and (kind := type_of(values[arg.placeholder])) not in _OPERAND_TYPES[call.name]:
                     raise _wrong_type(call.name, kind)
-        if call.name == "attribute_type" and type(call.args[1]) is Value:
+        if call.name == "attribute_type":
             _check_type_name(values[call.args[1].placeholder])
         elif call.name == "BETWEEN" and type(call.args[1]) is type(call.args[2]) is Value:
             _check_bounds(values[call.args[1].placeholder], values[call.args[2].placeholder])

@@ -38,8 +38,8 @@ def projection(names: list[str]) -> Trie:
 
 
 def conditions(given: Mapping[str, Condition | Expectation], connective: Connective, values: Values) -> Call | None:
-    if connective and len(given) < 2:
-        raise invalid_value("ConditionalOperator can only be used when Filter or Expected has two or more elements")
+    if connective and not given:
+        raise invalid_value("ConditionalOperator can only be used with a Filter or Expected that has elements")
     tests = tuple(_test(name, _as_condition(name, it), values) for name, it in given.items())
     return Call(connective or "AND", tests) if tests else None
 

@@ -201,13 +201,15 @@ class _Parser:
             raise ExpressionError(f"Operator or function requires a document path; operator or function: {name}")
         if name in ("size", "begins_with") and Call in map(type, args):
             raise wrong_operand(name, "N")
+        if name == "attribute_type" and not isinstance(args[1], Value):
+            raise wrong_operand(name, "PATH" if isinstance(args[1], tuple) else "N")
         return self._call(name, *args)
 
     def _call(self, name: str, *args: Node) -> Call:
         self._operators += 1
         if self._operators > _OPERATORS:
             raise ExpressionError(f"The expression contains too many operators; operator count: {self._operators}")
-        if name in _TESTS and isinstance(args[0], tuple) and args[0] in args[1:]:
+        if name in _TESTS and name != "IN" and isinstance(args[0], tuple) and args[0] in args[1:]:
             raise ExpressionError(
                 "The first operand must be distinct from the remaining operands for this operator or function; "
                 f"operator: {name}, first operand: {shown_path(args[0])}"
