@@ -9,6 +9,7 @@ from polydex.model.conditions import Condition, Or, Prefix, Range, Terms, all_of
 from polydex.model.fields import Field
 from polydex.model.ordering import Cursor, Ordering, SortField
 from polydex.model.schema import Schema
+from polydex.model.values import KIND_OF, KIND_OF_COLUMN
 
 Span: TypeAlias = tuple[bytes, bytes]
 """From the first key, inclusive, to the second, exclusive."""
@@ -120,6 +121,9 @@ def _longest(part: Range | Prefix) -> int:
 def _bounded(prefix: bytes, field: Field, parts: Sequence[Range | Prefix]) -> Span:
     start, end = prefix, keys.successor(prefix)
     for part in parts:
+        # An index can type a column that the table leaves open, and then an operand may be of any kind.
+        if (KIND_OF[type(part.value)] if isinstance(part, Prefix) else part.kind) != KIND_OF_COLUMN[field.type or ""]:
+            return start, start
         if isinstance(part, Prefix):
             begins = prefix + keys.text_prefix(part.value)
             start, end = max(start, begins), min(end, keys.successor(begins))
@@ -156,12 +160,12 @@ class KeyOrder(NamedTuple):
         """
         known = {sort.field: value for sort, value in zip(ordering.fields, cursor.values, strict=True)}
         key = namespace
-        for field, value in _constants(where).items():
+        for field, value in _constants(where, self.steps).items():
             constant = fit_value(field.type or "", value)
             if cursor.key.get(field.sources[0], known.setdefault(field, constant)) != constant:
                 return None
         for step in self.steps:
-            if (value := cursor.key.get(step.sources[0], known.get(step))) is None:
+            if (value := fit_value(step.type or "", cursor.key.get(step.sources[0], known.get(step)))) is None:
                 return None
             key += _encode(step, value)
         edge = keys.successor(key) if self.complete != self.reverse else key
@@ -170,14 +174,17 @@ class KeyOrder(NamedTuple):
         return [(max(start, edge), end) for start, end in spans if edge < end]
 
 
-def _constants(where: Condition) -> dict[Field, object]:
+def _constants(where: Condition, key: Sequence[Field]) -> dict[Field, object]:
+    """A column of the `key` has one value in its entries, whether or not the table declares it."""
+    typed = {field: field for field in key}
     parts = (part for part in conjuncts(where) if type(part) is Terms and len(part.values) == 1)
-    return {part.field: part.values[0] for part in parts if part.field.column is not None}
+    fixed = {typed.get(part.field, part.field): part.values[0] for part in parts}
+    return {field: value for field, value in fixed.items() if field.column is not None}
 
 
 def key_order(fields: Sequence[Field], where: Condition, ordering: Ordering, schema: Schema) -> KeyOrder:
     """It depends on the condition's shape, never on its values."""
-    constants = _constants(where)
+    constants = _constants(where, fields)
     wanted = (*ordering.fields, *(SortField(field, ordering.descending) for field in schema.key_fields))
     steps: list[Field] = []
     settled = set(constants)

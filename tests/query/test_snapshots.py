@@ -1,0 +1,58 @@
+"""Held snapshots, and searches of chosen shards."""
+
+import time
+
+import polydex
+from polydex.query import held
+from tests.support import USER_ID, by, fill, ids, refused, search
+
+ROWS = [{"id": n, "n": n} for n in range(10)]
+
+
+def test_a_snapshot_hides_later_writes_on_every_path(db):
+    fill(db, ROWS, find=search(id="long", n="long"))
+    asked = {"sort": by("id"), "snapshot": {"name": "export"}}
+    assert db.query("t", limit=0, count=True, **asked)["total"] == 10
+    written = db.write("t", [{"delete": {"id": 7}}, {"put": {"id": 8, "n": -1}}, {"put": {"id": 99}}])
+    assert db.query("t", count=True, using="find")["total"] == 10
+    for path in ("table", "find"):
+        assert list(db.rows("t", using=path, limit=3, **asked)) == ROWS
+    assert db.compare("t", **asked)["result"]["rows"] == ROWS
+    assert 99 in ids(db.rows("t", snapshot={"name": "another"}))
+    with refused("invalid_request", "min_position"):
+        db.query("t", min_position=written["position"], **asked)
+
+
+def test_a_token_fails_once_its_snapshot_is_gone(embedded, monkeypatch):
+    fill(embedded, ROWS)
+    asked = {"snapshot": {"name": "a", "seconds": 100}, "limit": 2}
+    token, now = embedded.query("t", **asked)["next_token"], time.monotonic
+    for later in (90, 180):  # Each page renews it.
+        monkeypatch.setattr(time, "monotonic", lambda later=later: now() + later)
+        assert ids(embedded.query("t", token=token, **asked)["rows"]) == [2, 3]
+    monkeypatch.setattr(time, "monotonic", lambda: now() + 300)
+    with refused("token_expired", "snapshot"):
+        embedded.query("t", token=token, **asked)
+
+
+def test_the_longest_idle_snapshot_makes_room_and_closing_frees_the_rest(tmp_path):
+    with polydex.open(tmp_path) as db:
+        fill(db, ROWS)
+        tokens = [db.query("t", snapshot={"name": str(n)}, limit=1)["next_token"] for n in range(held.MOST_HELD + 1)]
+        assert ids(db.query("t", snapshot={"name": "1"}, limit=1, token=tokens[1])["rows"]) == [1]
+        with refused("token_expired"):
+            db.query("t", snapshot={"name": "0"}, token=tokens[0])
+    polydex.open(tmp_path).close()
+
+
+def test_routing_values_choose_shards_and_filter_nothing(embedded):
+    rows = [{"user": f"u{n}", "id": n} for n in range(40)]
+    fill(embedded, rows, key=USER_ID, find=search({"shards": 4, "routing": ["user"]}, id="long"))
+    pages = [embedded.query("t", using="find", routing=[{"user": row["user"]}], limit=50) for row in rows]
+    assert all(row in page["rows"] and page["plan"]["partial"] for row, page in zip(rows, pages, strict=True))
+    shards = {tuple(ids(page["rows"])) for page in pages}
+    assert (len(shards), sorted(n for shard in shards for n in shard)) == (4, list(range(40)))
+    with refused("invalid_request", "using"):
+        embedded.query("t", routing=[{"user": "u1"}])
+    with refused("invalid_request", "exactly the columns"):
+        embedded.query("t", using="find", routing=[{"id": 1}])
