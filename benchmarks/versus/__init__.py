@@ -1,0 +1,1 @@
+"""Polydex beside OpenSearch, PostgreSQL and dynalite, on loopback."""

@@ -1,0 +1,106 @@
+"""Loads the same orders into Polydex, OpenSearch and PostgreSQL, checks that they agree, and measures them in turn.
+
+It needs Linux, and micromamba and npm to fetch the peers.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import data_folder
+from benchmarks.versus import protocols, reads, report, services, writes
+from benchmarks.versus.kinds import SELECTIVE, kinds
+from benchmarks.versus.opensearch import OpenSearch
+from benchmarks.versus.ours import Polydex
+from benchmarks.versus.postgres import Postgres
+
+PARTS = ("queries", "throughput", "writes", "tablestore", "dynamodb", "start")
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS, help="what to measure after the load")
+    parser.add_argument("--against", nargs="*", choices=("opensearch", "postgres"), default=["opensearch", "postgres"])
+    parser.add_argument("--seconds", type=float, default=3, help="of each turn, and of warming up each kind of query")
+    parser.add_argument("--data", type=Path, help="keep the loaded data in this folder, and use it if it is there")
+    parser.add_argument("--peers", type=Path, default=Path(".peers"), help="where the other servers are installed")
+    parser.add_argument("--save", type=Path, help="write the figures here, as JSON")
+    parser.add_argument("--smaller", type=Path, help="the saved figures of fewer rows, to show growth")
+    parser.add_argument("--chart", type=Path, help="draw the queries here, as SVG")
+    return parser.parse_args()
+
+
+def on_orders(given: argparse.Namespace, folder: Path, peers: Path, found: dict[str, Any]) -> None:
+    ours = Polydex(folder / "polydex")
+    others = {"opensearch": OpenSearch, "postgres": Postgres}
+    sides: list[reads.Side] = [ours, *(others[name](folder / name, peers) for name in given.against)]
+    http = [side for side in sides if not isinstance(side, Postgres)]
+    asks, seconds = kinds(given.rows, 200), given.seconds
+
+    def note(part: str, title: str, figures: dict[str, Any], by_side: bool = False) -> None:
+        found[part] = figures
+        report.table("" if by_side else title, {title: figures} if by_side else figures)
+
+    with ExitStack() as running:
+        rates = {}
+        for side in sides:
+            running.enter_context(side.service)
+            if not (rows := side.rows()):
+                rates[side.name] = reads.load(side, given.rows)
+            elif rows != given.rows:
+                sys.exit(f"{side.name} has {rows:,} rows in {folder}; name another folder")
+            side.service.settle()
+        note("load", "Load, rows a second", rates, True)
+        if "queries" in given.only:
+            note("queries", "One client, median ms", reads.latencies(sides, asks, seconds))
+        if "throughput" in given.only:
+            note("throughput", "The mix on 16 connections, a second", reads.concurrent(http, asks, seconds), True)
+        note("memory", "Memory, MB", {side.name: side.service.megabytes() for side in http}, True)
+        if "writes" in given.only:
+            visible = {side.name: writes.visibility(side, 4 * seconds) for side in http[1:]}
+            for kind, index in (("search", "find"), ("global", "by_seller")):
+                visible[f"{ours.name}, {kind} index"] = writes.visibility(ours, 4 * seconds, using=index)
+            note("visible", "Write to visible, ms; writes a second", visible)
+            modes = {"idle": (False, False), "eventual": (False, True), "strong": (True, True)}
+            busy = {
+                f"{side.name}, {mode}": writes.queries(side, reads.mix(asks), 4 * seconds, *options)
+                for mode, options in modes.items()
+                for side in http
+            }
+            note("busy", "The mix beside writes, ms; writes a second", busy)
+        if "tablestore" in given.only:
+            note("tablestore", "16 connections, requests a second", protocols.tablestore(ours, seconds))
+        if "start" in given.only:
+            ours.catch_up()
+            first = asks[SELECTIVE[0]][0]
+            note("start", "Start-up, seconds", {side.name: reads.start_up(side, first) for side in http}, True)
+
+
+def main() -> None:
+    given = arguments()
+    services.fetch(peers := given.peers.resolve())
+    found: dict[str, Any] = {"rows": given.rows}
+    with data_folder(given.data) as folder:
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o755)  # Two of the peers may run as another user.
+        if list(given.only) != ["dynamodb"]:
+            on_orders(given, folder.resolve(), peers, found)
+        if "dynamodb" in given.only:
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                found["dynamodb"] = protocols.dynamodb(Path(scratch), peers, given.seconds)
+            report.table("16 connections, requests a second", found["dynamodb"])
+    report.targets(found)
+    if given.save:
+        given.save.write_text(json.dumps(found, indent=1))
+    if given.smaller:
+        report.growth(found, json.loads(given.smaller.read_text()))
+    if given.chart:
+        given.chart.write_text(report.chart(found["queries"]))
+
+
+main()

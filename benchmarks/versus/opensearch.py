@@ -1,0 +1,104 @@
+"""OpenSearch: one shard, no replica, a 2 GB heap, filters in filter context, and no request cache."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from benchmarks import orders
+from benchmarks.versus.kinds import Answer, Ask
+from benchmarks.versus.services import UNPRIVILEGED, Service, free_port, hand_over
+from benchmarks.versus.wire import HOST, call, request
+from polydex.model.values import Row
+
+REFRESH = request("POST", "/orders/_refresh")
+
+
+class OpenSearch:
+    name = "OpenSearch"
+
+    def __init__(self, folder: Path, peers: Path) -> None:
+        self.port = port = free_port()
+        home = peers / "conda/libexec/opensearch"
+        (home / "plugins").mkdir(exist_ok=True)
+        shutil.copytree(home / "config", folder / "config", dirs_exist_ok=True)
+        (folder / "logs").mkdir(exist_ok=True)
+        options = (folder / "config/jvm.options").read_text()
+        (folder / "config/jvm.options").write_text(options.replace("logs/", f"{folder}/logs/"))
+        hand_over(folder)
+        settings = {
+            "discovery.type": "single-node",
+            "network.host": HOST,
+            "http.port": port,
+            "transport.port": free_port(),
+            "path.data": folder / "data",
+            "path.logs": folder / "logs",
+            "cluster.routing.allocation.disk.threshold_enabled": "false",
+        }
+        environment = {
+            "OPENSEARCH_JAVA_HOME": str(peers / "conda/lib/jvm"),
+            "OPENSEARCH_PATH_CONF": str(folder / "config"),
+            "OPENSEARCH_JAVA_OPTS": "-Xms2g -Xmx2g",
+        }
+        self.service = Service(
+            [home / "bin/opensearch", *(f"-E{name}={value}" for name, value in settings.items())],
+            folder.with_suffix(".log"),
+            lambda: call(port, "GET", "/_cluster/health")["status"] != "red",
+            environment,
+            **UNPRIVILEGED,
+        )
+
+    def rows(self) -> int:
+        return call(self.port, "GET", "/_count")["count"]
+
+    def create(self) -> None:
+        fields = {name: {"type": field["type"]} for name, field in orders.FIELDS.items()}
+        settings = {"number_of_shards": 1, "number_of_replicas": 0, "requests.cache.enable": False}
+        call(self.port, "PUT", "/orders", {"settings": {"index": settings}, "mappings": {"properties": fields}})
+
+    def _bulk(self, lines: list[Any]) -> bytes:
+        body = msgspec.json.Encoder().encode_lines(lines)
+        return request("POST", "/orders/_bulk?filter_path=errors", body, {"content-type": "application/x-ndjson"})
+
+    def put(self, rows: Sequence[Row]) -> bytes:
+        pairs = (({"index": _id(row)}, row | {"at": [row["lon"], row["lat"]]}) for row in rows)
+        return self._bulk([line for pair in pairs for line in pair])
+
+    def delete(self, rows: Sequence[Row]) -> bytes:
+        return self._bulk([{"delete": _id(row)} for row in rows])
+
+    def catch_up(self) -> None:
+        call(self.port, "POST", "/orders/_refresh")
+
+    def encode(self, ask: Ask, strong: bool = True) -> bytes:
+        """It has no strong reads; the caller refreshes."""
+        filters: list[Any] = [{"term": {name: value}} for name, value in ask.equal.items()]
+        if ask.between:
+            filters.append({"range": {ask.between[0]: {"gte": ask.between[1], "lt": ask.between[2]}}})
+        if ask.box:
+            south, north, west, east = ask.box
+            filters.append({"geo_bounding_box": {"at": {"top_left": [west, north], "bottom_right": [east, south]}}})
+        query: Any = {"bool": {"filter": filters}} if filters else {"match_all": {}}
+        if ask.words:
+            query = {"match_phrase" if ask.phrase else "match": {"title": " ".join(ask.words)}}
+        body = {"query": query, "size": ask.limit, "track_total_hits": ask.count}
+        if ask.order == "newest":
+            body["sort"] = [{"ts": "desc"}]
+        if ask.average:
+            mean = {"mean": {"avg": {"field": ask.average[1]}}}
+            body["aggs"] = {"by": {"terms": {"field": ask.average[0], "size": 50}, "aggs": mean}}
+        return request("POST", "/orders/_search", body)
+
+    def decode(self, data: bytes) -> Answer:
+        page = msgspec.json.decode(data)
+        buckets = page.get("aggregations", {}).get("by", {}).get("buckets", ())
+        groups = {it["key"]: (it["doc_count"], it["mean"]["value"]) for it in buckets}
+        return Answer(
+            [hit["_source"] for hit in page["hits"]["hits"]], page["hits"].get("total", {}).get("value"), groups
+        )
+
+
+def _id(row: Row) -> dict[str, str]:
+    return {"_id": f"{row['user']}:{row['id']}"}

@@ -1,0 +1,104 @@
+"""Loads the orders, and measures queries on a table at rest."""
+
+import asyncio
+import itertools
+import pickle
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, TypeAlias
+
+from benchmarks import orders
+from benchmarks.versus.kinds import Answer, Ask, agree
+from benchmarks.versus.opensearch import OpenSearch
+from benchmarks.versus.ours import Polydex
+from benchmarks.versus.postgres import Postgres
+from benchmarks.versus.wire import Client, send_all, throughput
+
+Http: TypeAlias = Polydex | OpenSearch
+Side: TypeAlias = Http | Postgres
+
+_BATCH = 2000
+_TURN = 10
+
+
+def load(side: Side, rows: int) -> float:
+    """Rows a second on two connections, until every index is current. The requests are encoded beforehand."""
+    if isinstance(side, Postgres):
+        return side.load(rows)
+    side.create()
+    with tempfile.TemporaryFile() as spool:
+        made, batches = orders.orders(rows), 0
+        while batch := list(itertools.islice(made, _BATCH)):
+            pickle.dump(side.put(batch), spool)
+            batches += 1
+        spool.seek(0)
+        started = time.perf_counter()
+        asyncio.run(send_all(side.port, (pickle.load(spool) for _ in range(batches)), 2))
+        side.catch_up()
+        seconds = time.perf_counter() - started
+    if side.rows() != rows:
+        sys.exit(f"{side.name} has {side.rows():,} rows of {rows:,}")
+    return rows / seconds
+
+
+def _sender(side: Side, stack: ExitStack) -> Callable[[Any], Any]:
+    """It returns once the whole answer has come, which no side has decoded yet."""
+    if isinstance(side, Postgres):
+        cursor = stack.enter_context(side.connect()).cursor()
+        return lambda encoded: cursor.execute(*encoded)
+    return stack.enter_context(Client(side.port)).send
+
+
+def latencies(sides: Sequence[Side], kinds: Mapping[str, Sequence[Ask]], warm: float) -> dict[str, dict[str, float]]:
+    """Median milliseconds for one client. Every answer is held against the first side's.
+
+    Each side warms up on the second half of a kind's queries for `warm` seconds, and is timed on the first half.
+    """
+    found = {}
+    with ExitStack() as stack:
+        send = {side.name: _sender(side, stack) for side in sides}
+        for kind, asks in kinds.items():
+            timed, others = asks[: len(asks) // 2], asks[len(asks) // 2 :]
+            for side in sides:
+                end = time.perf_counter() + warm
+                for encoded in itertools.cycle([side.encode(ask) for ask in others]):
+                    send[side.name](encoded)
+                    if time.perf_counter() > end:
+                        break
+            times: dict[str, list[float]] = {side.name: [] for side in sides}
+            expected: dict[int, Answer] = {}
+            for start, side in itertools.product(range(0, len(timed), _TURN), sides):
+                for at, ask in enumerate(timed[start : start + _TURN], start):
+                    encoded, started = side.encode(ask), time.perf_counter()
+                    raw = send[side.name](encoded)
+                    times[side.name].append(time.perf_counter() - started)
+                    if not agree(ask, answer := side.decode(raw), expected.setdefault(at, answer)):
+                        sys.exit(f"{side.name} disagrees on {ask}:\n{answer}\n{expected[at]}")
+            found[kind] = {name: 1000 * statistics.median(seconds) for name, seconds in times.items()}
+    return found
+
+
+def mix(kinds: Mapping[str, Sequence[Ask]]) -> list[Ask]:
+    asks = [ask for found in kinds.values() for ask in found]
+    random.Random(1).shuffle(asks)
+    return asks
+
+
+def concurrent(sides: Sequence[Http], kinds: Mapping[str, Sequence[Ask]], seconds: float) -> dict[str, float]:
+    return throughput({side.name: (side.port, list(map(side.encode, mix(kinds)))) for side in sides}, seconds)
+
+
+def start_up(side: Http, ask: Ask) -> float:
+    """Seconds from starting the process, on the loaded data, to its first answer with rows."""
+
+    def answers() -> object:
+        with Client(side.port) as client:
+            return side.decode(client.send(side.encode(ask))).rows
+
+    side.service.stop()
+    return side.service.start(answers)

@@ -1,0 +1,104 @@
+"""Fetches, starts and watches the servers. Each listens on loopback only."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from benchmarks.versus.wire import HOST
+
+_CONDA = ["opensearch=3.5", "postgresql=18", "openjdk>=21"]
+_DYNALITE = "dynalite@4.0.0"
+# OpenSearch and PostgreSQL refuse to run as root.
+UNPRIVILEGED = {"user": "nobody"} if os.geteuid() == 0 else {}
+
+
+def fetch(peers: Path) -> None:
+    if not (peers / "conda/bin/opensearch").exists():
+        subprocess.run(["micromamba", "create", "-qy", "-p", peers / "conda", "-c", "conda-forge", *_CONDA], check=True)
+    if not (peers / "node/node_modules/dynalite").exists():
+        subprocess.run(["npm", "install", "--prefix", peers / "node", "--no-audit", "--no-fund", _DYNALITE], check=True)
+
+
+def hand_over(folder: Path) -> None:
+    """Gives a folder to the user that its server runs as."""
+    for path in (folder, *folder.rglob("*")) if UNPRIVILEGED else ():
+        shutil.chown(path, UNPRIVILEGED["user"])
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Service:
+    """`ready` raises or is false until the server answers."""
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        log: Path,
+        ready: Callable[[], object],
+        environment: Mapping[str, str] | None = None,
+        **options: str,
+    ) -> None:
+        self._command, self._log, self._ready, self._options = command, log, ready, options
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("POLYDEX_")}
+        self._environment = inherited | dict(environment or {})
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self, ready: Callable[[], object] | None = None) -> float:
+        """The seconds until it answers."""
+        started = time.perf_counter()
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen(
+                self._command, env=self._environment, stdout=log, stderr=log, **self._options
+            )
+        while self.process.poll() is None and time.perf_counter() - started < 600:
+            with suppress(Exception):
+                if (ready or self._ready)():
+                    return time.perf_counter() - started
+            time.sleep(0.02)
+        self.stop()
+        sys.exit(f"{self._command[0]} did not start:\n{self._log.read_text()[-3000:]}")
+
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.wait()
+
+    def _processes(self) -> list[Path]:
+        found = [Path(f"/proc/{self.process.pid}")]
+        for process in found:
+            with suppress(OSError):
+                listed = (file.read_text() for file in process.glob("task/*/children"))
+                found += [Path(f"/proc/{child}") for children in listed for child in children.split()]
+        return found
+
+    def megabytes(self) -> float:
+        """Resident memory that no file backs, with that of its child processes."""
+        lines = (line.split() for process in self._processes() for line in (process / "status").read_text().split("\n"))
+        return sum(int(line[1]) for line in lines if line[:1] in (["RssAnon:"], ["RssShmem:"])) / 1024
+
+    def _processor_seconds(self) -> float:
+        fields = ((process / "stat").read_text().rpartition(")")[2].split() for process in self._processes())
+        return sum(int(it[11]) + int(it[12]) for it in fields) / os.sysconf("SC_CLK_TCK")
+
+    def settle(self) -> None:
+        """Waits until merges and compactions have stopped using the processor."""
+        while True:
+            used = self._processor_seconds()
+            time.sleep(1)
+            if self._processor_seconds() - used < 0.05:
+                return
