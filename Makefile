@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DATA ?= polydex-data
+KILLS ?= 200
 
-.PHONY: install demo demo-kafka serve test test-faults test-kafka test-browser test-sdks lint lock
+.PHONY: install demo demo-kafka serve test test-faults torture fuzz test-kafka test-browser test-sdks lint lock
 
 install: $(VENV)/installed
 
@@ -27,6 +28,13 @@ test: install
 # These need Linux and a C compiler, for a preloaded library that stands in for a failing disk.
 test-faults: install
 	$(BIN)/pytest -q -m faults
+
+# The crash test, at length. Give SEED to repeat a run's requests.
+torture: install
+	$(BIN)/python -m tests.faults.crash --kills $(KILLS) $(if $(SEED),--seed $(SEED))
+
+fuzz: install
+	$(BIN)/python -m scripts.fuzz_api
 
 # These need Java 17 or later, Maven and openssl.
 test-kafka: install

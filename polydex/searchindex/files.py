@@ -58,6 +58,10 @@ def schema_of(folder: Path) -> list[dict[str, Any]]:
     return fields
 
 
+def fields_checksum(folder: Path) -> int:
+    return zlib.crc32(json.dumps(schema_of(folder), sort_keys=True).encode())
+
+
 def _check(path: Path) -> None:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         end = len(data) - _FOOTER_END.size

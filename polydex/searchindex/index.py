@@ -134,11 +134,15 @@ class SearchIndex:
         if any(found < saved for found, saved in zip(marks, progress.marks, strict=True)):
             raise files.Damaged("its files are older than its saved position")
         try:
-            return [Shard(folder, layout, mark) for folder, mark in zip(self._folders, marks, strict=True)]
+            shards = [Shard(folder, layout, mark) for folder, mark in zip(self._folders, marks, strict=True)]
         except ValueError as error:
             if "os error" in str(error) or "Os {" in str(error):  # Such as too many open files.
                 raise
             raise files.Damaged(str(error)) from None
+        for shard, mark, (size, fields) in zip(shards, progress.marks, progress.seals, strict=False):
+            if shard.fields != fields or (shard.mark == mark and shard.view.size != size):
+                raise files.Damaged("its list of files and fields is not the one that was saved")
+        return shards
 
     def _look_at_files(self) -> list[int]:
         """Each shard's last commit. It reads the files that are new, or that something has touched since."""
@@ -171,7 +175,8 @@ class SearchIndex:
         self._index_pending(table)
         for shard in self._shards:
             shard.commit()
-        progress = replace(progress, marks=tuple(shard.mark for shard in self._shards))
+        seals = tuple((shard.view.size, shard.fields) for shard in self._shards)
+        progress = replace(progress, marks=tuple(shard.mark for shard in self._shards), seals=seals)
         self._publish(progress)
         self._save_progress(progress)
 

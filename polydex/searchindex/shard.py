@@ -11,7 +11,7 @@ from tantivy import Query
 
 from polydex.model.backup_files import sync_folder
 from polydex.model.caching import cached_property
-from polydex.searchindex import documents
+from polydex.searchindex import documents, files
 from polydex.searchindex.bkd import Leaves, Tree
 from polydex.searchindex.columns import MOST_TERMS, SKIPPED, TOKENIZER, Column, to_hex
 from polydex.searchindex.layout import FLAGS, KEY, ORDER_SAMPLE, ROW_ID, Layout
@@ -109,6 +109,7 @@ class Shard:
         self._deleted = 0
         self.dirty = False
         self.mark = mark or 0
+        self.fields = files.fields_checksum(folder)
         spaces = ((column.name, column.definition.space) for column in layout.rows.columns)
         self._vectors = {name: VectorStore(space) for name, space in spaces if space}
         for name, store in self._vectors.items():

@@ -155,6 +155,8 @@ class Progress(msgspec.Struct, frozen=True):
     """The rows of tenants whose fields changed up to this sequence have been indexed again."""
     marks: tuple[int, ...] = ()
     """The last commit of each search shard, to notice files that are older than this record."""
+    seals: tuple[tuple[int, int], ...] = ()
+    """Each shard's documents at that commit, and a checksum of its fields: tantivy lists them without one."""
 
     @property
     def active(self) -> bool:

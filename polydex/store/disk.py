@@ -31,7 +31,7 @@ class Disk:
         self._idle = threading.Condition(self._lock)
         self._sync_lock = threading.Lock()
         self._views = 0
-        self._draining = False
+        self._draining = self._is_shut = False
         self._sync_failed = False
         self._written: int | None = None  # RocksDB's own sequence when the disk failed.
         self._marker = rocks.claim(folder)
@@ -55,9 +55,10 @@ class Disk:
         self._db: Any = database
         self._log: Any = database.get_column_family("log")
         self._log_handle: Any = database.get_column_family_handle("log")
+        self._is_shut = False
 
     def _shut(self) -> None:
-        self._log_handle = None
+        self._log_handle, self._is_shut = None, True
         for family in (self._log, self._db):
             with suppress(Exception):  # Closing flushes memory, which fails on a full disk; the log still has it all.
                 family.close()
@@ -77,6 +78,8 @@ class Disk:
         """Call it under the lock, before making an iterator."""
         while self._draining:
             self._idle.wait()
+        if self._is_shut:
+            raise rocks.closed() if self.closed else self._refusal()
 
     def release_view(self) -> None:
         with self._lock:
@@ -88,6 +91,10 @@ class Disk:
         """The newest values, synced or not. Only for the one writer of those keys."""
         try:
             values: list[bytes | None] = self._db.get(keys)
+        except rocksdict.DbClosedError:
+            with self._lock:  # It may just be being reopened.
+                self._admit()
+            return self.latest(keys)
         except Exception as error:
             raise rocks.failure(error) from None
         return values

@@ -255,8 +255,8 @@ class Follower(Worker):
         return self._tidied + interval - now
 
     def failed(self) -> None:
-        self._close_reader()
         self.interrupt()
+        self._close_reader()
 
     def finish(self) -> None:
         try:

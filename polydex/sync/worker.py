@@ -4,6 +4,8 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 
+from polydex.model.errors import StorageError
+
 _log = logging.getLogger(__name__)
 
 
@@ -51,9 +53,17 @@ class Worker(ABC):
             except BaseException as error:  # A panic in a native library is not an Exception.
                 message = str(error) or type(error).__name__
                 if message != self.error and not self.stopping.is_set():
-                    _log.warning("%s failed, and will try again: %s", self.name, message, exc_info=True)
+                    _log.warning(
+                        "%s failed, and will try again: %s",
+                        self.name,
+                        message,
+                        exc_info=not isinstance(error, StorageError),
+                    )
                 self.error = message
-                self.failed()
+                try:
+                    self.failed()
+                except BaseException:
+                    _log.exception("%s could not clean up", self.name)
                 self.stopping.wait(pause)
                 pause = min(2 * pause, self.longest_pause)
             else:
