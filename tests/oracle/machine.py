@@ -230,6 +230,7 @@ class Machine(RuleBasedStateMachine):
                 self.db.wait_for_index(TABLE, target, _WAIT_SECONDS)
             self.check.key_range(queries.range_request())
         assert self.db.health()["status"] == "ok"
+        assert [check for check in self.db.verify()["checks"] if not check["ok"]] == []
 
 
 def _wanted():
