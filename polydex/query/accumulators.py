@@ -1,223 +1,291 @@
-"""Aggregates over a stream of rows, and the arithmetic that every path shares."""
+"""Aggregates over a stream of rows."""
 
-import math
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from decimal import Context, Decimal
-from fractions import Fraction
-from functools import reduce
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from itertools import islice, product
 from typing import Any, Protocol
 
-from polydex.model import limits
+from polydex.model import limits, pacing
 from polydex.model.aggregates import (
     Aggregate,
     Aggregates,
     Buckets,
+    Children,
+    Composite,
     GroupBy,
     Histogram,
     Metric,
     TopRows,
-    too_many_buckets,
+    empty_buckets,
 )
-from polydex.model.errors import InvalidRequest
-from polydex.model.evaluation import predicate
-from polydex.model.fields import Field
-from polydex.model.histograms import EXACT
+from polydex.model.errors import over_limit
+from polydex.model.evaluation import Predicate, predicate
+from polydex.model.groupings import KEY
 from polydex.model.requests import Json
 from polydex.model.schema import Schema
-from polydex.model.values import KIND_OF, KIND_OF_COLUMN, Number, order_key
+from polydex.model.values import KIND_OF, KIND_OF_COLUMN, order_key
+from polydex.query.arithmetic import Tally, add_up, chosen, from_sum, percentiles
 from polydex.query.hits import Best, Hit, project
 
-_AVERAGE = Context(prec=38)
-
-
-def add_up(numbers: Sequence[Number]) -> Number:
-    """Exact, unless there is a double among them."""
-    kinds = set(map(type, numbers))
-    if float not in kinds:
-        return reduce(EXACT.add, numbers, Decimal(0)) if Decimal in kinds else sum(numbers)  # type: ignore[arg-type]
-    try:
-        return math.fsum(numbers)
-    except OverflowError:
-        raise InvalidRequest("overflow", "a sum is too large for a double") from None
-
-
-def from_sum(operator: str, total: Number, count: int) -> Number | None:
-    if operator == "avg":
-        if not count:
-            return None
-        total = _AVERAGE.divide(total, count) if isinstance(total, Decimal) else total / count
-    if isinstance(total, Decimal):
-        return Decimal(int(total)) if total == int(total) else EXACT.normalize(total)
-    return total
-
-
-def percentiles(counts: Mapping[Any, int], percents: Sequence[float]) -> Json:
-    """Exact ranks, with linear interpolation between the two nearest values."""
-    values = sorted(counts, key=order_key)
-    ends = list(accumulate(counts[value] for value in values))
-
-    def at(percent: float) -> float:
-        rank = Fraction(repr(percent)) / 100 * (ends[-1] - 1)
-        below, above = (Fraction(float(values[bisect_right(ends, place)])) for place in (int(rank), math.ceil(rank)))
-        return float(below + (above - below) * (rank - int(rank)))
-
-    return {repr(percent).removesuffix(".0"): at(percent) if values else None for percent in percents}
-
-
-def check_buckets(results: Json) -> int:
-    """Counts the innermost buckets of a result, and refuses too many."""
-    lists = (found for found in results.values() if type(found) is list)
-    total = sum(max(1, check_buckets(bucket["aggs"])) for found in lists for bucket in found)
-    if total > limits.BUCKETS:
-        raise too_many_buckets()
-    return total
+# What counts as one held value, or as several, by the memory that it takes.
+_TEXT_PER_VALUE = 100
+_VALUES_PER_GROUP = 2
+_VALUES_PER_ROW = 5
 
 
 class _Accumulator(Protocol):
-    def add(self, hits: list[Hit]) -> None: ...
+    def add(self, hits: list[Hit], owner: "Accumulators") -> None: ...
 
-    def result(self) -> Any: ...
+    def result(self, owner: "Accumulators", tally: Tally) -> Any: ...
 
 
 class Accumulators:
+    """The aggregates of a query, or of one group. It counts the values that they hold."""
+
+    __slots__ = ("_parts", "held", "rows", "schema")
+
     def __init__(self, aggs: Aggregates, schema: Schema) -> None:
-        self.rows = 0
-        self._parts = {name: _accumulator(aggregate, schema) for name, aggregate in aggs.items()}
+        self.rows = self.held = 0
+        self.schema = schema
+        self._parts = {name: _accumulator(aggregate) for name, aggregate in aggs.items()}
+
+    def hold(self, values: int) -> None:
+        self.held += values
+        if self.held > limits.HELD_VALUES:
+            raise over_limit(
+                "values held by aggregates; narrow the query, or page through groups with composite", limits.HELD_VALUES
+            )
 
     def add(self, hits: list[Hit]) -> None:
         self.rows += len(hits)
         for part in self._parts.values():
-            part.add(hits)
+            part.add(hits, self)
 
-    def results(self) -> Json:
-        return {name: part.result() for name, part in self._parts.items()}
+    def add_to(self, inner: "Accumulators", hits: list[Hit]) -> None:
+        """What a group holds counts for its owner too."""
+        if inner._parts:
+            pacing.checkpoint()
+        before = inner.held
+        inner.add(hits)
+        self.hold(inner.held - before)
 
-    def bucket(self, label: Json) -> Json:
-        return {**label, "count": self.rows, "aggs": self.results()}
+    def result(self, name: str, tally: Tally) -> Any:
+        return self._parts[name].result(self, tally)
+
+    def results(self, tally: Tally | None = None) -> Json:
+        tally = tally or Tally()
+        return {name: self.result(name, tally) for name in self._parts}
+
+    def bucket(self, label: Json, tally: Tally) -> Json:
+        return tally.bucket(label, self.rows, self.results(tally))
 
 
-def _accumulator(aggregate: Aggregate, schema: Schema) -> _Accumulator:
+def _accumulator(aggregate: Aggregate) -> _Accumulator:
     match aggregate:
         case Metric():
             return _Metric(aggregate)
         case TopRows():
-            return _TopRows(aggregate, schema)
+            return _TopRows(aggregate)
         case Buckets():
-            return _Buckets(aggregate, schema)
+            return _Buckets(aggregate)
+        case Composite():
+            return _Composite(aggregate)
         case GroupBy() | Histogram():
-            return _Groups(aggregate, schema)
+            return _Groups(aggregate)
 
 
-def _values(field: Field, hits: list[Hit]) -> list[Any]:
+def _weight(value: Any) -> int:
+    if type(value) is tuple:
+        return max(1, len(value) // 2) + sum([_weight(part) - 1 for part in value])
+    return 1 + len(value) // _TEXT_PER_VALUE if type(value) is str or type(value) is bytes else 1
+
+
+def _values(metric: Metric, hits: list[Hit]) -> list[Any]:
+    field, missing = metric.field, metric.missing
+    if missing is not None:
+        return [value for _, row in hits for value in field.values(row) or [missing] if type(value) is not dict]
     if (column := field.column) is not None:
         return [value for _, row in hits if (value := row.get(column)) is not None]
     return [value for _, row in hits for value in field.scalars(row)]
 
 
 class _Metric:
+    __slots__ = ("_count", "_kept", "_metric", "_seen")
+
     def __init__(self, metric: Metric) -> None:
         self._metric = metric
-        self._key = None if metric.field.type else order_key
         self._count = 0
         self._kept: list[Any] = []
-        self._seen: Counter[Any] = Counter()
+        self._seen: Counter[Any] | None = None
 
-    def add(self, hits: list[Hit]) -> None:
+    def add(self, hits: list[Hit], owner: Accumulators) -> None:
         metric, operator = self._metric, self._metric.operator
-        values = _values(metric.field, hits)
+        values, key = _values(metric, hits), None if metric.field.type else order_key
         if metric.numeric and KIND_OF_COLUMN.get(metric.field.type or "") != "number":
             values = [value for value in values if KIND_OF[type(value)] == "number"]
         self._count += len(values)
         if not values or operator == "count":
             return
         if operator in ("min", "max"):
-            self._kept = [(min if operator == "min" else max)(self._kept + values, key=self._key)]
+            self._kept = [(min if operator == "min" else max)(self._kept + values, key=key)]
         elif operator in ("sum", "avg"):
             total = add_up(terms := self._kept + values)
             # What rounding dropped is kept too, as it matters if later values cancel these.
             self._kept = [total, add_up([-total, *terms])] if type(total) is float else [total]
         else:
-            self._seen.update(map(order_key, values) if operator == "distinct" and self._key else values)
+            seen = self._seen = self._seen or Counter()
+            before = len(seen)
+            seen.update(map(key, values) if operator == "distinct" and key else values)
+            owner.hold(sum(map(_weight, islice(reversed(seen), len(seen) - before))))
 
-    def result(self) -> Any:
+    def result(self, owner: Accumulators, tally: Tally) -> Any:
         match self._metric.operator:
             case "count":
                 return self._count
             case "min" | "max":
                 return self._kept[0] if self._kept else None
             case "distinct":
-                return len(self._seen)
+                return len(self._seen or ())
             case "percentiles":
-                return percentiles(self._seen, self._metric.percents)
+                return percentiles(self._seen or {}, self._metric)
         return from_sum(self._metric.operator, add_up(self._kept), self._count)
 
 
 class _TopRows:
-    def __init__(self, aggregate: TopRows, schema: Schema) -> None:
+    def __init__(self, aggregate: TopRows) -> None:
+        self._aggregate = aggregate
         self._best = Best(aggregate.ordering, aggregate.size)
-        self._columns, self._key = aggregate.columns, schema.key.names
-        self.add = self._best.add
+        self._room = 2 * aggregate.size
 
-    def result(self) -> Json:
-        return {"rows": [project(row, self._columns, self._key) for _, row in self._best.hits()]}
+    def add(self, hits: list[Hit], owner: Accumulators) -> None:
+        taken = min(self._room, len(hits))
+        self._room -= taken
+        owner.hold(taken * _VALUES_PER_ROW)
+        self._best.add(hits)
+
+    def result(self, owner: Accumulators, tally: Tally) -> Json:
+        return {"rows": [project(row, self._aggregate.columns, owner.schema.key.names) for _, row in self._best.hits()]}
 
 
 class _Buckets:
-    def __init__(self, aggregate: Buckets, schema: Schema) -> None:
-        self._buckets = [
-            (label, predicate(test), Accumulators(aggregate.aggs, schema)) for label, test in aggregate.buckets
-        ]
+    def __init__(self, aggregate: Buckets) -> None:
+        self._aggregate = aggregate
+        self._buckets: list[tuple[Json, Predicate, Accumulators]] = []
 
-    def add(self, hits: list[Hit]) -> None:
-        for _, test, inner in self._buckets:
-            inner.add([hit for hit in hits if test(hit[1])])
+    def _open(self, owner: Accumulators) -> list[tuple[Json, Predicate, Accumulators]]:
+        if not self._buckets:
+            aggs, buckets = self._aggregate.aggs, self._aggregate.buckets
+            owner.hold(len(buckets) * _VALUES_PER_GROUP * (2 + len(aggs)))
+            self._buckets = [(label, predicate(test), Accumulators(aggs, owner.schema)) for label, test in buckets]
+        return self._buckets
 
-    def result(self) -> list[Json]:
-        return [inner.bucket(label) for label, _, inner in self._buckets]
+    def add(self, hits: list[Hit], owner: Accumulators) -> None:
+        aggregate = self._aggregate
+        for _, test, inner in self._open(owner):
+            if isinstance(aggregate, Children):
+                owner.add_to(inner, [(key, child) for key, row in hits for child in aggregate.nest.children(row)])
+            else:
+                owner.add_to(inner, [hit for hit in hits if test(hit[1])])
+
+    def result(self, owner: Accumulators, tally: Tally) -> list[Json]:
+        return [inner.bucket(label, tally) for label, _, inner in self._open(owner)]
 
 
 class _Groups:
     """A row counts once in each group that one of its values falls in."""
 
-    def __init__(self, aggregate: GroupBy | Histogram, schema: Schema) -> None:
+    def __init__(self, aggregate: GroupBy | Histogram) -> None:
         self._aggregate = aggregate
-        self._schema = schema
         self._groups: dict[Any, tuple[Any, Accumulators]] = {}
+        self._edge: Any = None
+        """In key order, the last group that may still be returned."""
 
-    def _keys(self, values: list[Any]) -> Iterable[tuple[Any, Any]]:
-        """Each group's identity, which also orders it, and its key in the result."""
-        aggregate = self._aggregate
-        if isinstance(aggregate, GroupBy):
-            return {value if aggregate.field.type else order_key(value): value for value in values}.items()
-        starts = {bucket[0] for value in values if (bucket := aggregate.grid.bucket(value))}
-        return [(start, start) for start in starts]
-
-    def add(self, hits: list[Hit]) -> None:
-        aggregate = self._aggregate
-        if isinstance(aggregate, Histogram) and len(self._groups) > limits.BUCKETS:
-            return  # It is refused only if its result is asked for, as its own group may not make the cut.
+    def _members(self, hits: list[Hit]) -> dict[Any, tuple[Any, list[Hit]]]:
+        keys = self._aggregate.keys
         members: dict[Any, tuple[Any, list[Hit]]] = {}
-        if isinstance(aggregate, GroupBy) and (column := aggregate.field.column) is not None:
+        if keys.grid is None and (column := keys.field.column) is not None:
             for hit in hits:
-                if (value := hit[1].get(column)) is not None:
+                if (value := hit[1].get(column)) is not None or (value := keys.missing) is not None:
                     (members.get(value) or members.setdefault(value, (value, [])))[1].append(hit)
         else:
             for hit in hits:
-                for identity, key in self._keys(aggregate.field.scalars(hit[1])):
-                    members.setdefault(identity, (key, []))[1].append(hit)
-        for identity, (key, found) in members.items():
-            if identity not in self._groups:
-                self._groups[identity] = key, Accumulators(aggregate.aggs, self._schema)
-            self._groups[identity][1].add(found)
+                for identity, start in keys.of_row(hit[1]).items():
+                    members.setdefault(identity, (start, []))[1].append(hit)
+        return members
 
-    def result(self) -> list[Json]:
+    def add(self, hits: list[Hit], owner: Accumulators) -> None:
         aggregate, groups = self._aggregate, self._groups
-        if isinstance(aggregate, GroupBy):
-            largest = sorted(groups, key=lambda identity: (-groups[identity][1].rows, identity))[: aggregate.size]
-            return [inner.bucket({"key": key}) for key, inner in map(groups.__getitem__, largest)]
-        if len(groups) > limits.BUCKETS:
-            raise too_many_buckets()
-        return [groups[start][1].bucket({"key": aggregate.grid.key(start)}) for start in sorted(groups)]
+        by, descending = aggregate.order[0] if aggregate.order else (KEY, False)
+        if isinstance(aggregate, Histogram) and aggregate.min_count <= 1 and len(groups) > limits.BUCKETS:
+            return  # It is refused only if its result is asked for, as its own group may not make the cut.
+        members = self._members(hits)
+        if by == KEY and aggregate.min_count == 1 and len(groups) + len(members) > 2 * aggregate.size:
+            self._edge = sorted({*groups, *members}, reverse=descending)[: aggregate.size][-1]
+            for identity in [it for it in groups if self._is_beyond(it, descending)]:
+                owner.hold(-groups.pop(identity)[1].held - self._weight(identity))
+        for identity, (start, found) in members.items():
+            if identity not in groups:
+                if self._edge is not None and self._is_beyond(identity, descending):
+                    continue
+                owner.hold(self._weight(identity))
+                groups[identity] = start, Accumulators(aggregate.aggs, owner.schema)
+            owner.add_to(groups[identity][1], found)
+
+    def _is_beyond(self, identity: Any, descending: bool) -> bool:
+        return bool(identity < self._edge if descending else identity > self._edge)
+
+    def _weight(self, identity: Any) -> int:
+        return _weight(identity) - 1 + _VALUES_PER_GROUP * (1 + len(self._aggregate.aggs))
+
+    def _label(self, start: Any) -> Json:
+        return self._aggregate.keys.label(start)
+
+    def result(self, owner: Accumulators, tally: Tally) -> list[Json]:
+        aggregate, groups = self._aggregate, self._groups
+        if isinstance(aggregate, Histogram) and not aggregate.min_count:
+            empty = Accumulators(aggregate.aggs, owner.schema)
+            groups = groups | {start: (start, empty) for start in empty_buckets(aggregate, groups)}
+        rows = {identity: inner.rows for identity, (_, inner) in groups.items()}
+        kept = chosen(aggregate, rows, lambda identity, name: groups[identity][1].result(name, tally))
+        return [inner.bucket(self._label(start), tally) for start, inner in map(groups.__getitem__, kept)]
+
+
+class _Composite(_Groups):
+    """A group's identity is the ranks of its parts."""
+
+    _aggregate: Composite
+
+    def _members(self, hits: list[Hit]) -> dict[Any, tuple[Any, list[Hit]]]:
+        aggregate, edge = self._aggregate, self._edge
+        members: dict[Any, tuple[Any, list[Hit]]] = {}
+        for hit in hits:
+            parts = [source.of_row(hit[1]) for source in aggregate.sources]
+            # Lists multiply, but no more of a row's combinations than fill the page can be on it.
+            for combination in islice(_combinations(parts, aggregate.after), aggregate.size):
+                identity, starts = zip(*combination, strict=True)
+                if edge is not None and identity > edge:
+                    break
+                members.setdefault(identity, (starts, []))[1].append(hit)
+            if len(members) > 2 * aggregate.size:
+                pacing.checkpoint()
+                members = {identity: members[identity] for identity in sorted(members)[: aggregate.size]}
+                edge = max(members)
+        return members
+
+    def _label(self, start: Any) -> Json:
+        return self._aggregate.label(start)
+
+
+def _combinations(parts: Sequence[Sequence[tuple[Any, Any]]], after: Sequence[Any] | None) -> Iterator[Sequence[Any]]:
+    """One of each part's ranks and starts, in order, from the first beyond `after`."""
+    if after is None:
+        yield from product(*parts)
+    elif parts:
+        for first in parts[0]:
+            if first[0] >= after[0]:
+                for rest in _combinations(parts[1:], after[1:] if first[0] == after[0] else None):
+                    yield first, *rest
+
+
+def check_buckets(results: Json) -> None:
+    """`Tally` has counted them."""

@@ -1,27 +1,64 @@
 """Aggregates from a search index's columns. What these cannot give exactly is worked out from the rows."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from decimal import Decimal
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
-from polydex.model.aggregates import Aggregate, Aggregates, Buckets, GroupBy, Histogram, Metric, TopRows
+from polydex.model import pacing
+from polydex.model.aggregates import (
+    LARGEST_FIRST,
+    Aggregate,
+    Aggregates,
+    Buckets,
+    Children,
+    Composite,
+    GroupBy,
+    Histogram,
+    Metric,
+    TopRows,
+    empty_buckets,
+)
 from polydex.model.bounds import Bound
-from polydex.model.conditions import Range, Terms
-from polydex.model.fields import Field
-from polydex.model.histograms import EXACT
+from polydex.model.conditions import NOTHING, Condition, Range, Terms, any_of
+from polydex.model.geohash import GeohashGrid
+from polydex.model.groupings import COUNT, KEY, Keys, Source
+from polydex.model.histograms import Grid, spans
 from polydex.model.ordering import Ordering
 from polydex.model.requests import Json
 from polydex.model.schema import Schema
-from polydex.query.accumulators import Accumulators, add_up, from_sum, percentiles
+from polydex.model.values import order_key
+from polydex.query.accumulators import Accumulators
+from polydex.query.aggregate_scores import Scored
+from polydex.query.arithmetic import Tally, chosen
 from polydex.query.hits import Hit, project
+from polydex.query.search_metrics import column_of, from_stats, has, in_stats, lacking, measure, without
 from polydex.searchindex import summaries
-from polydex.searchindex.columns import Column
 from polydex.searchindex.search import Search
-from polydex.searchindex.summaries import Inexact, Stats
+from polydex.searchindex.summaries import Inexact
 
 _ROWS_PER_SEARCH = 20  # Reading about this many rows costs as much as one more search.
-_FROM_STATS = ("min", "max", "sum", "avg", "count")
+
+
+class _Group(NamedTuple):
+    start: Any
+    rows: int
+    condition: Condition
+    known: Json
+    """Those of its own aggregates that are worked out already."""
+
+
+class _Allowance:
+    """Gives up on searches once reading the rows would have been cheaper."""
+
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self._spent = 0
+
+    def spend(self) -> None:
+        pacing.checkpoint()
+        self._spent += 1
+        if self._spent > min(2000, self._search.count() // _ROWS_PER_SEARCH + 10):
+            raise Inexact
 
 
 class SearchAggregator:
@@ -34,6 +71,7 @@ class SearchAggregator:
         self._schema = schema
         self._rows = rows
         self._top = top
+        self._tally = Tally()
 
     def results(self, search: Search, aggs: Aggregates, known: Json | None = None) -> Json:
         results, left = dict(known or {}), {}
@@ -47,109 +85,126 @@ class SearchAggregator:
             accumulators = Accumulators(left, self._schema)
             for hits in self._rows(search):
                 accumulators.add(hits)
-            results |= accumulators.results()
+            results |= accumulators.results(self._tally)
         return {name: results[name] for name in aggs}
 
     def _result(self, search: Search, aggregate: Aggregate) -> Any:
         match aggregate:
             case Metric():
-                return _metric(search, aggregate)
+                return measure(search, aggregate)
+            case TopRows(ordering) if any(isinstance(sort.field, Scored) for sort in ordering.fields):
+                raise Inexact
             case TopRows(ordering, size, columns):
                 hits = self._top(search, ordering, size)
                 return {"rows": [project(row, columns, self._schema.key.names) for _, row in hits]}
-            case Buckets(buckets, aggs):
-                return [self._bucket(search.narrow(condition), label, aggs) for label, condition in buckets]
-            case GroupBy():
-                return self._groups(search, aggregate)
-            case Histogram():
-                return self._histogram(search, aggregate)
-
-    def _bucket(self, search: Search, label: Json, aggs: Aggregates) -> Json:
-        return {**label, "count": search.count(), "aggs": self.results(search, aggs)}
-
-    def _groups(self, search: Search, grouping: GroupBy) -> list[Json]:
-        simple = {
-            name: (found, column)
-            for name, found in grouping.aggs.items()
-            if isinstance(found, Metric) and _in_stats(found, column := _column(search, found.field))
-        }
-        measured = list({column for _, column in simple.values()})
-        buckets = []
-        for key, rows, stats in summaries.groups(search, _column(search, grouping.field), grouping.size, measured):
-            known = {
-                name: _from_stats(metric, found)
-                for name, (metric, column) in simple.items()
-                if (found := stats[column]) and _has(metric, found)
-            }
-            within = search.narrow(Terms(grouping.field, (key,)))
-            buckets.append({"key": key, "count": rows, "aggs": self.results(within, grouping.aggs, known)})
-        return buckets
-
-    def _histogram(self, search: Search, histogram: Histogram) -> list[Json]:
-        """Counts each bucket between the least and the greatest value as a range."""
-        field, grid = histogram.field, histogram.grid
-        least, greatest = (_metric(search, Metric(operator, field)) for operator in ("min", "max"))
-        spans, most = [], min(2000, search.count() // _ROWS_PER_SEARCH + 10)
-        while least is not None and (span := grid.bucket(least)):
-            spans.append(span)
-            if len(spans) > most:
+            case Children():
                 raise Inexact
-            least = span[1] if span[1] is not None and span != grid.bucket(greatest) else None
-        buckets = []
-        for start, end in spans:
-            within = search.narrow(Range(field, Bound(start, True), None if end is None else Bound(end, False)))
-            if within.count():
-                buckets.append(self._bucket(within, {"key": grid.key(start)}, histogram.aggs))
-        return buckets
+            case Buckets(buckets, aggs):
+                narrowed = [(label, search.narrow(condition)) for label, condition in buckets]
+                return [self._tally.bucket(label, it.count(), self.results(it, aggs)) for label, it in narrowed]
+            case Composite():
+                found = _combinations(search, aggregate.sources, aggregate.after, aggregate.aggs, _Allowance(search))
+                page = list(islice(found, aggregate.size))
+                return [self._bucket(within, aggregate.label(it.start), it, aggregate.aggs) for within, it in page]
+            case GroupBy() | Histogram():
+                return self._grouped(search, aggregate)
+
+    def _bucket(self, search: Search, label: Json, group: _Group, aggs: Aggregates) -> Json:
+        if not group.rows:
+            return Accumulators(aggs, self._schema).bucket(label, self._tally)
+        return self._tally.bucket(label, group.rows, self.results(search.narrow(group.condition), aggs, group.known))
+
+    def _grouped(self, search: Search, grouping: GroupBy | Histogram) -> list[Json]:
+        largest = grouping.size if grouping.order in (LARGEST_FIRST, ((COUNT, True), (KEY, False))) else None
+        allowance = _Allowance(search)
+        groups = _groups(search, grouping.keys, grouping.aggs, allowance, largest)
+        if isinstance(grouping, Histogram):
+            groups |= {start: _Group(start, 0, NOTHING, {}) for start in empty_buckets(grouping, groups)}
+
+        def metric(identity: Any, name: str) -> Any:
+            _, _, condition, known = groups[identity]
+            if name not in known:
+                allowance.spend()
+                known |= self.results(search.narrow(condition), {name: grouping.aggs[name]})
+            return known[name]
+
+        kept = chosen(grouping, {identity: group.rows for identity, group in groups.items()}, metric)
+        return [
+            self._bucket(search, grouping.keys.label(group.start), group, grouping.aggs)
+            for group in map(groups.__getitem__, kept)
+        ]
 
 
-def _column(search: Search, field: Field) -> Column:
-    column = search.layout.rows.values(field)
-    assert column
-    return column
-
-
-def _fits(metric: Metric, column: Column) -> bool:
-    return not metric.numeric or column.kind == "number"
-
-
-def _in_stats(metric: Metric, column: Column) -> bool:
-    rounds = metric.numeric and metric.field.type == "number" and column.storage == "float"
-    return metric.operator in _FROM_STATS and summaries.has_stats(column) and _fits(metric, column) and not rounds
-
-
-def _has(metric: Metric, stats: Stats) -> bool:
-    return not metric.numeric or stats.total is not None
-
-
-def _from_stats(metric: Metric, stats: Stats) -> Any:
-    if metric.numeric:
-        total = stats.total or 0
-        return from_sum(metric.operator, Decimal(total) if metric.field.type == "number" else total, stats.values)
-    return {"min": stats.least, "max": stats.greatest, "count": stats.values}[metric.operator]
-
-
-def _metric(search: Search, metric: Metric) -> Any:
-    column, operator = _column(search, metric.field), metric.operator
-    if _in_stats(metric, column):
-        stats = summaries.stats(search, column)
-        if stats and _has(metric, stats):
-            return _from_stats(metric, stats)
-    repeats = operator not in ("min", "max", "distinct")
-    counts = summaries.value_counts(search, column, repeats) if _fits(metric, column) else {}
-    match operator:
-        case "min" | "max":
-            return (min if operator == "min" else max)(counts, default=None)
-        case "distinct":
-            return len(counts)
-        case "count":
-            return sum(counts.values())
-        case "percentiles":
-            return percentiles(counts, metric.percents)
-    if column.storage == "float" and metric.field.type != "double":
-        raise Inexact  # Only the rows tell whether these are integers or decimals, whose sums are exact.
-    if column.storage == "float":
-        terms = list(Counter(counts).elements())  # A product of doubles would be rounded.
+def _groups(
+    search: Search, keys: Keys, aggs: Aggregates, allowance: _Allowance, largest: int | None = None
+) -> dict[Any, _Group]:
+    """The groups that have rows, by identity. With `largest`, only so many have to be there."""
+    if isinstance(keys.grid, GeohashGrid):
+        raise Inexact
+    absent = 0 if keys.missing is None else lacking(search, keys.field)
+    if keys.grid is None:
+        groups = _by_value(search, keys, aggs, None if absent else largest)
     else:
-        terms = [EXACT.multiply(value, n) if type(value) is Decimal else value * n for value, n in counts.items()]
-    return from_sum(operator, add_up(terms), sum(counts.values()))
+        groups = _by_span(search, keys, keys.grid, allowance)
+    for identity, start in keys.of_values([keys.missing] if absent else []).items():
+        start, rows, condition, _ = groups.get(identity) or _Group(start, 0, NOTHING, {})
+        groups[identity] = _Group(start, rows + absent, any_of([condition, without(keys.field)]), {})
+    return groups
+
+
+def _by_value(search: Search, keys: Keys, aggs: Aggregates, largest: int | None) -> dict[Any, _Group]:
+    simple = {
+        name: (found, column)
+        for name, found in aggs.items()
+        if isinstance(found, Metric)
+        and found.missing is None
+        and (column := search.layout.rows.values(found.field))
+        and in_stats(found, column)
+    }
+    measured = list({column for _, column in simple.values()})
+    groups = {}
+    for value, rows, stats in summaries.groups(search, column_of(search, keys.field), largest, measured):
+        known = {
+            name: from_stats(metric, found)
+            for name, (metric, column) in simple.items()
+            if (found := stats[column]) and has(metric, found)
+        }
+        (identity,) = keys.of_values([value])
+        groups[identity] = _Group(value, rows, Terms(keys.field, (value,)), known)
+    return groups
+
+
+def _by_span(search: Search, keys: Keys, grid: Grid, allowance: _Allowance) -> dict[Any, _Group]:
+    """Counts each bucket between the least and the greatest value as a range."""
+    least, greatest = (measure(search, Metric(operator, keys.field)) for operator in ("min", "max"))
+    if least is None:
+        return {}
+    least = least if keys.least is None else max(least, keys.least, key=order_key)
+    greatest = greatest if keys.greatest is None else min(greatest, keys.greatest, key=order_key)
+    ranges = {}
+    for start, end in spans(grid, least, greatest):
+        allowance.spend()
+        inside = end is not None and order_key(end) <= order_key(greatest)
+        upper = Bound(end, False) if inside else Bound(greatest, True)
+        ranges[start] = Range(keys.field, Bound(max(start, least, key=order_key), True), upper)
+    return {start: _Group(start, rows, it, {}) for start, it in ranges.items() if (rows := search.narrow(it).count())}
+
+
+def _combinations(
+    search: Search, sources: Sequence[Source], after: Sequence[Any] | None, aggs: Aggregates, allowance: _Allowance
+) -> Iterator[tuple[Search, _Group]]:
+    """A composite's groups in order, each with the search that its condition narrows."""
+    allowance.spend()
+    source, rest = sources[0], sources[1:]
+    groups = list(_groups(search, source.keys, {} if rest else aggs, allowance).values())
+    if source.keys.missing is None and (absent := lacking(search, source.keys.field)):
+        groups.append(_Group(None, absent, without(source.keys.field), {}))
+    for rank, group in sorted((source.rank(group.start), group) for group in groups):
+        if after and (rank < after[0] or (rank == after[0] and not rest)):
+            continue
+        if not rest:
+            yield search, group._replace(start=(group.start,))
+            continue
+        later = after[1:] if after and rank == after[0] else None
+        for within, inner in _combinations(search.narrow(group.condition), rest, later, aggs, allowance):
+            yield within, inner._replace(start=(group.start, *inner.start))

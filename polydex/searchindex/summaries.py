@@ -89,13 +89,13 @@ def value_counts(search: Search, column: Column, repeats: bool) -> Counter[Any]:
     return Counter({column.decode(stored): count for stored, count in counts.items()})
 
 
-def groups(search: Search, column: Column, size: int, measured: Sequence[Column]) -> list[Group]:
-    """The largest groups, by count and then key, with the statistics of other columns in each."""
-    for asked in (2 * size + 50, MOST_TERMS):
+def groups(search: Search, column: Column, size: int | None, measured: Sequence[Column]) -> list[Group]:
+    """All groups or the largest, by count and then key, with the statistics of other columns in each."""
+    for asked in (2 * size + 50, MOST_TERMS) if size else (MOST_TERMS,):
         shards = _terms(search, column, asked, measured)
         cut = [found["buckets"] for found in shards if found["sum_other_doc_count"]]
         # One shard's counts are exact, so its list may be cut anywhere below the last group that is wanted.
-        if not cut or (len(shards) == 1 and cut[0][-1]["doc_count"] < cut[0][size - 1]["doc_count"]):
+        if not cut or (size and len(shards) == 1 and cut[0][-1]["doc_count"] < cut[0][size - 1]["doc_count"]):
             break
     else:
         raise Inexact

@@ -5,12 +5,14 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 from decimal import Decimal, localcontext
 from fractions import Fraction
+from itertools import product
+from operator import itemgetter
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from tests.oracle import geo
-from tests.oracle.conditions import predicate, sorter, value_test
-from tests.oracle.values import NUMBER, Refused, exact, identical, is_number, rank, stamp, value_of
+from tests.oracle.conditions import _children, predicate, sorter, value_test
+from tests.oracle.values import NUMBER, Record, Refused, exact, identical, is_number, rank, stamp, value_of
 
 
 class About(NamedTuple):
@@ -46,7 +48,7 @@ def _one(body, records, meaning, project):
     if kind == "top_rows":
         first = sorter(operand.get("sort", []), meaning)(records)[: operand.get("size", 1)]
         return {"rows": [project(record, operand.get("columns")) for record in first]}
-    if kind.startswith("group_by") or kind.endswith("histogram"):
+    if kind.startswith("group_by") or kind.endswith("histogram") or kind in ("composite", "nested"):
         inner = body.get("aggs", {})
         aggregate(inner, [], meaning, project)  # Bad names are refused even if there is no bucket.
         return [
@@ -54,7 +56,7 @@ def _one(body, records, meaning, project):
             for label, members in _buckets(kind, body, records, meaning)
         ]
     field = meaning(operand)
-    values = [value for record in records for value in record.ranks(field)]
+    values = [value for record in records for value in _ranks(record, field, body)]
     if kind in ("min", "max"):
         return value_of({"min": min, "max": max}[kind](values)) if values else None
     if kind in ("count", "distinct"):
@@ -63,7 +65,14 @@ def _one(body, records, meaning, project):
     if kind == "percentiles":
         numbers.sort()
         return {str(percent): _percentile(numbers, percent) for percent in body["percents"]}
-    return _sum_or_average(kind, numbers, {type(value) for record in records for value in field.values(record.row)})
+    types = {type(value) for record in records for value in field.values(record.row) or [body.get("missing")]}
+    return _sum_or_average(kind, numbers, types)
+
+
+def _ranks(record, field, body):
+    return (
+        [field.operand(body["missing"])] if "missing" in body and not field.values(record.row) else record.ranks(field)
+    )
 
 
 def _sum_or_average(kind, numbers, types):
@@ -87,24 +96,90 @@ def _percentile(numbers, percent):
 def _buckets(kind, body, records, meaning):
     if kind == "group_by_filter":
         return [({"key": name}, list(filter(predicate(test, meaning), records))) for name, test in body[kind].items()]
+    if kind == "nested":
+        children = [Record(child) for record in records for child in _children(record.row, body[kind])]
+        return [({"key": body[kind]}, children)]
+    if kind == "composite":
+        return _composite(body, records, meaning)
     field = meaning(body[kind])
-    if kind == "date_histogram" and field.convert != "date":
-        raise Refused("wrong_type")
     if kind in ("group_by_range", "group_by_distance"):
         return [_range_bucket(span, field, body.get("center"), records) for span in body["ranges"]]
+    keys_of, groups = _keys(body, meaning), defaultdict(list)
+    for record in records:
+        for key in keys_of(record):
+            groups[key].append(record)
+    keys = sorted(key for key in groups if len(groups[key]) >= body.get("min_count", 1))
+    largest = [] if kind.endswith("histogram") else [{"by": "_count", "order": "desc"}]
+    for sort in reversed(body.get("sort") or largest):
+        ranks = {key: _sorts_by(sort["by"], key, groups[key], body, meaning) for key in keys}
+        keys = _nulls_last(keys, ranks.get, sort["order"])
+    label = _cell if kind == "group_by_geohash" else lambda key: {"key": value_of(key)}
+    return [(label(key), groups[key]) for key in keys[: body.get("size", 10 if largest else None)]]
+
+
+def _sorts_by(name, key, members, body, meaning):
+    if name in ("_key", "_count"):
+        return key if name == "_key" else len(members)
+    value = _one(body["aggs"][name], members, meaning, None)
+    return None if value is None else rank(value)
+
+
+def _nulls_last(items, rank_of, order):
+    present = sorted((item for item in items if rank_of(item) is not None), key=rank_of, reverse=order == "desc")
+    return present + [item for item in items if rank_of(item) is None]
+
+
+def _keys(body, meaning):
+    """What gives the set of a record's keys."""
+    kind, name = next(iter(body.items()))
+    field = meaning(name)
+    if kind == "date_histogram" and field.convert != "date":
+        raise Refused("wrong_type")
+    bounds = {end: field.operand(value) for end, value in body.get("bounds", {}).items()}
+
+    def keys_of(record):
+        if kind == "group_by_geohash":
+            return {_geohash(where, body["precision"]) for where in geo.points(field, record.row)}
+        values = [it for it in _ranks(record, field, body) if bounds.get("min", it) <= it <= bounds.get("max", it)]
+        if kind == "histogram":
+            return {(NUMBER, _floor(it, body["interval"], body.get("offset", 0))) for of, it in values if of == NUMBER}
+        if kind == "date_histogram":
+            return {rank(_start(value_of(value), body["interval"], body.get("time_zone"))) for value in values}
+        return set(values)
+
+    return keys_of
+
+
+def _composite(body, records, meaning):
+    sources = [(_keys(source, meaning), meaning(next(iter(source.values())))) for source in body["composite"]]
     groups = defaultdict(list)
     for record in records:
-        values = record.ranks(field)
-        if kind == "histogram":
-            values = [(NUMBER, _floor(number, body["interval"])) for of, number in values if of == NUMBER]
-        elif kind == "date_histogram":
-            values = [rank(_start(value_of(value), body["interval"], body.get("time_zone"))) for value in values]
-        for value in set(values):
-            groups[value].append(record)
-    keys = sorted(groups)
-    if kind == "group_by":
-        keys = sorted(keys, key=lambda key: -len(groups[key]))[: body.get("size", 10)]
-    return [({"key": value_of(key)}, groups[key]) for key in keys]
+        for key in product(*(keys_of(record) or [None] * (not of.values(record.row)) for keys_of, of in sources)):
+            groups[key].append(record)
+    given = zip(sources, body.get("after", ()), strict=False)
+    after = tuple(None if value is None else field.operand(value) for (_, field), value in given)
+    keys = list({*groups, after} if after else groups)
+    for at in reversed(range(len(sources))):
+        keys = _nulls_last(keys, itemgetter(at), body["composite"][at]["order"])
+    page = keys[keys.index(after) + 1 if after else 0 :][: body["size"]]
+    return [({"key": [part and value_of(part) for part in key]}, groups[key]) for key in page]
+
+
+def _geohash(where, precision):
+    """The cell's name, and its ranges of latitude and longitude."""
+    where = where[0], 0 if abs(where[0]) == 90 else -180 if where[1] == 180 else where[1]
+    ranges, code = [[-90, 90], [-180, 180]], 0
+    for turn in range(5 * precision):
+        axis = 1 - turn % 2
+        upper = where[axis] >= (middle := sum(ranges[axis]) / 2)
+        ranges[axis][not upper], code = middle, 2 * code + upper
+    name = "".join("0123456789bcdefghjkmnpqrstuvwxyz"[code // 32**place % 32] for place in reversed(range(precision)))
+    return name, *ranges[0], *ranges[1]
+
+
+def _cell(key):
+    name, south, north, west, east = key
+    return {"key": name, "top_left": {"lat": north, "lon": west}, "bottom_right": {"lat": south, "lon": east}}
 
 
 def _range_bucket(span, field, center, records):
@@ -122,9 +197,9 @@ def _range_bucket(span, field, center, records):
     return {"key": key} | ends, [record for record in records if any(map(holds, values(record)))]
 
 
-def _floor(number, interval):
+def _floor(number, interval, offset):
     with localcontext(prec=1000):
-        return math.floor(Decimal(number) / exact(interval)) * exact(interval)
+        return math.floor((Decimal(number) - exact(offset)) / exact(interval)) * exact(interval) + exact(offset)
 
 
 def _start(timestamp, interval, zone):

@@ -216,15 +216,49 @@ class Queries:
             kinds |= dict.fromkeys(["group_by", "group_by_filter"], tuple(_OPERANDS))
             kinds |= {"group_by_range": (*_NUMERIC, "date", "keyword"), "histogram": _NUMERIC}
             kinds |= {"date_histogram": ("date",), "group_by_distance": ("geo_point",)}
+            kinds |= {"group_by_geohash": ("geo_point",), "composite": tuple(_OPERANDS), "nested": ("nested",)}
         kind = rng.choice([kind for kind, types in kinds.items() if self._names(*types)] or ["top_rows"])
         if kind == "top_rows":
             options = {"sort": self._sort(), "size": rng.randint(1, 3), "columns": self._some_columns()}
             return {kind: dict(some(rng, options.items(), 0, 3))}
         name = rng.choice(self._names(*kinds[kind]))
-        body = {kind: name} | self._options(kind, name)
-        if (kind.startswith("group_by") or kind.endswith("histogram")) and rng.random() < 0.5:
+        if kind == "nested":
+            inside = [child for child in self._names(*_OPERANDS) if child.startswith(name + ".")]
+            return {kind: name, "aggs": {child: self._by_child(child, inside) for child in inside * (depth > 1)}}
+        body = self._composite() if kind == "composite" else self._on_field(kind, name)
+        if (kind.startswith(("group_by", "composite")) or kind.endswith("histogram")) and rng.random() < 0.5:
             body["aggs"] = self._aggregates(depth - 1)
+        if kind in ("group_by", "group_by_geohash", "histogram", "date_histogram") and rng.random() < 0.5:
+            # Sums of doubles may differ by rounding, and so may an order by them.
+            exact = [
+                name for name, it in body.get("aggs", {}).items() if it.keys() & {"min", "max", "count", "distinct"}
+            ]
+            keys = some(rng, ["_key", "_count", *exact, *exact], 0, 2)
+            body["sort"] = [{"by": key, "order": rng.choice(["asc", "desc"])} for key in keys]
+            body["min_count"] = rng.choice([1, 1, 2])
         return body
+
+    def _by_child(self, name, inside):
+        return {"group_by": name, "aggs": {"most": self._on_field("max", self.rng.choice(inside))}}
+
+    def _on_field(self, kind, name):
+        rng, body = self.rng, {kind: name} | self._options(kind, name)
+        if not kind.startswith("group_by_") and (stored := self._stored(name)):
+            if rng.random() < 0.3:
+                body["missing"] = rng.choice(stored)
+            if kind.endswith("histogram") and rng.random() < 0.4:
+                ends = zip(("min", "max"), sorted(rng.choices(stored, k=2), key=rank), strict=True)
+                body["bounds"] = dict(some(rng, list(ends), 1, 2))
+        return body
+
+    def _composite(self):
+        rng, sources, after = self.rng, [], []
+        for name in some(rng, self._names(*_OPERANDS), 1, 3):
+            grids = ["histogram"] * (self.types[name] in _NUMERIC) + ["date_histogram"] * (self.types[name] == "date")
+            source = self._on_field(rng.choice(["group_by", *grids]), name) | {"order": rng.choice(["asc", "desc"])}
+            sources.append({option: value for option, value in source.items() if option != "size"})
+            after.append(self._operand(name) if rng.random() < 0.9 else None)
+        return {"composite": sources, "size": rng.choice([1, 3, 20])} | ({"after": after} if rng.random() < 0.5 else {})
 
     def _options(self, kind, name):
         rng = self.rng
@@ -246,7 +280,9 @@ class Queries:
             spans = [{"from": 0, "to": 100_000}, {"from": 100_000, "to": 5_000_000}, {"from": 2_000_000, "key": "far"}]
             return {"center": rng.choice(_ORIGINS), "ranges": spans}
         if kind == "histogram":
-            return {"interval": rng.choice(self.intervals(name))}
+            return {"interval": rng.choice(self.intervals(name)), "offset": rng.choice([0, 0, 1, -0.25])}
+        if kind == "group_by_geohash":
+            return {"precision": rng.choice([1, 2, 5, 12]), "size": rng.choice([2, 50])}
         if kind == "date_histogram":
             zone = rng.choice(["UTC", "Asia/Shanghai", "America/New_York", "Asia/Kathmandu"])
             return {"interval": rng.choice(self.date_intervals), "time_zone": zone}

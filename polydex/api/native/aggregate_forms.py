@@ -1,6 +1,7 @@
 """The JSON schema of each aggregate."""
 
 from polydex.api.native.forms import INTEGER, NUMBER, TEXT, form, list_of, object_of, ref
+from polydex.model import geohash
 from polydex.model.histograms import DATE_UNITS
 from polydex.model.requests import Json
 
@@ -13,20 +14,50 @@ def _grouping(name: str, description: str, operand: Json, required: Json, /, **o
 _VALUE, _POINT, _CONDITION = ref("Value"), ref("Point"), ref("Condition")
 _RANGES = list_of(object_of({}, {"key": TEXT, "from": _VALUE, "to": _VALUE}))
 
+_DIRECTION = {"enum": ["asc", "desc"], "default": "asc"}
+_MISSING: Json = {"missing": {"description": "Stands for the value of a row that has none."} | _VALUE}
+_BY = {"description": "`_key`, `_count`, or the name of one of the group's own single values."} | TEXT
+_ORDER: Json = {"sort": list_of(object_of({"by": _BY}, {"order": _DIRECTION})), "min_count": INTEGER}
+_GRID: Json = _MISSING | {"bounds": object_of({}, {"min": _VALUE, "max": _VALUE})}
+_NUMBERS: Json = _GRID | {"offset": NUMBER}
+_DURATION = {"description": f"One of {', '.join(DATE_UNITS)}, or a multiple such as `15 minutes`."} | TEXT
+_DATES: Json = _GRID | {"offset": _DURATION, "time_zone": TEXT}
+_SOURCES = [
+    object_of({"group_by": TEXT}, _MISSING | {"order": _DIRECTION}),
+    object_of({"histogram": TEXT, "interval": NUMBER}, _NUMBERS | {"order": _DIRECTION}),
+    object_of({"date_histogram": TEXT, "interval": _DURATION}, _DATES | {"order": _DIRECTION}),
+]
+
 AGGREGATE_FORMS = [
-    form("min", "The least value, or null.", TEXT),
-    form("max", "The greatest value, or null.", TEXT),
-    form("sum", "The sum, or 0. Exact for integers and decimals.", TEXT),
-    form("avg", "The mean, or null.", TEXT),
-    form("count", "How many rows have the field.", TEXT),
-    form("distinct", "How many different values there are.", TEXT),
-    form("percentiles", "The values at these percents; 50, 95 and 99 by default.", TEXT, percents=list_of(NUMBER)),
+    form("min", "The least value, or null.", TEXT, **_MISSING),
+    form("max", "The greatest value, or null.", TEXT, **_MISSING),
+    form("sum", "The sum, or 0. Exact for integers and decimals.", TEXT, **_MISSING),
+    form("avg", "The mean, or null.", TEXT, **_MISSING),
+    form("count", "How many values there are.", TEXT, **_MISSING),
+    form("distinct", "How many different values there are.", TEXT, **_MISSING),
+    form(
+        "percentiles",
+        "The values at these percents; 50, 95 and 99 by default.",
+        TEXT,
+        percents=list_of(NUMBER),
+        **_MISSING,
+    ),
     form(
         "top_rows",
         "The first `rows` in an order of fields.",
-        object_of({}, {"sort": list_of(ref("SortKey")), "size": INTEGER, "columns": list_of(TEXT)}),
+        object_of(
+            {},
+            {
+                "sort": list_of(ref("SortOptions")),
+                "ties": {"enum": ["asc", "desc"]},
+                "size": INTEGER,
+                "columns": list_of(TEXT),
+            },
+        ),
     ),
-    _grouping("group_by", "The `size` largest groups, by count and then key.", TEXT, {}, size=INTEGER),
+    _grouping(
+        "group_by", "The first `size` groups, by default the largest.", TEXT, {}, size=INTEGER, **_MISSING, **_ORDER
+    ),
     _grouping("group_by_range", "A group for each range; `to` is exclusive.", TEXT, {"ranges": _RANGES}),
     _grouping(
         "group_by_filter",
@@ -35,8 +66,23 @@ AGGREGATE_FORMS = [
         {},
     ),
     _grouping("group_by_distance", "A group for each range of metres.", TEXT, {"center": _POINT, "ranges": _RANGES}),
-    _grouping("histogram", "Groups of numbers, of equal width.", TEXT, {"interval": NUMBER}),
     _grouping(
-        "date_histogram", "Groups by calendar unit.", TEXT, {"interval": {"enum": list(DATE_UNITS)}}, time_zone=TEXT
+        "group_by_geohash",
+        "Groups of points by geohash cell, each with its `top_left` and `bottom_right`.",
+        TEXT,
+        {"precision": INTEGER | {"minimum": 1, "maximum": geohash.LONGEST}},
+        size=INTEGER,
+        **_ORDER,
     ),
+    _grouping("histogram", "Groups of numbers, of equal width.", TEXT, {"interval": NUMBER}, **_NUMBERS, **_ORDER),
+    _grouping("date_histogram", "Groups by clock or calendar.", TEXT, {"interval": _DURATION}, **_DATES, **_ORDER),
+    _grouping(
+        "composite",
+        "A page of the combinations of several keys, in their order. `after` is the last key of the page before.",
+        list_of({"anyOf": _SOURCES}),
+        {},
+        size=INTEGER,
+        after=list_of(_VALUE),
+    ),
+    _grouping("nested", "One group, whose rows are the children at this path.", TEXT, {}),
 ]

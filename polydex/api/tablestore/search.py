@@ -8,6 +8,7 @@ from polydex.api.tablestore.plainbuffer import decode_row
 from polydex.api.tablestore.protobuf import decode, encode
 from polydex.api.tablestore.rows_values import consumed
 from polydex.api.tablestore.search_context import Context, check_range, open_again
+from polydex.api.tablestore.search_groups import Summaries
 from polydex.api.tablestore.search_highlights import highlight_options, search_hits
 from polydex.api.tablestore.search_queries import Conditions, indexed_field
 from polydex.api.tablestore.search_schema import SearchIndex
@@ -27,6 +28,7 @@ def search(db: Database, request: SearchRequest) -> SearchResponse:
     _check_paging(asked, context)
     given_sort = asked.sort if asked.sort and asked.sort.sorters else token.sort if token else None
     sort = context.sort(given_sort)
+    summaries = Summaries(asked.aggs, asked.group_bys, context)
     page = context.query(
         db,
         request.timeout_ms,
@@ -34,6 +36,7 @@ def search(db: Database, request: SearchRequest) -> SearchResponse:
         post_filter=asked.filter and context.where(asked.filter.filter),
         sort=sort.keys,
         ties=sort.ties,
+        aggs=summaries.native or None,
         limit=asked.limit,
         offset=asked.offset,
         token=token and token.native,
@@ -44,6 +47,7 @@ def search(db: Database, request: SearchRequest) -> SearchResponse:
     )
     rows, total = list(map(context.row, page["rows"])), -1 if page["total"] is None else page["total"]
     response = SearchResponse(total if asked.get_total_count else min(total, asked.track_total_count), rows)
+    response.aggs, response.group_bys = summaries.encode(page["aggs"])
     response.search_hits = search_hits(page)
     response.consumed, response.reserved_consumed = consumed(read=sum(map(len, rows))), consumed()
     if page["next_token"] and not asked.collapse and (given_sort or not index.has_nested):
