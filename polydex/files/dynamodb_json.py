@@ -6,6 +6,7 @@ Only the key is declared, so that the table goes on taking any item that DynamoD
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -23,16 +24,22 @@ from polydex.model.values import COERCE
 _KEY_TYPES = {"S": "string", "N": "number", "B": "binary"}
 # Items may use names as data, and names are only needed for a hint.
 _NAMES = 1000
+_LOOKED_AT = 10
 
 
 def is_dynamodb_json(source: Source) -> bool:
-    """Judged by the first value."""
-    with suppress(InvalidRequest, ValueError, RecursionError):
-        for _, text in json_texts(source, None):
-            value = _decode(text)
-            items = [value["Keys"]] if _is_change(value) else _items_in(value)
-            return bool(items) and _is_item(items[0])
+    """Judged by the first few items, so that a damaged one does not hide the format."""
+    with suppress(InvalidRequest):  # The reader that is chosen will tell what is wrong.
+        return any(_has_item(text) for _, text in islice(json_texts(source, None), _LOOKED_AT))
     return False
+
+
+def _has_item(text: str) -> bool:
+    try:
+        value = _decode(text)
+        return any(map(_is_item, [value["Keys"]] if _is_change(value) else _items_in(value)[:_LOOKED_AT]))
+    except (InvalidRequest, ValueError, RecursionError):
+        return False
 
 
 def _decode(text: str) -> Any:

@@ -92,9 +92,10 @@ def test_plain_json_with_a_column_named_item_stays_plain(load):
     assert load.column("Item") == [{"name": "pen"}, {"id": {"N": "1"}}]
 
 
-def test_the_format_can_be_named_and_a_missing_key_is_noted(load):
-    report = load("damaged\n" + numbered(7), format="dynamodb")
-    assert (load.rows(), report.rejected) == ([{"_row": 1, "id": 7}], 1)
+@pytest.mark.parametrize(("damaged", "named"), [(1, None), (20, "dynamodb")])
+def test_damaged_lines_do_not_hide_the_format_and_a_missing_key_is_noted(load, damaged, named):
+    report = load(lines(*[{"id": {}}] * damaged) + numbered(7), format=named)
+    assert (load.rows(), report.rejected) == ([{"_row": 1, "id": 7}], damaged)
     assert "--key" in report.notes[0]
 
 

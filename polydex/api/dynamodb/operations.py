@@ -35,7 +35,7 @@ class Operation(Generic[S]):
         try:
             request = self._decode(body)
         except msgspec.ValidationError as error:
-            raise _refusal(str(error)) from None
+            raise _refusal(str(error)[:1000]) from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise DynamoError("SerializationException", str(error)) from None
         except RecursionError:

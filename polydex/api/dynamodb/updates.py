@@ -40,9 +40,10 @@ def update_table(db: Database, request: UpdateTable) -> Json:
             raise invalid(
                 "The provisioned throughput for the table will not change. The requested value equals the current value"
             )
-        alter(db, table, labels=echo.among(table.native.spec.labels), **_stream(table, request))
-        if created and spec:
+        stream = _stream(table, request)
+        if created and spec:  # First, as it is the one step that the engine may yet refuse.
             db.create_index(table.name, names.native_index(created.index_name), **spec)
+        alter(db, table, labels=echo.among(table.native.spec.labels), **stream)
         described = describe(db, open_table(db, table.name))
         if deleted:
             db.drop_index(table.name, table.indexes[deleted].native)

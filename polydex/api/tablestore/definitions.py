@@ -143,6 +143,7 @@ def table_meta(table: Json, index: Json | None) -> TableMeta:
     """An index is described as the table that it is read as."""
     defined, generated = defined_columns(table), [] if index else _generated(table)
     types = {name: _stored_as(kind) for name, kind in table["columns"].items()} | _key(table)
+    types |= {name: wanted["type"] for name, wanted in (index["key_types"] if index else {}).items()}
     key = []
     for name in index["full_key"] if index else _key(table):
         if types[name] not in _KEY_TYPES:

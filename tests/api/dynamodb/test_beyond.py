@@ -10,6 +10,7 @@ import pytest
 
 from polydex.files import import_file
 from tests.api.dynamodb.support import create_table, index, resource
+from tests.api.tablestore.support import client as tablestore_client
 from tests.support import add_index, by, ids, on_every_path, search
 
 ROOT = Path(__file__).parents[3]
@@ -79,6 +80,14 @@ def test_an_export_fills_a_table_and_its_indexes(shops, remote, tmp_path):
     first = shops.scan(IndexName="by_kind")["Items"][0]
     assert first == {"id": 5, "kind": "bar", "price": Decimal("0.5"), "$x": b"\0"}
     assert ids(remote.query("shops", where={"term": {"kind": "bar"}}, sort=by("id"), using="find")["rows"]) == [3, 5]
+
+
+def test_tablestore_clients_read_its_indexes_too(ddb, server_url):
+    create_table(ddb, key="pk", gsis=[index("by_g", "g")])
+    ddb.put_item(TableName="things", Item={"pk": {"S": "a"}, "g": {"S": "x"}})
+    ots, key = tablestore_client(server_url), [("g", "x"), ("pk", "a")]
+    assert ots.describe_table("by_g").table_meta.schema_of_primary_key == [("g", "STRING"), ("pk", "STRING")]
+    assert ots.get_row("by_g", key, max_version=1)[1].primary_key == key
 
 
 def test_the_manuals_examples_run(server_url):
