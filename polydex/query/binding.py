@@ -6,7 +6,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from polydex.model import limits, nearness
-from polydex.model.aggregates import Aggregates, aggregate_sources, parse_aggregates
+from polydex.model.aggregate_parsing import parse_aggregates
+from polydex.model.aggregates import Aggregates, aggregate_sources
 from polydex.model.bounds import fit_value
 from polydex.model.conditions import (
     EVERYTHING,
@@ -27,6 +28,7 @@ from polydex.model.ordering import Ordering
 from polydex.model.parsing import ConditionParser, comparable
 from polydex.model.requests import Json, QueryRequest
 from polydex.query import highlight, inner_hits
+from polydex.query.aggregate_scores import needs_scores
 from polydex.query.planning.simplify import simplify
 from polydex.searchindex import tenants
 from polydex.searchindex.layout import layouts
@@ -63,7 +65,7 @@ class Query:
     def needs_search(self) -> bool:
         """Whether it asks for what only a search index has: BM25 scores, or shards."""
         scored = (self.ordering and self.ordering.by_score) or any(it.scored for it in self.listings)
-        return bool(scored or self.routing)
+        return bool(scored or self.routing) or (bool(self.aggs) and needs_scores(self.aggs))
 
     @property
     def only_neighbours(self) -> bool:
@@ -132,7 +134,7 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> Query:
         query.highlighted = highlight.text_conditions(request.highlight, written, scope)
     if parser.lists_children:
         query.listings = inner_hits.listings(written, scope)
-    shaped = bool(query.ordering and query.ordering.by_score) and shapes_score(written)
+    shaped = (bool(query.ordering and query.ordering.by_score) or needs_scores(query.aggs)) and shapes_score(written)
     if not shaped:
         query.where, query.post_filter = (
             simplify(query.where),

@@ -8,6 +8,7 @@ import math
 from collections.abc import Collection, Hashable
 from typing import Any
 
+from polydex.model.aggregates import fields_of, flatten
 from polydex.model.conditions import factors, leaves
 from polydex.model.errors import InvalidRequest
 from polydex.model.fields import Field
@@ -153,4 +154,5 @@ def _beyond_shape(query: Query) -> Hashable:
         *factors(query.where),
         *((tree_of(it.nested), *factors(it.nested)) for it in query.listings),
     )
-    return scoring, query.ordering and tuple([sort.field for sort in query.ordering.fields])
+    aggregated = tuple([field for found in flatten(query.aggs) for field in fields_of(found)])
+    return scoring, aggregated, query.ordering and tuple([sort.field for sort in query.ordering.fields])

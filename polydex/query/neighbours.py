@@ -1,21 +1,19 @@
 """Answers a query with `knn`: the plan's path chooses each clause's rows, and then the rest is read around them."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
 import msgspec
 import numpy as np
 
 from polydex.model import nearness, vectors
-from polydex.model.caching import cached_property
 from polydex.model.conditions import Chosen, Condition, Knn
 from polydex.model.evaluation import predicate
-from polydex.model.fields import Field
 from polydex.model.ordering import Cursor, Ordering
 from polydex.model.requests import Json, QueryRequest
 from polydex.model.values import Row
 from polydex.model.vectors import Neighbour
+from polydex.query.aggregate_scores import scored_by, with_scores
 from polydex.query.binding import Query
 from polydex.query.hits import Hit, Reader
 from polydex.query.key_reader import KeyReader
@@ -26,15 +24,6 @@ from polydex.query.stream_reader import StreamReader
 from polydex.searchindex.layout import slot
 from polydex.searchindex.nearest import neighbours
 from polydex.store.view import View
-
-
-@dataclass(frozen=True, eq=False)
-class _Computed(Field):
-    compute: Callable[[Row], float] = field(kw_only=True)
-
-    @cached_property
-    def values(self) -> Callable[[Row], list[Any]]:
-        return lambda row: [self.compute(row)]
 
 
 class Neighbours:
@@ -91,9 +80,11 @@ class Neighbours:
             rest = SearchReader(query, plan, view, situation) if plan.index else self._scan(query, plan.ordering)
         reader: Reader | None = rest
         if reader is None or nearness.by_nearness(plan.ordering):
-            score = _Computed("_score", (), type="double", compute=self._score_of)
+            score = scored_by(self._score_of)
             plan = replace(plan, ordering=nearness.replacing(plan.ordering, nearness.NEARNESS, score))
-            reader = _Sorter(query, plan, view, situation, rest, self._keys)
+            reader = _Sorter(
+                replace(query, aggs=with_scores(query.aggs, score)), plan, view, situation, rest, self._keys
+            )
         # A newer row cannot be checked by itself: whether it is among the nearest depends on all the others.
         reader.summing = True
         return reader

@@ -12,7 +12,6 @@ from polydex.model.fields import Field
 from polydex.model.requests import Json
 from polydex.model.values import Row, order_key
 from polydex.query import highlight, inner_hits, trace
-from polydex.query.accumulators import check_buckets
 from polydex.query.binding import Query
 from polydex.query.combined_readers import open_reader
 from polydex.query.hits import Hit, Reader, project
@@ -74,7 +73,6 @@ def read_page(
         hits, following = _by_cursor(reader, token, skip)
     del hits[request.limit :]
     total, aggs = reader.summary()
-    check_buckets(aggs)
     key = reader.schema.key.names
     result: Json = {
         "rows": [project(row, request.columns, key) for _, row in hits],

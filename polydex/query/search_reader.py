@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from polydex.model.aggregates import Aggregates
 from polydex.model.conditions import Condition, Nested, conjuncts
 from polydex.model.evaluation import Predicate, predicate
 from polydex.model.expiry import cutoff_of
 from polydex.model.ordering import SCORE, Cursor, Ordering
 from polydex.model.requests import Json
 from polydex.model.values import Row
+from polydex.query.aggregate_scores import needs_scores, scored_by, with_scores
 from polydex.query.binding import Query
 from polydex.query.hits import Best, Fetched, Hit, Reader, Summary
 from polydex.query.pins import Ranking
@@ -29,7 +31,7 @@ class SearchReader(Reader):
         shards = query.routing.shards if query.routing else None
         visible = Visibility(self.cutoff, cutoff_of(layout.expiry, situation.now), query.slots, shards)
         self._work = work = Work()
-        scoring = plan.ordering.by_score
+        scoring = plan.ordering.by_score or needs_scores(query.aggs)
         self.matching = Search(layout, self.snapshot, query.where, visible, work, scoring, self.as_indexed)
         self._listed = self.matching.narrow(query.post_filter) if conjuncts(query.post_filter) else self.matching
 
@@ -67,11 +69,19 @@ class SearchReader(Reader):
     def summary(self) -> Summary:
         self.summing = True
         aggs = self.query.aggs and SearchAggregator(self.schema, self._rows, self._top).results(
-            self.matching, self.query.aggs
+            self.matching, self.scored(self.query.aggs)
         )
         if aggs and not self.query.request.count and not self._work.examined:
             self.matching.count()
         return Summary(self._listed.count() if self.query.request.count else None, aggs or {})
+
+    def scored(self, aggs: Aggregates) -> Aggregates:
+        if not needs_scores(aggs):
+            return aggs
+        self.summing = True
+        hits, key_of = self.matching.best(None), self.schema.key.encode
+        scores = dict(zip(self.keys_of([row_id for _, row_id in hits]), (score for score, _ in hits), strict=True))
+        return with_scores(aggs, scored_by(lambda row: scores[key_of(row)]))
 
     def matches(self) -> Iterator[list[Hit]]:
         self.summing = True

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from polydex.model.aggregates import Aggregates, Buckets, GroupBy, Histogram, Metric, TopRows, flatten
+from polydex.model.aggregates import Aggregates, Buckets, GroupBy, Histogram, Metric, TopRows, fields_of, flatten
 from polydex.model.conditions import (
     And,
     AtLeast,
@@ -93,7 +93,10 @@ class Eligibility:
                     reason = self.of_condition(And(tuple(condition for _, condition in buckets)))
                 case Metric() | GroupBy() | Histogram():
                     numeric = found.numeric if isinstance(found, Metric) else isinstance(found, Histogram)
-                    reason = self._of_values(self._layout.rows, found.field, ["number"] if numeric else _ANY)
+                    rows, kinds = self._layout.rows, ["number"] if numeric else _ANY
+                    reason = next(
+                        filter(None, (self._of_values(rows, field, kinds) for field in fields_of(found))), None
+                    )
             if reason:
                 return reason
         return None

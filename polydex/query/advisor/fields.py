@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from polydex.model.aggregates import Buckets, TopRows, flatten
+from polydex.model.aggregates import Buckets, TopRows, fields_of, flatten
 from polydex.model.analyzers import Analyzer
 from polydex.model.conditions import And, Condition, HasToken, Match, Nested, Phrase, factors, leaves, nodes
 from polydex.model.definitions import PARENTS
@@ -48,7 +48,7 @@ def uses(query: Query) -> Iterator[Use]:
         if isinstance(found, TopRows):
             sorts += found.ordering.fields
         elif not isinstance(found, Buckets):
-            yield Use(found.field, "aggregate")
+            yield from (Use(field, "aggregate") for field in fields_of(found))
     yield from (Use(sort.field, "sort") for sort in sorts if sort.is_stored)
     if query.collapse:
         yield Use(query.collapse, "sort")
