@@ -75,6 +75,7 @@ class _Audit:
 
     def __init__(self, shard: ShardView, fields: dict[str, Json]) -> None:
         self._shard = shard
+        self._fields = fields
         self._seen = BitMap64()
         self._terms: dict[str, Callable[[Any], list[Any]]] = {}
         self._numeric, self._stored = [], []
@@ -122,7 +123,7 @@ class _Audit:
 
     def _terms_of(self, document: Document) -> Iterator[tuple[str, Any]]:
         for name, values in document.items():
-            if name == documents._PLACED_TOKENS:
+            if name not in self._fields:  # Tokens with their positions, by field.
                 yield from ((field, token.text) for field, tokens in values for token in tokens)
             elif split := self._terms.get(name):
                 for value in values if type(values) is list else (values,):

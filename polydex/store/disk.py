@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from polydex.store.watermark import Watermark
 
 _log = logging.getLogger(__name__)
 _DRAIN_SECONDS = 1.0
+_PAUSE_SECONDS = 4.0
 _SPARE_BYTES = 2**20
 
 
@@ -32,6 +34,7 @@ class Disk:
         self._sync_lock = threading.Lock()
         self._views = 0
         self._draining = self._is_shut = False
+        self._next_attempt = 0.0
         self._sync_failed = False
         self._written: int | None = None  # RocksDB's own sequence when the disk failed.
         self._marker = rocks.claim(folder)
@@ -151,7 +154,7 @@ class Disk:
 
         RocksDB resumes by itself after only some failures, so it is opened again.
         """
-        if not self.failure or self.closed or rocks.is_damage(self.failure):
+        if not self.failure or self.closed or rocks.is_damage(self.failure) or time.monotonic() < self._next_attempt:
             return
         if not rocks.has_room(self.folder, rocks.log_bytes(self.folder) + _SPARE_BYTES):
             return
@@ -159,8 +162,10 @@ class Disk:
         with self._sync_lock, self._idle:
             self._draining = True
             try:
-                # Readers are held up only briefly. If one is still at work, the next call tries again.
-                if self._idle.wait_for(lambda: not self._views, _DRAIN_SECONDS) and not self.closed:
+                # Readers are held up only briefly. If one is still at work, a later call tries again.
+                if not self._idle.wait_for(lambda: not self._views, _DRAIN_SECONDS):
+                    self._next_attempt = time.monotonic() + _PAUSE_SECONDS
+                elif not self.closed:
                     self._reopen()
             finally:
                 self._draining = False

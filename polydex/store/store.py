@@ -1,14 +1,12 @@
 """The open data folder: commits, their shared sync, and views that never show what is not yet on disk."""
 
-from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from polydex.model.backups import Pairs
-from polydex.model.errors import NotFound, PolydexError, StorageError, Unavailable, hint
+from polydex.model.errors import NotFound, StorageError, Unavailable, hint
 from polydex.model.keys import successor
 from polydex.model.requests import Position
 from polydex.model.schema import check_name
@@ -23,7 +21,7 @@ from polydex.store.view import View
 _decode_log = msgspec.msgpack.Decoder(LogRecord).decode
 
 
-class _Node(msgspec.Struct, frozen=True, gc=False):
+class Node(msgspec.Struct, frozen=True, gc=False):
     epoch: int = 1
     seq: int = 0
     last_id: int = 0
@@ -37,20 +35,27 @@ class Store(Disk):
         self._history: dict[int, History] = {}
         self._dumps: set[Dump] = set()
         try:
-            node, restored, restoring = self.latest([keyspace.NODE, keyspace.RESTORED, keyspace.RESTORING])
-            self._node = _Node() if node is None else msgspec.msgpack.decode(node, type=_Node)
-            self._watermark.check(self._node.seq)
-            self._synced = self._node.seq  # Recovery writes what it finds in the log to synced files.
-            self.restored_from = Position.parse(restored.decode()) if restored else None
-            self._publish(self._read_states(self._read_all(keyspace.CATALOG)[1]))
-            self.half_restored = restoring is not None and not self._node.seq
+            self.load()
             if self.half_restored:
-                self._clear()
+                self.clear()
         except BaseException:
             self.close()
             raise
 
-    def _read_states(self, definitions: list[bytes]) -> dict[int, TableState]:
+    def load(self) -> None:
+        """Takes up what is stored, all of which must be on disk. Recovery writes what it finds to synced files."""
+        with self._lock:
+            self._admit()
+            saved, restored, restoring = self.latest([keyspace.NODE, keyspace.RESTORED, keyspace.RESTORING])
+            node = Node() if saved is None else msgspec.msgpack.decode(saved, type=Node)
+            self._watermark.check(node.seq)
+            self._states = self.read_states(self._read_all(keyspace.CATALOG)[1])
+            self._node, self._synced = node, node.seq
+            self.restored_from = Position.parse(restored.decode()) if restored else None
+            self.half_restored = restoring is not None and not node.seq
+            self._ids = {state.table.name: table_id for table_id, state in self._states.items()}
+
+    def read_states(self, definitions: list[bytes]) -> dict[int, TableState]:
         states = {}
         for definition in definitions:
             table = msgspec.json.decode(definition, type=Table)
@@ -59,10 +64,6 @@ class Store(Disk):
             progress = {index.id: self._part(keyspace.progress(index.id), Progress) for index in table.indexes.values()}
             states[table.id] = TableState(table, self._part(keyspace.stats(table.id), Stats), progress)
         return states
-
-    def _publish(self, states: dict[int, TableState]) -> None:
-        self._states = states
-        self._ids = {state.table.name: table_id for table_id, state in states.items()}
 
     def _tenants(self, index_id: int) -> dict[bytes, Tenant]:
         prefix = keyspace.tenants(index_id)
@@ -100,7 +101,7 @@ class Store(Disk):
     def adopt(self, epoch: int, seq: int, last_id: int) -> None:
         """Goes on from another node's counters. The next sync makes it permanent."""
         with self._lock:
-            node, batch = _Node(epoch, max(seq, self._node.seq), max(last_id, self._node.last_id)), Batch(0)
+            node, batch = Node(epoch, max(seq, self._node.seq), max(last_id, self._node.last_id)), Batch(0)
             batch.put(keyspace.NODE, msgspec.msgpack.encode(node))
             self._write(batch)
             self._node = node
@@ -167,7 +168,7 @@ class Store(Disk):
             self._commit(batch, seq)
 
     def _commit(self, batch: Batch, seq: int) -> None:
-        node = _Node(self._node.epoch, max(seq, self._node.seq), self._node.last_id)
+        node = Node(self._node.epoch, max(seq, self._node.seq), self._node.last_id)
         batch.put(keyspace.NODE, msgspec.msgpack.encode(node))
         with self._lock:
             parts = [(part, self._states.get(part.table_id)) for part in batch.parts or (batch,)]
@@ -294,56 +295,17 @@ class Store(Disk):
             raise
         return dump
 
-    def restore(self, chunks: Iterable[Pairs]) -> None:
-        """Fills a store that has had no commit, in the next epoch. Nothing shows unless all of it arrives."""
-        self._clear()
-        marker = Batch(0)
-        marker.put(keyspace.RESTORING, b"")
-        self.apply(marker)
-        self.half_restored = True
-        try:
-            self._finish_restore(self._take_in(chunks))
-        except BaseException:
-            with suppress(PolydexError):  # The next attempt clears it, or the next opening.
-                self._clear()
-            raise
-
-    def _take_in(self, chunks: Iterable[Pairs]) -> dict[bytes, bytes]:
-        """Writes all but the pairs that would make the rest visible, and gives those."""
-        held = {}
-        for log, pairs in chunks:
-            batch = Batch(0)
-            with self._lock:
-                self._check_writable()
-                for key, value in pairs:
-                    if log or not (key == keyspace.NODE or key.startswith(keyspace.CATALOG)):
-                        batch.put(key, value, self._log_handle if log else None)
-                    else:
-                        held[key] = value
-                self._write(batch)
-        return held
-
-    def _finish_restore(self, held: dict[bytes, bytes]) -> None:
-        saved, batch = held.pop(keyspace.NODE, None), Batch(0)
-        old = _Node() if saved is None else msgspec.msgpack.decode(saved, type=_Node)
-        node, states = msgspec.structs.replace(old, epoch=old.epoch + 1), self._read_states(list(held.values()))
-        for table_id, (table, stats, progress) in states.items():
-            for index in table.indexes.values():
-                if index.kind == "search":  # Its files are not in a backup.
-                    batch.set_progress(index.id, progress[index.id].emptied())
-            states[table_id] = TableState(table, stats, {it: batch.progress.get(it, progress[it]) for it in progress})
-        held[keyspace.NODE] = msgspec.msgpack.encode(node)
-        held[keyspace.RESTORED] = str(position := Position(old.epoch, old.seq)).encode()
-        for key, value in held.items():
-            batch.put(key, value)
-        batch.delete(keyspace.RESTORING)
-        self.apply(batch)
-        self.sync_derived()
+    def put_pairs(self, chunk: Pairs) -> None:
+        """For a restore, as is `clear`."""
+        batch = Batch(0)
         with self._lock:
-            self._node, self._synced, self.restored_from, self.half_restored = node, node.seq, position, False
-            self._publish(states)
+            self._check_writable()
+            for key, value in chunk.pairs:
+                batch.put(key, value, self._log_handle if chunk.log else None)
+            self._write(batch)
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
+        assert not self._node.seq
         self._delete_range(b"", keyspace.END, log=True)
         self._delete_range(b"", keyspace.END)
         self.half_restored = False

@@ -4,10 +4,13 @@ import threading
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 
+import msgspec
+
 from polydex.model import backups, timestamps
 from polydex.model.backups import Summary
-from polydex.model.errors import Conflict, Unavailable
+from polydex.model.errors import Conflict, InvalidRequest, Unavailable
 from polydex.model.requests import Position
+from polydex.store.restoring import restore
 from polydex.store.rocks import FORMAT
 from polydex.write.writer import Writer
 
@@ -54,7 +57,9 @@ class Backups:
         try:
             reader = backups.Reader(chunks)
             backups.check_format(reader.summary, FORMAT)
-            self._store.restore(reader)
+            restore(self._store, reader)
+        except msgspec.DecodeError as error:
+            raise InvalidRequest("invalid_backup", f"this version cannot read the backup's catalog: {error}") from None
         finally:
             self._writer.refusal = _HALF_RESTORED if self._store.half_restored else None
         return reader.summary

@@ -21,11 +21,14 @@ def create_tables(url, filler):
     with polydex.connect(url) as db:
         db.create_table("orders", primary_key=USER_ID, columns=columns, ttl={"seconds": 1, "field": "at", "unit": "s"})
         db.create_table("notes", primary_key=USER_ID, columns=columns)
-        db.write("orders", [{"put": {"user": f"filler{n % 9}", "id": n, "v": -1, "text": "a"}} for n in range(filler)])
+        db.write(
+            "orders", [{"put": {"user": f"unchanged{n % 9}", "id": n, "v": -1, "text": "a"}} for n in range(filler)]
+        )
         tablestore.create(tablestore.client(url), "cells", columns=[("v", "INTEGER")], max_version=1)
         ddb, indexes = dynamodb.client(url), {"gsis": [dynamodb.index("by_v", "v")]}
         for name in ("items", "entries"):
             dynamodb.create_table(ddb, name, "user id", {"id": "N", "v": "N"}, **indexes)
+        db.create_table("orders", primary_key=USER_ID, stream={"retention_seconds": 86_400})
         for table in ("orders", "notes", "cells"):
             add_index(db, "by_v", secondary("v", include=["text"]), table)
             add_index(db, "within", secondary("user", "v", kind="local"), table)
@@ -198,6 +201,15 @@ class Administrator(Actor):
                 swapped = {"find": self.state[name], name: self.state["find"]}
                 return swapped, lambda: self._db.switch_index("orders", "find")
         return {name: None}, lambda: self._db.drop_index("orders", name)
+
+
+def purged_rows(db):
+    page = db.read_stream("orders")
+    count = sum(record["origin"] == "ttl" for record in page["records"])
+    while page["more"]:
+        page = db.read_stream("orders", token=page["next_token"])
+        count += sum(record["origin"] == "ttl" for record in page["records"])
+    return count
 
 
 def check_indexes(db):

@@ -31,7 +31,7 @@ _JOIN = "select count(*) from cells a join cells b on a.v < b.v"  # It needs a w
 class Torture:
     """With a `FaultyDisk`, half of the kills also lose what was not synced."""
 
-    def __init__(self, folder, seed, disk=None, filler=5000):
+    def __init__(self, folder, seed, disk=None, filler=3000):
         self.folder, self.disk, self.rng, self.figures = folder, disk, random.Random(seed), Counter()
         self._environment = _SETTINGS | (disk.environment if disk else {})
         kinds = {"native": actors.Native, "tablestore": actors.Tablestore, "dynamodb": actors.DynamoDb}
@@ -52,6 +52,7 @@ class Torture:
             report(self.figures)
         with server_process(self.folder, **self._environment) as server, polydex.connect(server.url) as db:
             self._check(db)
+            self.figures["rows purged by TTL"] = actors.purged_rows(db)
         self.figures["schema switches"] = self._administrator.switches
         for actor in self._everyone:
             self.figures[f"acknowledged: {actor.name.rstrip('01')}"] += actor.acknowledged

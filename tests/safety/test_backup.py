@@ -138,6 +138,8 @@ def test_any_damage_is_refused_and_leaves_the_database_new(saved, tmp_path):
         for data in damaged:
             with refused("invalid_backup", kind=polydex.InvalidRequest):
                 copy.load_backup([data])
+        with refused("invalid_backup", "catalog"):
+            copy.load_backup(backups.encode(reader.summary, [backups.Pairs(False, [(b"c1", b"{}"), (b"t1", b"")])]))
         for chunks in (newer, [whole.replace(b"backup 1", b"backup 2", 1)]):
             with refused("invalid_backup", "newer version"):
                 copy.load_backup(chunks)

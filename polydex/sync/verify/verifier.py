@@ -14,6 +14,7 @@ from polydex.searchindex import files
 from polydex.searchindex.audit import check_search
 from polydex.searchindex.index import Snapshot, shard_folders
 from polydex.secondaryindex.entries import layouts
+from polydex.store import rocks
 from polydex.store.batch import Batch
 from polydex.store.catalog import IndexDef
 from polydex.store.view import View
@@ -80,7 +81,7 @@ class Verifier:
             yield
         except (_Skipped, NotFound, Unavailable) as error:
             if self._store.closed:
-                raise
+                raise rocks.closed() from None
             check.skipped = str(error)
         except StorageError as error:
             if self._store.failure:  # The disk takes no writes, which says nothing of this data.
