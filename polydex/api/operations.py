@@ -17,13 +17,11 @@ class Kind(Enum):
 _POINTS = {
     "native": "health list_tables describe_table list_indexes describe_index describe_tenant get_row get get_versions",
     "tablestore": "GetRow ListTable DescribeTable ListStream DescribeStream ListSearchIndex DescribeSearchIndex",
-    "dynamodb": "GetItem ListTables DescribeTable DescribeTimeToLive DescribeContinuousBackups DescribeEndpoints "
-    "DescribeLimits ListTagsOfResource ListStreams DescribeStream",
+    "dynamodb": "GetItem ListTables DescribeTable DescribeTimeToLive ListTagsOfResource ListStreams DescribeStream",
 }
 _QUERIES = {
     "native": "metrics list_rows read_range read_stream query explain compare sql advise source_status list_rejects",
-    "tablestore": "BatchGetRow GetRange GetShardIterator GetStreamRecord Search ComputeSplits ParallelScan "
-    "ComputeSplitPointsBySize SQLQuery",
+    "tablestore": "BatchGetRow GetRange GetShardIterator GetStreamRecord Search ComputeSplits ParallelScan SQLQuery",
     "dynamodb": "BatchGetItem TransactGetItems Query Scan GetShardIterator GetRecords",
 }
 _KINDS = {

@@ -8,10 +8,14 @@ takes to get it at all, so while point reads are coming, long queries also run o
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
+from typing import TypeVar
 
 from polydex.model.errors import InvalidRequest
+
+T = TypeVar("T")
 
 # A request that takes longer is not short, or is waiting for the disk or its client.
 _RIGHT_OF_WAY_SECONDS = 0.002
@@ -117,6 +121,14 @@ def _give_way(now: float) -> None:
         right_of_way.free.wait(until - now)
         resumed = time.monotonic()
         _work.undisturbed_until = resumed + _SHARE * min(resumed - now, _RIGHT_OF_WAY_SECONDS)
+
+
+def paced(items: Iterable[T]) -> Iterator[T]:
+    """For a loop whose steps are too short for a checkpoint each."""
+    rest = iter(items)
+    while chunk := list(islice(rest, step(1024) // 4)):
+        checkpoint()
+        yield from chunk
 
 
 def step(rows: int) -> int:

@@ -110,10 +110,11 @@ def document() -> Json:
 
 def _narrow(schema: Json, meaning: str) -> None:
     """Replaces "any object" by a named schema, also inside a list or beside null."""
-    for part in (schema, schema.get("items", {}), *schema.get("anyOf", ())):
-        if part.get("type") == "object":
-            del part["type"]
-            part.update(ref(meaning))
+    if schema.get("type") == "object":
+        del schema["type"]
+        schema.update(ref(meaning))
+    for part in filter(None, (schema.get("items"), *schema.get("anyOf", ()))):
+        _narrow(part, meaning)
 
 
 def _json(schema: Json, **more: Json) -> Json:
