@@ -1,14 +1,17 @@
-"""The Node, Go and Java SDKs each run one program of table, row and index calls, from `sdks/`."""
+"""Programs from `sdks/`: one for each of the Node, Go and Java SDKs, and one for two vector stores."""
 
 import os
+import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 pytestmark = pytest.mark.sdks
 
+PROGRAMS = Path(__file__).parent / "sdks"
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 # How to fetch each SDK, and how to run its program.
 COMMANDS = {
@@ -18,15 +21,31 @@ COMMANDS = {
 }
 
 
+def direct():
+    """No proxy stands between a program and the server, and no developer's own tracing is turned on."""
+    return {name: value for name, value in os.environ.items() if not re.search("(?i)_proxy$|^lang(chain|smith)_", name)}
+
+
 @pytest.mark.parametrize("language", COMMANDS)
 def test_an_official_sdk_works(language, server_url, remote, tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "sdks" / language, tmp_path / language)
+    folder = shutil.copytree(PROGRAMS / language, tmp_path / language)
     fetch, run = COMMANDS[language]
     subprocess.run(fetch, cwd=folder, check=True, timeout=900)
-    direct = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-    subprocess.run([*run, server_url], cwd=folder, env=direct, check=True, timeout=120)
+    subprocess.run([*run, server_url], cwd=folder, env=direct(), check=True, timeout=120)
     assert remote.range("orders")["rows"] == [
         {"user": "u1", "id": 1, "seller": "杭州", "price": 2.5, "md5": b"\0\xff"},
         {"user": "u1", "id": 2, "seller": "s2", "price": 9.5, "md5": b"\0\xff", "paid": True},
     ]
-    assert remote.list_indexes("orders") == []
+    assert remote.list_indexes("orders") == remote.list_indexes("products") == []
+    assert remote.sql("SELECT sum(price) FROM products")["rows"] == [[31.5]]
+
+
+def test_the_vector_stores_of_llamaindex_and_langchain_work(server_url, remote, tmp_path):
+    folder, python = PROGRAMS / "python", tmp_path / "bin" / "python"
+    subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True)
+    install = [python, "-m", "pip", "install", "--quiet", "--no-compile", "--requirement", folder / "requirements.txt"]
+    subprocess.run(install, check=True, timeout=900)
+    subprocess.run([python, "-I", folder / "vector_stores.py", server_url], env=direct(), check=True, timeout=300)
+    assert [table["name"] for table in remote.list_tables()] == ["cosine"]
+    nearest = remote.query("cosine", where={"knn": {"embedding": {"vector": [0, 0, 0, 0, 1], "k": 1}}})
+    assert [row["id"] for row in nearest["rows"]] == ["d"]

@@ -220,6 +220,12 @@ def test_mappings_of_indexes_show_what_the_index_holds(indexed, remote):
     assert rows(indexed, "SHOW TABLES") == [("orders",)]
 
 
+def test_an_index_whose_key_the_table_does_not_declare(shop, remote):
+    remote.create_index("orders", "by_title", kind="global", key=["title"], key_types={"title": {"type": "string"}})
+    remote.wait_for_index("orders", "by_title")
+    assert rows(shop, "SELECT * FROM by_title WHERE title < 'c'") == [("black tea", "u2", 3)]
+
+
 def test_search_fields_do_not_change_what_a_column_holds(ots):
     create(ots, "t", [("k", "INTEGER")], [])
     ots.put_row("t", ts.Row([("k", 1)], [("tags", '["a"]'), ("day", "01/02/2024"), ("name", "Green Tea"), ("n", 5)]))

@@ -3,7 +3,7 @@
 import hashlib
 from contextlib import suppress
 from functools import partial
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from polydex.api.tablestore.options import KEY_BYTES
 from polydex.database import Database
 from polydex.model import limits
 from polydex.query.sql.mysql.commands import Alter, Create, Drop
-from polydex.query.sql.mysql.mappings import Catalog, MappedColumn, MappedTables, Mapping, spelled
+from polydex.query.sql.mysql.mappings import Catalog, MappedColumn, MappedTables, MappedType, Mapping, spelled
 
 COLUMNS = 1024
 
@@ -57,9 +57,9 @@ def find(db: Database, name: str) -> Mapping:
     table_name, index_name = _target(db, name)
     table = db.describe_table(table_name)
     meta = definitions.table_meta(table, next((it for it in table["indexes"] if it["name"] == index_name), None))
-    key = [MappedColumn(it.name, it.type.name.lower(), KEY_BYTES, True) for it in meta.primary_key]
+    key = [MappedColumn(it.name, cast(MappedType, it.type.name.lower()), KEY_BYTES, True) for it in meta.primary_key]
     columns = [replace(it, size=None) if it.type == "integer" else it for it in key]
-    columns += [MappedColumn(it.name, it.type.name.lower()) for it in meta.defined_column]
+    columns += [MappedColumn(it.name, cast(MappedType, it.type.name.lower())) for it in meta.defined_column]
     return Mapping(meta.table_name, table_name, columns, [it.name for it in key], index_name)
 
 

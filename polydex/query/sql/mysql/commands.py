@@ -10,13 +10,16 @@ from sqlglot.tokenizer_core import Token, TokenType
 from polydex.model.errors import InvalidRequest, shown
 from polydex.query.sql import parsing
 from polydex.query.sql.mysql import selects
-from polydex.query.sql.mysql.mappings import MappedColumn
+from polydex.query.sql.mysql.mappings import MappedColumn, MappedType
 from polydex.query.sql.parsing import Statement, error_at
 
-TYPES = {
-    **dict.fromkeys(("varchar", "mediumtext"), "string"),
-    **dict.fromkeys(("varbinary", "mediumblob"), "binary"),
-    **dict.fromkeys(("bool", "boolean"), "boolean"),
+TYPES: dict[str, MappedType] = {
+    "varchar": "string",
+    "mediumtext": "string",
+    "varbinary": "binary",
+    "mediumblob": "binary",
+    "bool": "boolean",
+    "boolean": "boolean",
     "bigint": "integer",
     "double": "double",
 }

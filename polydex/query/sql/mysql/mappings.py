@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
 from sqlglot import exp
@@ -12,6 +12,8 @@ from polydex.model.requests import Consistency, Json
 from polydex.query.sql.tables import Column, Table, Tables, from_description, recasts
 from polydex.verbs import Polydex
 
+MappedType: TypeAlias = Literal["string", "binary", "integer", "double", "boolean"]
+
 _FIELD_TYPES = {"keyword": "string", "text": "string", "long": "integer", "double": "double", "boolean": "boolean"}
 
 
@@ -19,7 +21,7 @@ class MappedColumn(msgspec.Struct, frozen=True, omit_defaults=True, array_like=T
     """`size` and `not_null` are only described: the table decides what its rows hold."""
 
     name: str
-    type: str
+    type: MappedType
     size: int | None = None
     not_null: bool = False
 
@@ -121,7 +123,7 @@ class MappedTables(Tables):
             native.row_bytes,
             native.key,
             closed=True,
-            required=tuple(name for name in key if not native.columns[name].key),
+            required=tuple(name for name in key if name not in [it.name for it in native.key]),
             indexes={index["name"]: index} if index else indexes,
             using=mapping.index,
             consistency="strong" if mapping.strong else self._catalog.consistency,

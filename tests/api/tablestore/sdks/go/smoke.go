@@ -99,4 +99,6 @@ func main() {
 		actions = append(actions, record.Type)
 	}
 	same(actions, []ts.ActionType{ts.AT_Put, ts.AT_Put, ts.AT_Put, ts.AT_Update, ts.AT_Delete})
+
+	useSearchIndex(client)
 }

@@ -1,5 +1,6 @@
 const assert = require("node:assert/strict");
 const TableStore = require("tablestore");
+const useSearchIndex = require("./search");
 
 const { Long, Condition, RowExistenceExpectation: Expect, INF_MIN, INF_MAX } = TableStore;
 const client = new TableStore.Client({
@@ -62,6 +63,7 @@ async function main() {
   });
   assert.deepEqual(rows.map((found) => found.primaryKey[0].value), ["s2", "杭州"]);
   await client.dropIndex({ mainTableName: tableName, indexName: "by_seller" });
+  await useSearchIndex(client);
 }
 
 main().catch((error) => {
