@@ -24,7 +24,7 @@ from tests.faults.disk import FaultyDisk
 from tests.servers import server_process
 from tests.support import eventually
 
-_SETTINGS = {"POLYDEX_PURGE_SECONDS": "0.2", "POLYDEX_REFRESH_MS": "20"}
+_SETTINGS = {"POLYDEX_PURGE_SECONDS": "0.2", "POLYDEX_REFRESH_MS": "20", "POLYDEX_SLOW_QUERY_MS": "0"}
 _JOIN = "select count(*) from cells a join cells b on a.v < b.v"  # It needs a worker process.
 
 

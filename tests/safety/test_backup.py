@@ -199,6 +199,22 @@ def test_an_abandoned_backup_holds_nothing_up(tmp_path, monkeypatch):
         next(unread)
 
 
+def test_an_abandoned_restore_leaves_the_server_new(saved, tmp_path, monkeypatch):
+    whole = saved.read_bytes()
+    start = b"POST /v1/restore HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (len(whole), whole[:-9])
+    with polydex.open(tmp_path / "copy") as db, server_thread(create_app(db, None)) as url:
+        address = ("127.0.0.1", httpx.URL(url).port)
+        with monkeypatch.context() as patch, socket.create_connection(address, 60) as stalled:
+            patch.setattr("polydex.api.native.safety._STALL_SECONDS", 0.2)
+            stalled.sendall(start)
+            assert stalled.recv(12) == b"HTTP/1.1 503"
+        with socket.create_connection(address) as dropped:
+            dropped.sendall(start)
+            eventually(lambda: db._store.half_restored)
+        eventually(lambda: not db._backups._restoring.locked())
+        assert httpx.post(f"{url}/v1/restore", content=whole, trust_env=False).json()["tables"] == {"t": 10}
+
+
 def test_the_commands_move_a_database_between_servers_and_folders(saved, tmp_path, capsys):
     def run(*arguments):
         status = main([*map(str, arguments), "--json"])

@@ -42,8 +42,10 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     polydex.open(tmp_path).close()
     (tmp_path / "FORMAT").write_text("polydex 999\n")
-    with refused("invalid_folder", "polydex 999"):
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    with refused("invalid_folder", "polydex 999'; this version reads up to"):
         polydex.open(tmp_path)
+    assert before == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
 
 
 def test_a_vanished_store_is_not_taken_for_a_new_one(tmp_path):

@@ -78,10 +78,14 @@ async def restore(visit: Visit, db: Database, request: Request) -> Response:
     loop, body = asyncio.get_running_loop(), request.stream()
 
     async def receive() -> bytes:
+        return await anext(body, b"")
+
+    def next_chunk() -> bytes:
+        coming = asyncio.run_coroutine_threadsafe(receive(), loop)
         try:
-            return await asyncio.wait_for(anext(body, b""), _STALL_SECONDS)
+            return coming.result(_STALL_SECONDS)
         except TimeoutError:
+            coming.cancel()
             raise Unavailable("timeout", f"no more of the backup came for {_STALL_SECONDS} s") from None
 
-    chunks = iter(lambda: asyncio.run_coroutine_threadsafe(receive(), loop).result(), b"")
-    return json_response(await visit.run(db.load_backup, chunks))
+    return json_response(await visit.run(db.load_backup, iter(next_chunk, b"")))
