@@ -245,8 +245,6 @@ class _Parser:
 
     def _top_rows(self, given: _TopRowsOptions) -> TopRows:
         ordering = Ordering.parse(given.sort, self._scope, given.ties)
-        if ordering.by_score:
-            raise invalid("top_rows sorts by fields, not by _score; use collapse for the best match in each group")
         return TopRows(ordering, given.size, given.columns and self._scope.columns(given.columns))
 
 

@@ -144,9 +144,3 @@ def empty_buckets(histogram: Histogram, starts: Collection[Any]) -> list[Any]:
     if len(found) > limits.BUCKETS:
         raise too_many_buckets()
     return [start for start, _ in found if start not in starts]
-
-
-def parse_aggregates(body: Json, conditions: Any) -> Aggregates:
-    from polydex.model import aggregate_parsing
-
-    return aggregate_parsing.parse_aggregates(body, conditions)

@@ -63,8 +63,9 @@ class Source(NamedTuple):
 
     def of_row(self, row: Row) -> list[tuple[Any, Any]]:
         """Ranks and starts, in order."""
-        starts = self.keys.of_row(row).values() or (() if self.keys.field.values(row) else (None,))
-        return sorted([(self.rank(start), start) for start in starts])
+        if not (starts := self.keys.of_row(row)) and self.keys.missing is None and not self.keys.field.values(row):
+            return [(self.rank(None), None)]
+        return sorted([(self.rank(start), start) for start in starts.values()])
 
     def rank_of_key(self, key: Any) -> Any:
         """Of a key that a caller sends back."""

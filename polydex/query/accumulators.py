@@ -285,7 +285,3 @@ def _combinations(parts: Sequence[Sequence[tuple[Any, Any]]], after: Sequence[An
             if first[0] >= after[0]:
                 for rest in _combinations(parts[1:], after[1:] if first[0] == after[0] else None):
                     yield first, *rest
-
-
-def check_buckets(results: Json) -> None:
-    """`Tally` has counted them."""

@@ -154,7 +154,13 @@ def _composite(body, records, meaning):
     sources = [(_keys(source, meaning), meaning(next(iter(source.values())))) for source in body["composite"]]
     groups = defaultdict(list)
     for record in records:
-        for key in product(*(keys_of(record) or [None] * (not of.values(record.row)) for keys_of, of in sources)):
+        nulls = [
+            not of.values(record.row) and "missing" not in it
+            for (_, of), it in zip(sources, body["composite"], strict=True)
+        ]
+        for key in product(
+            *([None] if null else keys_of(record) for (keys_of, _), null in zip(sources, nulls, strict=True))
+        ):
             groups[key].append(record)
     given = zip(sources, body.get("after", ()), strict=False)
     after = tuple(None if value is None else field.operand(value) for (_, field), value in given)

@@ -8,7 +8,7 @@ import pytest
 
 from polydex.model import limits
 from polydex.model.histograms import date_grid
-from tests.support import fill, refused, search
+from tests.support import fill, ids, refused, search, secondary
 
 ROWS = [
     {"id": 1, "brand": "a", "tags": ["x", "y"], "n": 1, "day": "2024-03-09T23:30Z", "at": "57.64911,10.40744"},
@@ -51,6 +51,8 @@ def test_missing_stands_in_for_rows_without_the_field(db):
     assert counts(db, {"group_by": "tags", "missing": "x"}) == [("x", 4), ("y", 2)]
     tens = {"histogram": "n", "interval": 10, "missing": 29, "aggs": {"n": {"count": "brand"}}}
     assert [(it["key"], it["count"], it["aggs"]["n"]) for it in result(db, tens)] == [(0, 3, 2), (20, 2, 2)]
+    beyond = {"histogram": "n", "interval": 10, "missing": 29, "bounds": {"max": 9}}
+    assert counts(db, {"composite": [beyond]}) == [([0], 3)]
 
 
 def test_groups_are_sorted_before_they_are_cut(db):
@@ -126,6 +128,36 @@ def test_children_are_rows_of_their_own_inside_nested(db):
     found = [(it["key"], it["count"], it["aggs"]["sum"]) for it in children["aggs"]["skus"]]
     assert (children["count"], found) == (4, [("p", 2, 105), ("q", 2, 8)])
     assert counts(db, skus) == [("q", 2), ("p", 1)]
+
+
+def test_top_rows_by_score(embedded):
+    titles = ["tea and some cake", "tea", "tea for two", "tea", "coffee"]
+    fill(
+        embedded,
+        [{"id": n, "odd": n % 2, "title": it} for n, it in enumerate(titles)],
+        s=search(odd="long", title="text"),
+    )
+    best = {"top_rows": {"sort": [{"field": "_score"}], "ties": "desc", "size": 2}}
+    request = {"where": {"match": {"title": "tea"}}, "aggs": {"it": {"group_by": "odd", "aggs": {"best": best}}}}
+    groups = embedded.query("t", **request, consistency="strong")["aggs"]["it"]
+    assert [ids(group["aggs"]["best"]["rows"]) for group in groups] == [[2, 0], [3, 1]]
+    with refused("not_eligible", "only a search index"):
+        embedded.query("t", using="table", **request)
+
+
+def test_a_plan_is_not_reused_for_aggregates_that_read_other_fields(embedded):
+    rows = [{"id": n, "a": n // 50, "b": n % 2} for n in range(200)]
+    fill(embedded, rows, columns={"a": "integer", "b": "integer"}, by_a=secondary("a", include=[]), s=search(a="long"))
+
+    def keys(aggregate, using=None):
+        page = embedded.query("t", where={"term": {"a": 1}}, aggs={"it": aggregate}, limit=0, using=using)
+        return [group["key"] for group in page["aggs"]["it"]]
+
+    both = {"composite": [{"group_by": "a"}, {"group_by": "b"}]}
+    for using in (None, "by_a"):
+        assert [keys({"group_by": "a"}, using), keys(both, using)] == [[1], [[1, 0], [1, 1]]]
+    with refused("not_eligible", "'b' is not indexed"):
+        keys(both, "s")
 
 
 def test_a_composite_pages_through_every_combination(embedded):

@@ -44,7 +44,7 @@ AGGREGATE_FORMS = [
     ),
     form(
         "top_rows",
-        "The first `rows` in an order of fields.",
+        "The first `rows` in an order of fields or `_score`.",
         object_of(
             {},
             {

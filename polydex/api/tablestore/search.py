@@ -32,7 +32,7 @@ def search(db: Database, request: SearchRequest) -> SearchResponse:
     page = context.query(
         db,
         request.timeout_ms,
-        where=Conditions(index, sort.by_score).of(asked.query),
+        where=Conditions(index, sort.by_score or summaries.by_score).of(asked.query),
         post_filter=asked.filter and context.where(asked.filter.filter),
         sort=sort.keys,
         ties=sort.ties,

@@ -26,6 +26,7 @@ class Part(NamedTuple):
 
     native: Json
     result: Callable[[Any], Message]
+    by_score: bool = False
 
 
 class _Metric(NamedTuple):
@@ -88,7 +89,7 @@ def _top_rows(body: m.TopRowsAggregation, context: Context) -> Part:
     check_range("top rows agg.limit", body.limit, 1, limits.TOP_ROWS)
     sort = context.sort(body.sort)
     native = {"top_rows": {"sort": sort.keys, "ties": sort.ties, "size": body.limit}}
-    return Part(native, lambda found: results.TopRowsResult(list(map(context.row, found["rows"]))))
+    return Part(native, lambda found: results.TopRowsResult(list(map(context.row, found["rows"]))), sort.by_score)
 
 
 def _percentiles(user: str, body: m.PercentilesAggregation, context: Context) -> Part:

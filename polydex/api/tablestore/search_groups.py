@@ -50,7 +50,9 @@ class Summaries:
         # An aggregation and a group-by may have the same name, so the native names have a prefix.
         self._aggs = {f"agg {it.name}": (it, aggregation(it, context)) for it in asked}
         self._group_bys = {f"group by {it.name}": (it, _group_by(it, context, level)) for it in groupings}
-        self.native = {name: part.native for name, (_, part) in (*self._aggs.items(), *self._group_bys.items())}
+        parts = {name: part for name, (_, part) in (*self._aggs.items(), *self._group_bys.items())}
+        self.native = {name: part.native for name, part in parts.items()}
+        self.by_score = any(part.by_score for part in parts.values())
 
     def encode(self, found: Json) -> tuple[bytes | None, bytes | None]:
         aggs, group_bys = self._results(found)
@@ -101,7 +103,7 @@ def _group_by(given: m.GroupBy, context: Context, level: int) -> Part:
     body = decode(shape, given.body)
     inner = Summaries(body.sub_aggs, body.sub_group_bys, context, level + 1)
     part = build(body, inner)
-    return part._replace(native=part.native | {"aggs": inner.native})
+    return part._replace(native=part.native | {"aggs": inner.native}, by_score=inner.by_score)
 
 
 def _size(what: str, size: int | None) -> int:

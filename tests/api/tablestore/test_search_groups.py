@@ -9,7 +9,7 @@ from tablestore import FieldSchema as Field
 from tablestore import FieldType as Type
 from tablestore.protobuf import search_pb2 as pb
 
-from tests.api.tablestore.searching import ALL, make_shop, put, search
+from tests.api.tablestore.searching import ALL, BY_SCORE, make_shop, put, search
 from tests.api.tablestore.support import create, refused
 
 ASC, DESC = ts.SortOrder.ASC, ts.SortOrder.DESC
@@ -93,6 +93,12 @@ def test_top_rows(shop):
     assert best() == [([("user", "u"), ("id", 1)], []), ([("user", "u"), ("id", 3)], [])]
     assert [key[1][1] for key, _ in best(ts.PrimaryKeySort(DESC))] == [3, 1]
     assert [key[1][1] for key, _ in best(ts.GeoDistanceSort("at", ["0,0", "1,1"], ASC))] == [3, 1]
+    for weight, expected in ((2, [3, 1]), (0.5, [1, 3])):
+        either = ts.BoolQuery(should_queries=[ts.TermQuery("n", 900), ts.TermQuery("n", 3, weight=weight)])
+        assert [key[1][1] for key, _ in best(ts.ScoreSort(), query=either)] == expected
+    for sort in (None, BY_SCORE, ts.Sort([ts.FieldSort("n")])):
+        nearest = ts.KnnVectorQuery("v", 3, [0.0, 1.0])
+        assert [key[1][1] for key, _ in best(ts.ScoreSort(), query=nearest, sort=sort)] == [3, 1]
     assert [cell[:2] for cell in best(ts.FieldSort("n"), columns=ALL)[0][1][2:4]] == [("n", 3), ("paid", False)]
 
 
