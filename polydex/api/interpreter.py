@@ -23,3 +23,9 @@ def short_pauses() -> Iterator[None]:
         sys.setswitchinterval(interval)
         gc.unfreeze()
         gc.set_threshold(*thresholds)
+
+
+def collect_if_due() -> None:
+    """Makes up for the full collections that were put off. Call it while no request is under way."""
+    if gc.get_count()[2]:
+        gc.collect()

@@ -17,7 +17,7 @@ from polydex.api.console.pages import Console
 from polydex.api.console.reference import reference_page
 from polydex.api.dynamodb.app import DynamoDb
 from polydex.api.gateway import Gateway
-from polydex.api.interpreter import short_pauses
+from polydex.api.interpreter import collect_if_due, short_pauses
 from polydex.api.monitor import Monitor
 from polydex.api.native.app import NativeApi
 from polydex.api.tablestore.app import Tablestore
@@ -28,6 +28,7 @@ from polydex.model.errors import InvalidRequest, Unavailable, shown
 # Longer than clients and proxies keep an idle connection, so that the server never closes one that is being reused.
 _KEEP_ALIVE_SECONDS = 75
 _DRAIN_SECONDS = 30
+_TICKS_PER_COLLECTION = 100  # A tick is 0.1 s.
 
 
 def create_app(db: Database, keys: Keys | None) -> FastAPI:
@@ -107,6 +108,11 @@ class _Server(uvicorn.Server):
         await super().startup(sockets)
         if self._on_ready is not None:
             self._on_ready(self._url)
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_PER_COLLECTION == 0 and not self.server_state.tasks:
+            collect_if_due()
+        return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn's own handler raises the signal again after draining, which would skip closing the database.

@@ -1,5 +1,6 @@
 """One table with its secondary indexes, frozen at a commit that is on disk."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol, Self
 
@@ -9,6 +10,7 @@ from polydex.store import keyspace, records, rocks
 from polydex.store.catalog import TableState
 
 _LARGEST_CHUNK = 2048
+_SLOW_CHUNK_SECONDS = 0.5
 
 
 class Owner(Protocol):
@@ -115,11 +117,14 @@ class View:
             if self._owner.closed:
                 raise rocks.closed()
             pacing.checkpoint()
+            began = time.monotonic()
             keys, values, more = rocks.read(self._iterator, start, end, pacing.step(count), reverse)
             if keys:
                 start, end = (start, keys[-1]) if reverse else (keys[-1] + b"\x00", end)
-                count = min(count * 2, largest)
                 yield keys, values
+                # The time limit is checked between chunks, so rows that are dear to the caller come in small ones.
+                slow = time.monotonic() - began > _SLOW_CHUNK_SECONDS
+                count = max(1, len(keys) // 2) if slow else min(count * 2, largest)
 
     def scan_rows(
         self, after: bytes = b"", within: bytes = b"", first: int = 256

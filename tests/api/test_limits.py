@@ -1,4 +1,4 @@
-"""The limits that the server itself sets: time, threads, and the size of a request's head."""
+"""The limits that the server itself sets: time, threads, and a request's size."""
 
 import socket
 import threading
@@ -113,3 +113,17 @@ def test_a_head_that_never_ends_is_cut_off(http, start, filler):
         with suppress(ConnectionError):  # A reset can overtake the answer.
             assert b"over the limit of 1,048,576 bytes" in connection.recv(4096)
     ok(http.get("/health"))
+
+
+def test_a_body_of_very_many_parts_is_refused_before_it_is_parsed(http, orders):
+    # None of these is JSON to its end.
+    lists, numbers = (b'{"\\\\": [' + part * limits.BODY_PARTS for part in (b"[],", b"1,"))
+    assert "2,000,000 lists and objects" in refused(http.post(f"{orders}/rows", content=lists), 400, "limit_exceeded")
+    assert "2,000,000 values" in refused(http.post(f"{orders}/query", content=numbers), 400, "limit_exceeded")
+    refused(http.post(f"{orders}/rows", content=numbers), 400, "invalid_json")
+
+
+def test_brackets_in_text_are_not_parts(remote, orders):
+    row = {"user": "u1", "id": 2, "slash": "\\", "text": '"' + "[{," * limits.BODY_PARTS}
+    remote.put("orders", row)
+    assert remote.get("orders", {"user": "u1", "id": 2}) == row

@@ -12,8 +12,9 @@ from starlette.types import Receive, Scope, Send
 from polydex.api import metrics
 from polydex.api.gateway import Gateway, current
 from polydex.api.native import openapi
-from polydex.api.native.call import Call, read_body
+from polydex.api.native.call import Call, check_parts, read_body
 from polydex.api.native.routes import ROUTES, Route
+from polydex.api.operations import Kind
 from polydex.api.responses import MethodNotAllowed, error_response, json_response
 from polydex.database import Database
 from polydex.model.errors import NotFound, PolydexError, StorageError, invalid, shown
@@ -70,6 +71,7 @@ async def _metrics(gateway: Gateway, request: Request) -> Response:
 
 def _answer(db: Database, route: Route, request: Request, data: bytes) -> Response:
     try:
+        check_parts(data, is_read=current().kind is not Kind.CHANGE)
         call = Call(db, request, data, takes_body=route.request is not None, parameters=route.parameters)
         if route.name == "advise" and call.body.get("prove"):  # It copies the table to disk, and builds indexes.
             current().require_full_key("advise with prove")

@@ -13,10 +13,11 @@ from polydex.api.native.results import Writer
 from polydex.api.responses import BodyTooLarge, UnsupportedEncoding
 from polydex.database import Database
 from polydex.model import limits, wire
-from polydex.model.errors import hint, invalid, shown
+from polydex.model.errors import hint, invalid, over_limit, shown
 from polydex.model.requests import Json
 from polydex.model.values import Row, wrong_type
 
+_BLOCK_BYTES = 2**16
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,4})?")
 
 
@@ -76,6 +77,21 @@ class Call:
         if self._numbers == "tagged":
             return Writer(None)
         return Writer(self.db.decimal_columns(self.table) if "table" in self._path else frozenset())
+
+
+def check_parts(data: bytes, *, is_read: bool) -> None:
+    """Refuses, before it is parsed, JSON that would take seconds and gigabytes only to break another limit."""
+    marks, what = (b"[{,", "values in a read's body") if is_read else (b"[{", "lists and objects in a request body")
+    if len(data) <= limits.BODY_PARTS or sum(map(data.count, marks)) <= limits.BODY_PARTS:
+        return
+    # Only those outside strings count. Without escapes, every quote starts or ends one.
+    data, count, in_string = data.replace(b"\\\\", b"").replace(b'\\"', b""), 0, 0
+    for start in range(0, len(data), _BLOCK_BYTES):
+        pieces = data[start : start + _BLOCK_BYTES].split(b'"')
+        count += sum(map(b"".join(pieces[in_string::2]).count, marks))
+        if count > limits.BODY_PARTS:
+            raise over_limit(what, limits.BODY_PARTS)
+        in_string = (in_string + len(pieces) - 1) % 2
 
 
 def _body(data: bytes) -> Json:
