@@ -104,7 +104,13 @@ class View:
     def scan(
         self, start: bytes, end: bytes, reverse: bool = False, first: int = 256
     ) -> Iterator[tuple[list[bytes], list[bytes]]]:
-        """The keys and values in [start, end), in chunks that grow from `first` pairs. Scans may interleave."""
+        """The keys and values in [start, end), in chunks that grow from `first` pairs. Scans may interleave.
+
+        Chunks are smaller while point reads are coming.
+        """
+        return self._chunks(start, end, reverse, pacing.step(first))
+
+    def _chunks(self, start: bytes, end: bytes, reverse: bool, first: int) -> Iterator[tuple[list[bytes], list[bytes]]]:
         chunks = self._scan(start, end, reverse, first)
         if not self._pending:
             return chunks
@@ -118,20 +124,23 @@ class View:
                 raise rocks.closed()
             pacing.checkpoint()
             began = time.monotonic()
-            keys, values, more = rocks.read(self._iterator, start, end, pacing.step(count), reverse)
+            keys, values, more = rocks.read(self._iterator, start, end, count, reverse)
             if keys:
                 start, end = (start, keys[-1]) if reverse else (keys[-1] + b"\x00", end)
                 yield keys, values
                 # The time limit is checked between chunks, so rows that are dear to the caller come in small ones.
                 slow = time.monotonic() - began > _SLOW_CHUNK_SECONDS
-                count = max(1, len(keys) // 2) if slow else min(count * 2, largest)
+                count = max(1, len(keys) // 2) if slow else pacing.step(min(count * 2, largest))
 
     def scan_rows(
         self, after: bytes = b"", within: bytes = b"", first: int = 256
     ) -> Iterator[list[tuple[bytes, bytes]]]:
-        """Keys and records in key order: those above the key `after` that start with `within`."""
+        """Keys and records in key order: those above the key `after` that start with `within`.
+
+        The first chunk depends on the arguments alone, so a caller can come back for it.
+        """
         start, skip = self._rows + (after + b"\x00" if after else within), len(self._rows)
-        for keys, values in self.scan(start, successor(self._rows + within), first=first):
+        for keys, values in self._chunks(start, successor(self._rows + within), False, first):
             yield [(key[skip:], value) for key, value in zip(keys, values, strict=True)]
 
 

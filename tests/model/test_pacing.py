@@ -99,3 +99,12 @@ def test_steps_are_short_and_queries_take_turns_only_while_point_reads_come(cloc
     assert (pacing.step(2048), pause_behind_two_queries()) == (64, 20)
     clock.sleep(10)
     assert (pacing.step(2048), pause_behind_two_queries()) == (2048, 0)
+
+
+def test_declaring_converts_every_row_though_steps_change_meanwhile(embedded, monkeypatch):
+    embedded.create_table("t", primary_key=[{"name": "id", "type": "integer"}])
+    embedded.write("t", [{"put": {"id": number, "n": 1}} for number in range(300)])
+    sizes = iter([1000])
+    monkeypatch.setattr(pacing, "step", lambda rows: min(rows, next(sizes, 64)))
+    embedded.create_table("t", primary_key=[{"name": "id", "type": "integer"}], columns={"n": "double"})
+    assert [type(row["n"]) for row in embedded.range("t", limit=1000)["rows"]] == [float] * 300
