@@ -1,9 +1,13 @@
 """Receipts of writes that a caller may send again. Each is stored by its write's own commit, so it outlives a crash.
 
-They are filed by the period in which they were made, so that old ones go with one range deletion.
+They are filed by the period in which they were made, so that old ones go with one range deletion. The value is a
+MessagePack array: the time, the ids of the write's tables, and the digest.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
+
+import msgspec
 
 from polydex.model import timestamps
 from polydex.store import keyspace
@@ -11,6 +15,7 @@ from polydex.store.batch import Batch
 from polydex.store.store import Store
 
 _KEPT = 600 * 1_000_000
+_decode = msgspec.msgpack.Decoder(tuple[int, list[int], bytes]).decode
 
 
 class Receipt(NamedTuple):
@@ -27,18 +32,20 @@ class Receipts:
         self._trimmed = 0
 
     def digest(self, token: bytes) -> bytes | None:
+        """None too once all the write's tables are dropped, as nothing is left that a repeat could do twice."""
         now = timestamps.now()
-        for found in self._store.latest([_period(now) + token, _period(now - _KEPT) + token]):
-            if found and int.from_bytes(found[:8]) > now - _KEPT:
-                return found[8:]
+        for found in filter(None, self._store.latest([_period(now) + token, _period(now - _KEPT) + token])):
+            time, table_ids, digest = _decode(found)
+            if time > now - _KEPT and any(state.table.id in table_ids for state in self._store.states()):
+                return digest
         return None
 
-    def add(self, batch: Batch, receipt: Receipt) -> None:
+    def add(self, batch: Batch, receipt: Receipt, table_ids: Iterable[int]) -> None:
         now = timestamps.now()
         if now // _KEPT > self._trimmed:
             self._store.trim_receipts(_period(now - _KEPT))
             self._trimmed = now // _KEPT
-        batch.put(_period(now) + receipt.token, now.to_bytes(8) + receipt.digest)
+        batch.put(_period(now) + receipt.token, msgspec.msgpack.encode((now, list(table_ids), receipt.digest)))
 
 
 def _period(time: int) -> bytes:

@@ -174,7 +174,7 @@ class RowWriter:
                 writer.commit(states[table_id], operations, "user", None, joint)
             if joint:
                 if receipt:
-                    self._receipts.add(joint.batch, receipt)
+                    self._receipts.add(joint.batch, receipt, table_ids)
                 self._store.commit(joint.batch, self._store.seq + 1)
         return None
 

@@ -1,11 +1,12 @@
 """One write to one item, whichever call it came in, as a native operation on the row as it then is."""
 
+import time
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from polydex.api.dynamodb import item_keys
 from polydex.api.dynamodb.catalog import Table
-from polydex.api.dynamodb.errors import DynamoError, invalid_value
+from polydex.api.dynamodb.errors import DynamoError, invalid, invalid_value
 from polydex.api.dynamodb.expressions.binding import bind
 from polydex.api.dynamodb.expressions.evaluation import holds
 from polydex.api.dynamodb.expressions.updates import updated
@@ -19,6 +20,22 @@ from polydex.model.values import Row
 from polydex.write.rows import Place
 
 Verb: TypeAlias = Literal["put", "update", "delete", "check"]
+
+_DECIDING_SECONDS = 5
+
+
+class Budget:
+    """For one request's decisions, which all writers wait for. Processor time, so that load does not use it up."""
+
+    def __init__(self) -> None:
+        self._end = time.thread_time() + _DECIDING_SECONDS
+
+    def check(self) -> None:
+        if time.thread_time() > self._end:
+            raise invalid(
+                f"The request's conditions and updates take over {_DECIDING_SECONDS} seconds to evaluate; "
+                "use fewer operators, or fewer or smaller items"
+            )
 
 
 class Change:
@@ -49,11 +66,12 @@ class Change:
                 raise invalid_value(f"Cannot update attribute {key.name}. This attribute is part of the key")
         return self.place
 
-    def decide(self, row: Row | None) -> Op | None:
+    def decide(self, row: Row | None, budget: Budget) -> Op | None:
         """None if it changes nothing, so that it leaves nothing in the log or the stream."""
+        budget.check()
         before = self.before = self.after = row and to_item(row)
         condition = self.expressions.condition
-        if condition and not holds(condition, before or {}, self.expressions.values):
+        if condition and not holds(condition, before or {}, self.expressions.values, budget.check):
             raise self._failed()
         if self.verb == "check":
             return None
@@ -97,7 +115,8 @@ def _keeps_times(table: Table) -> bool:
 
 
 def commit(db: Database, changes: Sequence[Change]) -> None:
-    db.cells.rewrite(
-        [change.place for change in changes],
-        lambda rows: [change.decide(row) for change, row in zip(changes, rows, strict=True)],
-    )
+    def decide(rows: list[Row | None]) -> list[Op | None]:
+        budget = Budget()
+        return [change.decide(row, budget) for change, row in zip(changes, rows, strict=True)]
+
+    db.cells.rewrite([change.place for change in changes], decide)

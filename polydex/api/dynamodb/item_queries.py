@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Generator, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import groupby, islice
 from typing import Any, TypeAlias
 
@@ -27,7 +27,13 @@ _Rows: TypeAlias = Generator[tuple[Row, int], None, None]
 
 _PAGE_BYTES = 2**20
 _CHUNK = 256
+_PASSED_ROWS = 100_000
+"""Of other segments, after which a page ends. With many segments, no megabyte would be full within the time limit."""
 _BAD_START = "The provided starting key is invalid"
+
+
+class _PageEnd(Exception):
+    """Raised by a source of rows that has given one or more, and has more to look through."""
 
 
 class _Reader:
@@ -87,8 +93,7 @@ class _Reader:
         kept = [] if condition else read
         if condition:
             for item in read:
-                pacing.checkpoint()
-                if holds(condition, entry(index, item) if self._fetches else item, values):
+                if holds(condition, entry(index, item) if self._fetches else item, values, pacing.checkpoint):
                     kept.append(item)
         answer: Json = {"Count": len(kept), "ScannedCount": len(read)}
         if request.select != "COUNT":
@@ -108,7 +113,7 @@ def _take(rows: _Rows, limit: int | None) -> tuple[list[Item], bool]:
     """A page's items, and whether a limit ended it."""
     read: list[Item] = []
     stored = size = measured = 0
-    with closing(rows):
+    with closing(rows), suppress(_PageEnd):
         for row, length in rows:
             read.append(to_item(row))
             stored += length
@@ -116,8 +121,10 @@ def _take(rows: _Rows, limit: int | None) -> tuple[list[Item], bool]:
             if stored > _PAGE_BYTES // 2:
                 size, measured = size + sum(map(item_size, read[measured:])), len(read)
             if len(read) == limit or size >= _PAGE_BYTES:
-                return read, True
-    return read, False
+                break
+        else:
+            return read, False
+    return read, True
 
 
 def _has(keys: Iterable[Key], key: Key) -> bool:
@@ -189,13 +196,18 @@ def scan(db: Database, request: Scan) -> Json:
 
 def _segment_rows(reader: _Reader, start: bytes | None, segment: int, total: int) -> _Rows:
     column, encode = reader.layout.names[0], reader.layout.encoders[0]
+    passed = 0
     while start is not None:
         with closing(reader.rows(start, None)) as rows:
             start = None
             for partition, members in groupby(rows, lambda found: encode(found[0][column])):
                 if _segment(partition, total) == segment:
                     yield from members
-                elif next(islice(members, _CHUNK, None), None):  # Another segment's, and long enough to leap over.
+                    if passed >= _PASSED_ROWS:  # Only here, as the page's last key must lie in the segment.
+                        raise _PageEnd
+                    continue
+                passed += (count := sum(1 for _ in islice(members, _CHUNK)))
+                if count == _CHUNK:  # Long enough to leap over.
                     start = above(partition)
                     break
 

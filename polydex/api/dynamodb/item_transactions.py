@@ -1,7 +1,7 @@
 """TransactGetItems, which reads at one position, and TransactWriteItems, which is one commit."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from polydex.api.dynamodb.consumption import Meter, collection_metrics
 from polydex.api.dynamodb.errors import DynamoError, invalid, translate
 from polydex.api.dynamodb.expressions.binding import bind
 from polydex.api.dynamodb.expressions.evaluation import project
-from polydex.api.dynamodb.item_changes import Change, Verb
+from polydex.api.dynamodb.item_changes import Budget, Change, Verb
 from polydex.api.dynamodb.item_keys import Mismatch, place_of_key
 from polydex.api.dynamodb.item_shapes import Put, TransactGetItems, TransactWrite, TransactWriteItems
 from polydex.api.dynamodb.operations import Operation
@@ -33,8 +33,9 @@ def transact_get_items(db: Database, request: TransactGetItems) -> Json:
     tables = [open_table(db, get.table_name) for get in gets]
     places = _places([partial(place_of_key, it, decode_item(get.key)) for it, get in zip(tables, gets, strict=True)])
     meter, responses = Meter(request.return_consumed_capacity, "ReadCapacityUnits"), []
-    for table, projection, row in zip(tables, projections, db.cells.get_rows(places), strict=True):
-        item = row and to_item(row)
+    items = [row and to_item(row) for row in db.cells.get_rows(places)]
+    _check_payload(item_size(item) for item in items if item)
+    for table, projection, item in zip(tables, projections, items, strict=True):
         meter.read(table, [item], True)
         responses.append({"Item": encode_item(project(item, projection))} if item else {})
     return {"Responses": responses, **meter.of_each()}
@@ -42,9 +43,7 @@ def transact_get_items(db: Database, request: TransactGetItems) -> Json:
 
 def transact_write_items(db: Database, request: TransactWriteItems) -> Json:
     names, changes = zip(*map(_change, request.transact_items), strict=True)
-    size = sum(change.size + item_size(change.expressions.values) for change in changes)
-    if size > _PAYLOAD_BYTES:
-        raise invalid(f"Transaction payload size cannot exceed 4MB. Payload Size: {size}")
+    _check_payload(change.size + item_size(change.expressions.values) for change in changes)
     places = _places([partial(it.locate, open_table(db, name)) for it, name in zip(changes, names, strict=True)])
     receipt = _receipt(request)
     earlier = db.cells.rewrite(places, partial(_decide, changes), receipt)
@@ -56,6 +55,11 @@ def transact_write_items(db: Database, request: TransactWriteItems) -> Json:
     if request.return_item_collection_metrics == "SIZE" and (metrics := collection_metrics(db, changes)):
         answer["ItemCollectionMetrics"] = metrics
     return answer
+
+
+def _check_payload(sizes: Iterable[int]) -> None:
+    if (size := sum(sizes)) > _PAYLOAD_BYTES:
+        raise invalid(f"Transaction payload size cannot exceed 4MB. Payload Size: {size}")
 
 
 def _change(part: TransactWrite) -> tuple[str, Change]:
@@ -81,10 +85,10 @@ def _places(locators: Sequence[Callable[[], Place]]) -> list[Place]:
 
 
 def _decide(changes: Sequence[Change], rows: list[Row | None]) -> list[Op | None]:
-    ops, faults = [], {}
+    ops, faults, budget = [], {}, Budget()
     for at, (change, row) in enumerate(zip(changes, rows, strict=True)):
         try:
-            ops.append(change.decide(row))
+            ops.append(change.decide(row, budget))
         except (DynamoError, InvalidRequest) as error:
             faults[at] = translate(error)
     if faults:

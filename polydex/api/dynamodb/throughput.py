@@ -73,6 +73,7 @@ def describe(capacity: Capacity) -> Json:
     }
     if capacity.on_demand:
         described["OnDemandThroughput"] = capacity.on_demand
-    if capacity.warm:
-        described["WarmThroughput"] = {**capacity.warm, "Status": "ACTIVE"}
+    # The service always has this member, and Terraform waits for its status.
+    warm = {"ReadUnitsPerSecond": capacity.read or 12_000, "WriteUnitsPerSecond": capacity.write or 4_000}
+    described["WarmThroughput"] = {**warm, **capacity.warm, "Status": "ACTIVE"}
     return described

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from polydex.files import import_file
-from tests.api.dynamodb.support import create_table, index, resource
+from tests.api.dynamodb.support import create_table, index, refused, resource
 from tests.api.tablestore.support import client as tablestore_client
 from tests.support import add_index, by, ids, on_every_path, search
 
@@ -88,6 +88,20 @@ def test_tablestore_clients_read_its_indexes_too(ddb, server_url):
     ots, key = tablestore_client(server_url), [("g", "x"), ("pk", "a")]
     assert ots.describe_table("by_g").table_meta.schema_of_primary_key == [("g", "STRING"), ("pk", "STRING")]
     assert ots.get_row("by_g", key, max_version=1)[1].primary_key == key
+
+
+def test_the_advisor_keeps_an_index_that_clients_read_by_name(ddb, remote):
+    create_table(ddb, key="pk", gsis=[index("by_g", "g"), index("twin", "g")])
+    remote.create_index("things", "native", kind="global", key=["g"], key_types={"g": {"type": "string"}})
+    remote.wait_for_index("things", "native")
+    findings = remote.advise("things")["findings"]
+    assert [it["index"] for it in findings if it["code"] == "redundant_index"] == ["native"]
+
+
+def test_a_column_that_is_declared_natively_binds_items_too(shops, remote):
+    remote.create_table("shops", primary_key=[{"name": "id", "type": "number"}], columns={"title": "string"})
+    with refused("column 'title': expected a string"):
+        shops.put_item(Item={"id": 9, "title": 9})
 
 
 def test_the_manuals_examples_run(server_url):

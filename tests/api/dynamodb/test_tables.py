@@ -26,6 +26,8 @@ def test_a_table_is_described_as_it_was_declared(ddb):
     for given, found in zip(gsis, made["GlobalSecondaryIndexes"], strict=True):
         assert found.items() >= {**given, "IndexStatus": "ACTIVE"}.items()
         assert "Backfilling" not in found
+        assert found["WarmThroughput"] == made["WarmThroughput"]
+    assert made["WarmThroughput"] == {"ReadUnitsPerSecond": 12_000, "WriteUnitsPerSecond": 4_000, "Status": "ACTIVE"}
     counts = {"IndexArn": made["TableArn"] + "/index/by_n", "ItemCount": 0, "IndexSizeBytes": 0}
     assert made["LocalSecondaryIndexes"] == [lsis[0] | counts]  # No status, and no throughput.
 

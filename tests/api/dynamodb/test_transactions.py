@@ -75,6 +75,10 @@ def test_large_batches_and_transactions(ddb, tables, remote):
     rest = ddb.batch_get_item(RequestItems=first["UnprocessedKeys"])
     assert [it["pk"]["S"] for it in first["Responses"]["two"] + rest["Responses"]["two"]] == names
 
+    gets = [action("Get", "two", pk, ProjectionExpression="pk") for pk in names[:11]]
+    assert len(ddb.transact_get_items(TransactItems=gets[:10])["Responses"]) == 10
+    with refused("cannot exceed 4MB"):
+        ddb.transact_get_items(TransactItems=gets)
     with refused("cannot exceed 4MB"):
         ddb.transact_write_items(
             TransactItems=[action("Put", "one", pk, item={"a": "x" * 400_000}) for pk in names[:11]]

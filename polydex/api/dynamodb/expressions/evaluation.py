@@ -25,15 +25,17 @@ def find(item: Item, path: Path) -> Any:
     return value
 
 
-def holds(test: Call, item: Item, values: Values) -> bool:
+def holds(test: Call, item: Item, values: Values, checkpoint: Callable[[], None]) -> bool:
+    """`checkpoint` is called before each comparison, as one on a long list takes a tenth of a second."""
     name = test.name
     if name == "AND" or name == "OR":
         for part in test.args:
-            if holds(part, item, values) is (name == "OR"):
+            if holds(part, item, values, checkpoint) is (name == "OR"):
                 return name == "OR"
         return name == "AND"
     if name == "NOT":
-        return not holds(test.args[0], item, values)
+        return not holds(test.args[0], item, values, checkpoint)
+    checkpoint()
     return _TESTS[name](*[_operand(arg, item, values) for arg in test.args])
 
 
