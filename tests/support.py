@@ -58,6 +58,14 @@ def on_every_path(db, where=None, *, paths=None, table="t", limit=2, **request):
     return ids(first)
 
 
+def as_index_reads(db, index, where=None, *, table="t", **request):
+    """The ids that a query of one index gives, after checking that a scan with its meanings gives the same."""
+    request = {"where": where, "sort": by("id"), "using": index, **request}
+    compared, rows = db.compare(table, **request, limit=100), list(db.rows(table, **request, limit=2))
+    assert compared["agree"] and compared["paths"][0]["eligible"] and compared["result"]["rows"] == rows
+    return ids(rows)
+
+
 @contextmanager
 def refused(code, words="", kind=polydex.PolydexError):
     with pytest.raises(kind) as caught:

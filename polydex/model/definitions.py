@@ -68,6 +68,8 @@ class Definition:
     space: Space | None = None
     nest: Nest | None = None
     strict: bool = False
+    loose: Field | None = None
+    """The plain column, if a strict field only leaves values of it out. A query that names no index reads this."""
 
 
 class _Above(NamedTuple):
@@ -101,7 +103,9 @@ def _flatten(fields: Mapping[str, FieldSpec], schema: Schema, above: _Above) -> 
             raise invalid_schema(f"field {name!r} is inside JSON text already, so it cannot have 'json'")
         json = above.prefix + (spec.source or short_name) if spec.json else above.json
         place = above._replace(strict=bool(above.strict or spec.strict or json), json=json)
-        yield _define(name, spec, schema, place)
+        found = _define(name, spec, schema, place)
+        narrows = found.whole.only and not json and found.whole.sources == (name,)
+        yield replace(found, loose=schema.field(name)) if narrows else found
         if spec.fields:
             yield from _flatten(spec.fields, schema, place._replace(prefix=name + ".", depth=above.depth + 1))
 

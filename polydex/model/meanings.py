@@ -39,11 +39,13 @@ class Scope:
         self._indexes = indexes
         self._preferred = preferred or {}
         self._stored = stored
+        self.strict = True
+        """Whether the strict fields of the preferred index hide values. Those of other indexes never do."""
 
     def field(self, name: str, *, must_be_known: bool = True) -> Field:
-        if name not in self._preferred and self._differ_only_in_strictness(name):
-            return self.schema.field(name)
-        return self._agreed(name, lambda found: found.whole) or self._plain(name, must_be_known)
+        if self.strict and name in self._preferred:
+            return self._preferred[name].whole
+        return self._agreed(name, lambda found: found.loose or found.whole) or self._plain(name, must_be_known)
 
     def text(self, name: str) -> tuple[Field, Analyzer]:
         agreed = self._agreed(name, lambda found: (found.field, found.analyzer) if found.analyzer else None)
@@ -76,13 +78,6 @@ class Scope:
                 check_column_name(name)
                 self._check_stored(name, [name])
         return names
-
-    def _differ_only_in_strictness(self, name: str) -> bool:
-        """Such as a keyword in one index and text in another. The name then means the column, and is not ambiguous."""
-        if len(self._indexes) < 2:
-            return False
-        meant = {defined[name].whole for defined in self._indexes.values() if name in defined}
-        return len(meant) > 1 and all(replace(field, only=None) == self.schema.field(name) for field in meant)
 
     def _plain(self, name: str, must_be_known: bool) -> Field:
         if name not in self.schema.types:

@@ -116,6 +116,7 @@ def _tenant(request: QueryRequest, table: Table) -> bytes | None:
 def bind(request: QueryRequest, view: View, using: str | None = None) -> Query:
     tenant = _tenant(request, view.state.table)
     parser = ConditionParser(scope := scope_of(view, using, tenant))
+    scope.strict = request.using in view.state.table.indexes  # Not for an index that only a token ties it to.
     query = Query(request, parser.parse(request.where, takes_knn=True), tenant=tenant)
     if request.aggs:
         query.aggs = parse_aggregates(request.aggs, parser)

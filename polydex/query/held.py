@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
 
 from polydex.model.errors import invalid
@@ -47,10 +47,17 @@ class Held:
             with entry.turn:
                 if entry.moment is None and request.token is not None:
                     raise tokens.expired("its snapshot is no longer kept")
-                entry.moment = entry.moment or open_moment()
-                if request.min_position and Position.parse(request.min_position).seq > entry.moment[1].needed:
-                    raise invalid("min_position cannot be met, as the snapshot may be older than that write")
-                yield entry.moment
+                with ExitStack() as on_failure:
+                    moment = entry.moment
+                    if moment is None:
+                        # A refused query fixes nothing, or a retry could never see an index that was still building.
+                        moment = open_moment()
+                        on_failure.enter_context(moment[0])
+                    if request.min_position and Position.parse(request.min_position).seq > moment[1].needed:
+                        raise invalid("min_position cannot be met, as the snapshot may be older than that write")
+                    yield moment
+                    entry.moment = moment
+                    on_failure.pop_all()
         finally:
             with self._lock:
                 entry.readers -= 1

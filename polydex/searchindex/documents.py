@@ -147,12 +147,15 @@ def _add_column(column: Column, rows: list[Row], documents: list[Document]) -> N
                 document[FLAGS].append(column.skipped_flag("string"))
         return
     add = _add_text if column.storage == "tokens" else _add_point if column.storage == "point" else _add_values
-    values_of, whole = column.field.values, column.definition.whole.values
+    values_of, whole, loose = column.field.values, column.definition.whole.values, column.definition.loose
     for row, document in zip(rows, documents, strict=True):
         if values := values_of(row):
             add(column, values, document)
         elif not whole(row):
             document[FLAGS].append(column.missing_flag)
+        if loose and len(held := loose.values(row)) > len(values):
+            left_out = {KIND_OF.get(type(value), "other") for value in held if not whole({loose.name: value})}
+            document[FLAGS] += map(column.skipped_flag, sorted(left_out))
 
 
 def _add_values(column: Column, values: list[Any], document: Document) -> None:
@@ -178,6 +181,8 @@ def _add_vectors(column: Column, space: Space, incoming: Sequence[Incoming], doc
         else:
             present = column.definition.whole.values(item.row)
             document[FLAGS].append(column.skipped_flag("other") if present else column.missing_flag)
+            if (loose := column.definition.loose) and loose.values(item.row):
+                document[FLAGS].append(column.skipped_flag("other"))
 
 
 def _add_point(column: Column, points: list[Any], document: Document) -> None:

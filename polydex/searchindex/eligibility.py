@@ -1,6 +1,7 @@
 """Whether a search index can give exactly the table's answer. Each check returns the reason if it cannot."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from polydex.model.aggregates import Aggregates, Buckets, GroupBy, Histogram, Metric, TopRows, fields_of, flatten
 from polydex.model.conditions import (
@@ -28,6 +29,7 @@ from polydex.model.expiry import Expiry
 from polydex.model.fields import Field
 from polydex.model.ordering import Ordering
 from polydex.model.values import INT_MIN, KIND_OF, KINDS
+from polydex.searchindex.columns import Column
 from polydex.searchindex.documents import TOO_MANY_CHILDREN
 from polydex.searchindex.index import Snapshot
 from polydex.searchindex.layout import Layout, Level
@@ -63,7 +65,9 @@ class Eligibility:
                     return f"{rows:,} rows have more nested children than it can take"
                 return self.of_condition(part, self._layout.levels[path])
             case Exists(field):
-                return None if level.presence(field) else self._not_indexed(field)
+                if (column := level.presence(field)) is None:
+                    return self._not_indexed(field)
+                return self._of_skipped(column, field, _ANY) if column.definition.loose else None
             case Match(field, analyzer) | Phrase(field, analyzer) | HasToken(field, analyzer):
                 found = level.text(field, analyzer)
                 return None if found else f"field {field.name!r} is not indexed as text with the {analyzer} analyzer"
@@ -93,18 +97,24 @@ class Eligibility:
                     reason = self.of_condition(And(tuple(condition for _, condition in buckets)))
                 case Metric() | GroupBy() | Histogram():
                     numeric = found.numeric if isinstance(found, Metric) else isinstance(found, Histogram)
-                    rows, kinds = self._layout.rows, ["number"] if numeric else _ANY
-                    reason = next(
-                        filter(None, (self._of_values(rows, field, kinds) for field in fields_of(found))), None
-                    )
+                    reason = next(filter(None, (self._of_summed(field, numeric) for field in fields_of(found))), None)
             if reason:
                 return reason
         return None
 
+    def _of_summed(self, field: Field, numeric: bool) -> str | None:
+        # A strict field flags a row as missing if it has only values of other kinds, which the plain column is not.
+        column = self._layout.rows.values(field)
+        only_numbers = numeric and not (column and column.definition.loose)
+        return self._of_values(self._layout.rows, field, ["number"] if only_numbers else _ANY)
+
     def _of_values(self, level: Level, field: Field, kinds: Sequence[str]) -> str | None:
         column = level.values(field)
-        if column is None:
-            return self._not_indexed(field)
+        return self._of_skipped(column, field, kinds) if column else self._not_indexed(field)
+
+    def _of_skipped(self, column: Column, field: Field, kinds: Sequence[str]) -> str | None:
+        if column.definition.loose not in (None, field):
+            return None  # The query reads it strictly, so what the index left out is missing on every path.
         if rows := self._snapshot.skipped(column, kinds):
             return (
                 f"{rows:,} rows have a value in {field.name!r} that its {column.definition.type} field could not take"
@@ -126,6 +136,10 @@ def within_window(condition: Condition, expiry: Expiry, now: int) -> bool:
     return expiry.field is not None and all(_least_stamp(part, expiry) > expiry.cutoff(now) for part in needed)
 
 
+def _is_stamp(field: Field, expiry: Expiry) -> bool:
+    return expiry.field is not None and field in (expiry.field, replace(expiry.field, only=None))
+
+
 def _least_stamp(condition: Condition, expiry: Expiry) -> int:
     values = []
     match condition:
@@ -135,8 +149,8 @@ def _least_stamp(condition: Condition, expiry: Expiry) -> int:
             return min((_least_stamp(part, expiry) for part in parts), default=INT_MIN)
         case Knn():
             return _least_stamp(condition.filter, expiry)
-        case Terms(field) if field == expiry.field:
+        case Terms(field) if _is_stamp(field, expiry):
             values = list(condition.values)
-        case Range(field, lower) if field == expiry.field and lower:
+        case Range(field, lower) if _is_stamp(field, expiry) and lower:
             values = [lower.value]
     return min((INT_MIN if (stamp := expiry.to_stamp(value)) is None else stamp for value in values), default=INT_MIN)

@@ -57,6 +57,11 @@ class Level:
         self._texts = {(column.field, column.definition.analyzer): column for column in columns}
         self._vectors = {(column.field, column.definition.space): column for column in columns}
         self._present = {column.definition.whole: column for column in columns}
+        for column in columns:
+            if loose := column.definition.loose:
+                self._present.setdefault(loose, column)
+                if column.storage not in ("tokens", "vector", "point"):
+                    self._values.setdefault(loose, column)
 
     def holds(self, path: str) -> bool:
         return not self.path or path.startswith(self.path + ".")
@@ -138,6 +143,11 @@ class Layout:
             if not self.rows.values(sort.field):
                 self._own(sort.field.name, "presort")
         return ordering
+
+    def own_order(self, ordering: Ordering) -> Ordering:
+        """The same order in this index's fields, where a strict one stands in for its plain column."""
+        pairs = ((sort, self.rows.values(sort.field)) for sort in ordering.fields)
+        return Ordering(tuple(it._replace(field=own.field) if own else it for it, own in pairs), ordering.descending)
 
     def _expiry(self) -> Expiry | None:
         ttl = self.spec.ttl

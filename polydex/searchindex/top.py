@@ -50,7 +50,7 @@ class Top:
     def __init__(self, shard: ShardView, layout: Layout, ordering: Ordering, methods: set[str]) -> None:
         self._shard = shard
         self._layout = layout
-        self._ordering = ordering
+        self._ordering = layout.own_order(ordering)
         self._methods = methods
         self._levels = []
         for sort in ordering.fields:
@@ -234,7 +234,7 @@ class Top:
     def _start(self, where: Condition, terms: presort.OrderTerms, forward: bool) -> str | None:
         """Where a range on the first pre-sort field lets the walk begin: just before the rows that can match."""
         for part in conjuncts(where) if terms.columns else ():
-            if isinstance(part, Range) and part.field == terms.columns[0].field:
+            if isinstance(part, Range) and self._layout.rows.values(part.field) is terms.columns[0]:
                 bound = part.upper if self._ordering.fields[0].descending else part.lower
                 if bound and (prefix := terms.prefix([bound.value])) is not None:
                     return to_hex(prefix) if forward else to_hex(prefix) + "g"

@@ -4,7 +4,7 @@ import time
 
 import polydex
 from polydex.query import held
-from tests.support import USER_ID, by, fill, ids, refused, search
+from tests.support import USER_ID, add_index, by, fill, ids, refused, search
 
 ROWS = [{"id": n, "n": n} for n in range(10)]
 
@@ -56,3 +56,16 @@ def test_routing_values_choose_shards_and_filter_nothing(embedded):
         embedded.query("t", routing=[{"user": "u1"}])
     with refused("invalid_request", "exactly the columns"):
         embedded.query("t", using="find", routing=[{"id": 1}])
+
+
+def test_a_refused_query_fixes_no_snapshot(embedded):
+    fill(embedded, ROWS)
+    asked = {"using": "find", "count": True, "snapshot": {"name": "a"}}
+    with refused("unknown_index"):
+        embedded.query("t", **asked)
+    add_index(embedded, "find", search(n="long"))
+    assert embedded.query("t", **asked)["total"] == 10
+    embedded.put("t", {"id": 99})
+    with refused("unknown_field"):
+        embedded.query("t", where={"term": {"typo": 1}}, **asked)
+    assert embedded.query("t", **asked)["total"] == 10

@@ -1,11 +1,11 @@
-"""Fields that treat unfit values as missing, or read JSON text. Every query here must leave the index eligible."""
+"""Fields that treat unfit values as missing, or read JSON text."""
 
 import json
 import random
 
 import pytest
 
-from tests.support import Clock, add_index, by, fill, ids, on_every_path, refused, search
+from tests.support import Clock, add_index, as_index_reads, by, fill, ids, on_every_path, refused, search, secondary
 
 ODD = [5, 5.0, 5.5, "5", True, b"5", "x" * 40_000, "1,2", {"a": 1}]
 
@@ -28,11 +28,52 @@ def rows(*values, column="v"):
 )
 def test_a_strict_field_takes_only_its_own_type(embedded, kind, present):
     fill(embedded, rows(*ODD), s=search(v=strict(kind)))
-    assert on_every_path(embedded, {"exists": "v"}) == sorted(present)
-    assert on_every_path(embedded, sort=by("v"))[: len(present)] == present
-    assert embedded.describe_index("t", "s")["skipped"] == {}
-    groups = [embedded.query("t", using=path, aggs={"g": {"group_by": "v"}})["aggs"] for path in ("table", "s")]
-    assert groups[0] == groups[1]
+    assert as_index_reads(embedded, "s", {"exists": "v"}) == sorted(present)
+    assert as_index_reads(embedded, "s", sort=by("v"), aggs={"g": {"group_by": "v"}})[: len(present)] == present
+    assert embedded.describe_index("t", "s")["skipped"] == {"v": len(ODD) - len(present)}
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        *map(strict, ("long", "double", "number", "boolean", "keyword", "text", "geo_point")),
+        strict("vector", dimension=2, metric="cosine"),
+        strict("nested", fields={"a": {"type": "keyword"}}),
+    ],
+    ids=lambda field: field["type"],
+)
+def test_a_strict_field_changes_no_query_that_does_not_name_its_index(embedded, field):
+    name = "v.a" if "fields" in field else "v"
+    asked = [
+        *({"where": {"term": {name: value}}} for value in (5, 1, "5", True)),
+        {"where": {"not": {"exists": name}}},
+        {"where": {"range": {name: {"gt": 5}}}},
+        {"sort": by("-" + name)},
+        {"aggs": {"sum": {"sum": name, "missing": 100}}},
+        {"aggs": {"groups": {"group_by": name}}},
+    ]
+    fill(embedded, [{"id": 0, "v": {"a": "5"}}], s=search(v=field))
+    fill(embedded, [{"id": 0, "v": {"a": "5"}}], table="plain")
+    for value in [*ODD, [5, "5"]]:
+        for table in ("t", "plain"):
+            embedded.put(table, {"id": 1, "v": value})
+        for request in asked:
+            found, expected = (embedded.compare(table, **request) for table in ("t", "plain"))
+            assert (found["agree"], found["result"]) == (True, expected["result"]), request
+    embedded.put("t", {"id": 1}, condition={"and": [{"term": {"v": 5}}, {"term": {"v": "5"}}]})
+
+
+def test_strict_fields_serve_plain_queries_and_leave_secondary_indexes_their_use(embedded):
+    given = [{"id": n, "v": f"v{n}", "n": -n} for n in range(3000)]
+    fill(
+        embedded, given, columns={"v": "string"}, s=search({"presort": by("n")}, v=strict("keyword"), n=strict("long"))
+    )
+    add_index(embedded, "g", secondary("v"))
+    assert embedded.query("t", where={"term": {"v": "v7"}}, using="g")["plan"]["examined"] == 1
+    page = embedded.query("t", sort=by("n"), limit=2)
+    assert (ids(page["rows"]), page["plan"]["access"]) == ([2999, 2998], "search by presort")
+    asked = {"where": {"or": [{"term": {"n": "x"}}, {"range": {"n": {"lt": -2996}}}]}, "limit": 2}
+    assert (embedded.query("t", **asked)["plan"]["path"], ids(embedded.rows("t", **asked))) == ("s", [2999, 2998, 2997])
 
 
 @pytest.mark.parametrize(
@@ -46,14 +87,14 @@ def test_a_strict_field_takes_only_its_own_type(embedded, kind, present):
 )
 def test_exists_is_false_for_what_a_strict_field_cannot_take(embedded, field, present):
     fill(embedded, rows(*ODD, "[1, 2]", "2024"), s=search(v=field))
-    assert on_every_path(embedded, {"exists": "v"}) == present + ([9, 10] if field["type"] == "text" else [])
+    assert as_index_reads(embedded, "s", {"exists": "v"}) == present + ([9, 10] if field["type"] == "text" else [])
 
 
 def test_a_keyword_that_is_too_long_is_missing_in_a_declared_or_virtual_column_too(embedded):
     fields = {"v": strict("keyword"), "copy": strict("keyword", source="v"), "words": strict("text", source="v")}
     fill(embedded, rows("ab", "a" * 40_000), columns={"v": "string"}, s=search(**fields))
-    assert [on_every_path(embedded, {"exists": name}) for name in fields] == [[0], [0], [0, 1]]
-    assert on_every_path(embedded, {"prefix": {"v": "a"}}) == [0]
+    assert [as_index_reads(embedded, "s", {"exists": name}) for name in fields] == [[0], [0], [0, 1]]
+    assert as_index_reads(embedded, "s", {"prefix": {"v": "a"}}) == [0]
 
 
 def test_arrays_in_json_text(db):

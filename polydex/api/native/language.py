@@ -120,5 +120,3 @@ SCHEMAS: Json = {
         "additionalProperties": ref("Aggregate"),
     },
 }
-
-__all__ = ["SCHEMAS", "ref"]

@@ -63,9 +63,11 @@ class Context:
             try:
                 return db.query(table, **request)
             except InvalidRequest as error:
-                if error.code == "not_eligible" and db.describe_index(table, name)["state"] != "active":
-                    raise OtsError("OTSServerBusy", f"search index [{name}] is still being built") from None
-                raise
+                if error.code != "not_eligible":
+                    raise
+            if db.describe_index(table, name)["state"] != "active":
+                raise OtsError("OTSServerBusy", f"search index [{name}] is still being built")
+            return db.query(table, **request)  # It may have become active just now.
 
 
 def check_range(name: str, value: int, least: int, most: int) -> None:

@@ -22,7 +22,6 @@ from polydex.api.tablestore.protobuf import decode
 from polydex.api.tablestore.search_echo import IndexEcho, Trait
 from polydex.model import java_dates, limits, timestamps
 from polydex.model.requests import Json
-from polydex.model.specs import SecondarySpec
 from polydex.store.catalog import Table
 
 FIELDS = 1000
@@ -72,8 +71,6 @@ class _Fields:
         self.traits: dict[Trait, list[int]] = defaultdict(list)
         self.counts: Counter[str] = Counter()
         self._types = {name: "string" if kind == "timestamp" else kind for name, kind in table.schema.types.items()}
-        secondary = (index.spec for index in table.indexes.values() if isinstance(index.spec, SecondarySpec))
-        self._index_keys = {name for spec in secondary for name in spec.key}
 
     def read(self, schemas: Sequence[FieldSchema], prefix: str, depth: int) -> Json:
         fields: Json = {}
@@ -117,10 +114,7 @@ class _Fields:
             fits = declared in _NOT_FROM_STRINGS.get(kind, ("string", "binary") if kind == "vector" else ("string",))
         if not fits:
             raise invalid(f"The type of field [{given.field_name}] does not match its {declared} column '{column}'.")
-        if json:
-            return {"json": True}
-        # A strict keyword is not quite its column, which would keep SQL from using a secondary index on it.
-        return {} if kind == "keyword" and given.field_name in self._index_keys else {"strict": True}
+        return {"json": True} if json else {"strict": True}
 
 
 def _kind(name: str, given: FieldSchema) -> str:

@@ -318,7 +318,7 @@ def of_search(query: Query, plan: Plan, layout: Layout, estimator: Estimator, ro
     work, ordering, count = cost.work, plan.ordering, wanted(query)
     matches = examined = estimator.rows * estimator.share(query.where)
     window = 1.5 * count * estimator.rows / max(matches, 1) + 32
-    presorted = ordering in (layout.presort, layout.presort.reversed())
+    presorted = layout.own_order(ordering) in (layout.presort, layout.presort.reversed())
     walks = bool(count) and presorted and window * 40 * shards <= matches and not query.request.count
     if walks:
         work["window document"] += window * shards

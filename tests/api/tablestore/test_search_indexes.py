@@ -15,7 +15,7 @@ from polydex.api.tablestore.messages import search_indexes as wire
 from polydex.api.tablestore.protobuf import decode, encode
 from polydex.api.tablestore.search_schema import open_index
 from tests.api.tablestore.support import create, failure, post, refused
-from tests.support import by, eventually, fill, on_every_path, search
+from tests.support import as_index_reads, by, eventually, fill, on_every_path, search
 
 COSINE = ts.VectorOptions(ts.VectorDataType.VD_FLOAT_32, ts.VectorMetricType.VM_COSINE, 2)
 CHILDREN = [F("sku", T.KEYWORD), F("sizes", T.LONG, is_array=True)]
@@ -83,7 +83,7 @@ def test_values_are_read_as_the_service_reads_them(ots, remote):
     put(ots, 2, **bad, day="2022-05-6", places="30,120", embedding="[1]", items="[", flat=1, deep='[{"sku": 1}]')
 
     def found(where):
-        return on_every_path(remote, where, table="orders", sort=by("user", "id"))
+        return as_index_reads(remote, "find", where, table="orders", sort=by("user", "id"))
 
     for name in (*good, "zip", "items.sku", "flat.sku", "deep.sku"):
         assert found({"exists": name}) == [1], name
@@ -102,7 +102,7 @@ def test_values_are_read_as_the_service_reads_them(ots, remote):
     for path in ("items", "deep"):
         both = [{"and": [{"term": {f"{path}.sku": "a"}}, {"term": {f"{path}.sizes": size}}]} for size in (2, 3)]
         assert [found({"nested": {"path": path, "where": where}}) for where in both] == [[1], []]
-    assert remote.describe_index("orders", "find")["skipped"] == {}
+    assert remote.query("orders", where={"term": {"n": 5}}, count=True)["total"] == 2  # It names no index.
 
 
 def test_two_indexes_may_read_a_column_as_keyword_and_as_text(ots, remote):

@@ -125,6 +125,16 @@ def test_functions_give_mysqls_results(shop):
         "char_length('杭州')": 2,
         "left('abc', -1)": "",
         "substring('abcd', 2, 2)": "bc",
+        "substr('abcd', 0)": "",
+        "substr('abcd', 0, 2)": "",
+        "substr('abcd', -5)": "",
+        "substr('abcd' FROM -3 FOR 2)": "bc",
+        "mid('abcd', 3, -1)": "",
+        "substr('abcd', 1, NULL)": None,
+        "right('abc', NULL)": None,
+        "lpad('a', -1, 'x')": None,
+        "rpad('a', 3, 'x')": "axx",
+        "trim(LEADING 'x' FROM 'xxax')": "ax",
         "locate('b', 'ab')": 2,
         "upper(trim(' a '))": "A",
         "ifnull(NULL, 2) * 3": 6,
@@ -153,6 +163,8 @@ def test_functions_give_mysqls_results(shop):
     }
     (found,) = rows(shop, f"SELECT {', '.join(expected)} FROM dual")
     assert dict(zip(expected, found, strict=True)) == expected
+    with refused("TRIM removes", "OTSUnsupportOperation"):
+        rows(shop, "SELECT trim('ab' FROM 'baab')")
     assert rows(shop, "SELECT group_concat(id ORDER BY id DESC SEPARATOR ';') FROM orders") == [("4;3;2;1",)]
 
 

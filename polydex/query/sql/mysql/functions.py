@@ -14,7 +14,7 @@ _ALIKE = frozenset(
     {
         *("abs", "acos", "asin", "atan", "atan2", "ceil", "ceiling", "cos", "degrees", "exp", "floor", "ln", "log10"),
         *("log2", "pi", "pow", "power", "radians", "round", "sign", "sin", "sqrt", "tan", "concat_ws", "hex", "unhex"),
-        *("lpad", "rpad", "md5", "sha1", "repeat", "replace", "reverse", "nullif", "stddev_pop", "stddev_samp"),
+        *("md5", "sha1", "repeat", "replace", "reverse", "nullif", "stddev_pop", "stddev_samp"),
         *("var_pop", "var_samp", "row_number", "rank", "dense_rank", "lag", "lead", "json_extract", "json_valid"),
         *TEXT_FUNCTIONS,
         "array_extract",
@@ -22,6 +22,7 @@ _ALIKE = frozenset(
 )
 _TIME = "CAST(a AS TIMESTAMP)"
 _FROM_UNIXTIME = "make_timestamp(CAST(CAST(a AS DECIMAL(30, 6)) * 1000000 AS BIGINT))"
+_REST = "CASE WHEN b = 0 OR -b > length(a) THEN left(a, 0) ELSE substring(a, b) END"
 # The arguments are a, b and c. A name has a template for each number of them.
 _TEMPLATES = {
     "ifnull": {2: "coalesce(a, b)"},
@@ -38,7 +39,9 @@ _TEMPLATES = {
     **{name: {1: "upper(CAST(a AS VARCHAR))"} for name in ("upper", "ucase")},
     **{name: {1: "char_length(CAST(a AS VARCHAR))"} for name in ("char_length", "character_length")},
     **{name: {1: f"{name}(a)"} for name in ("ltrim", "rtrim")},
-    **{name: {2: f"{name}(a, greatest(b, 0))"} for name in ("left", "right")},
+    **{name: {2: f"{name}(a, CASE WHEN b < 0 THEN 0 ELSE b END)"} for name in ("left", "right")},
+    **{name: {3: f"{name}(a, CASE WHEN b >= 0 THEN b END, c)"} for name in ("lpad", "rpad")},
+    "substring": {2: _REST, 3: f"left({_REST}, CASE WHEN c < 0 THEN 0 ELSE c END)"},
     "length": {1: "CASE typeof(a) WHEN 'BLOB' THEN length(hex(a)) // 2 ELSE strlen(CAST(a AS VARCHAR)) END"},
     "instr": {2: "strpos(a, b)"},
     "locate": {2: "strpos(b, a)"},
@@ -119,7 +122,7 @@ class Functions:
         """Calls that repeat their arguments grow exponentially when they are nested."""
         self._copied += sum(1 + len(part.name) // 16 for part in node.walk())
         if self._copied > _COPIED_NODES:
-            raise over_limit("terms that length, concat, greatest and least repeat; nest them less", _COPIED_NODES)
+            raise over_limit("terms that calls such as concat and substring repeat; nest them less", _COPIED_NODES)
         return node.copy()
 
     def _format(self, node: exp.Expr) -> exp.Expr:

@@ -17,6 +17,7 @@ _CAST_TYPES = {exp.DType.FLOAT: "DOUBLE", exp.DType.DECIMAL: "DECIMAL(19, 0)"}
 _AS_CALLS: dict[type, str] = {
     exp.IntDiv: "div",
     exp.Xor: "xor",
+    exp.Substring: "substring",
     exp.CurrentDate: "current_date",
     exp.CurrentTimestamp: "current_timestamp",
 }
@@ -47,6 +48,9 @@ def parse(text: str, tokens: list[Token]) -> Statement:
     for node in reversed(list(statement.tree.walk())):
         if isinstance(node, exp.Select):
             _adapt_select(node, statement)
+        elif isinstance(node, exp.Trim) and (cut := node.expression) and not (cut.is_string and len(cut.name) < 2):
+            # DuckDB would take it as a set of characters.
+            raise statement.error(node, "TRIM removes only one constant character", "unsupported_sql")
         elif isinstance(node, (exp.Anonymous, exp.HexString, exp.Like, exp.EQ, exp.Cast, *_AS_CALLS)):
             node.replace(place := exp.Null())  # What replaces it may hold it.
             place.replace(_adapted(node, isinstance(place.parent, exp.Escape), functions))
