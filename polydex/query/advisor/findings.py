@@ -147,7 +147,7 @@ class Findings:
         for index, layout in self._searches:
             ordered = {sort.field for sort in layout.presort.fields} | {layout.expiry and layout.expiry.field}
             for name, found in layout.definitions.items():
-                ways = {use.how for use in self._uses if use.field == found.field} - {"exists"}
+                ways = {use.how for use in self._uses if use.field in (found.field, found.loose)} - {"exists"}
                 numeric = found.type in ("long", "double") and not found.field.json
                 if numeric and ways == {"terms"} and found.field not in ordered:
                     keyword = json.dumps({f"{name}_keyword": {"type": "keyword", "source": found.field.sources[0]}})
