@@ -5,8 +5,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# By default a thread waits 5 ms for the interpreter lock, each of the several times that a request needs it.
-_SWITCH_SECONDS = 0.0001
+from polydex.model.pacing import right_of_way
+
+# By default a thread waits 5 ms for the interpreter lock, each of the several times that a request needs it. Switching
+# costs throughput, so the shortest wait is only for when point reads are coming.
+_SWITCH_SECONDS, _WARY_SWITCH_SECONDS = 0.001, 0.0001
 # A full collection holds the lock while it walks all that a query has built. These make it about 100 times as rare.
 _YOUNGER_COLLECTIONS = 1000
 
@@ -14,7 +17,7 @@ _YOUNGER_COLLECTIONS = 1000
 @contextmanager
 def short_pauses() -> Iterator[None]:
     interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    adjust_switching()
     gc.freeze()  # Modules and classes live as long as the process, so no collection needs to walk them.
     gc.set_threshold(*thresholds[:2], _YOUNGER_COLLECTIONS)
     try:
@@ -23,6 +26,10 @@ def short_pauses() -> Iterator[None]:
         sys.setswitchinterval(interval)
         gc.unfreeze()
         gc.set_threshold(*thresholds)
+
+
+def adjust_switching() -> None:
+    sys.setswitchinterval(_WARY_SWITCH_SECONDS if right_of_way.is_expected() else _SWITCH_SECONDS)
 
 
 def collect_if_due() -> None:

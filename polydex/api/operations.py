@@ -8,25 +8,27 @@ from enum import Enum
 
 class Kind(Enum):
     POINT = "point"
-    """Reads one row or one description, in a time that does not grow with the table."""
+    """Reads one row. Long work gives way to it."""
+    DESCRIPTION = "description"
     QUERY = "query"
     """Reads any amount, within the time limit."""
     CHANGE = "change"
 
 
-_POINTS = {
-    "native": "health list_tables describe_table list_indexes describe_index describe_tenant get_row get get_versions",
-    "tablestore": "GetRow ListTable DescribeTable ListStream DescribeStream ListSearchIndex DescribeSearchIndex",
-    "dynamodb": "GetItem ListTables DescribeTable DescribeTimeToLive ListTagsOfResource ListStreams DescribeStream",
+_POINTS = {"native": "get_row get get_versions", "tablestore": "GetRow", "dynamodb": "GetItem"}
+_DESCRIPTIONS = {
+    "native": "health list_tables describe_table list_indexes describe_index describe_tenant metrics",
+    "tablestore": "ListTable DescribeTable ListStream DescribeStream ListSearchIndex DescribeSearchIndex",
+    "dynamodb": "ListTables DescribeTable DescribeTimeToLive ListTagsOfResource ListStreams DescribeStream",
 }
 _QUERIES = {
-    "native": "metrics list_rows read_range read_stream query explain compare sql advise source_status list_rejects",
+    "native": "list_rows read_range read_stream query explain compare sql advise source_status list_rejects",
     "tablestore": "BatchGetRow GetRange GetShardIterator GetStreamRecord Search ComputeSplits ParallelScan SQLQuery",
     "dynamodb": "BatchGetItem TransactGetItems Query Scan GetShardIterator GetRecords",
 }
 _KINDS = {
     (protocol, name): kind
-    for kind, table in ((Kind.POINT, _POINTS), (Kind.QUERY, _QUERIES))
+    for kind, table in ((Kind.POINT, _POINTS), (Kind.DESCRIPTION, _DESCRIPTIONS), (Kind.QUERY, _QUERIES))
     for protocol, names in table.items()
     for name in names.split()
 }

@@ -17,7 +17,7 @@ from polydex.api.console.pages import Console
 from polydex.api.console.reference import reference_page
 from polydex.api.dynamodb.app import DynamoDb
 from polydex.api.gateway import Gateway
-from polydex.api.interpreter import collect_if_due, short_pauses
+from polydex.api.interpreter import adjust_switching, collect_if_due, short_pauses
 from polydex.api.monitor import Monitor
 from polydex.api.native.app import NativeApi
 from polydex.api.tablestore.app import Tablestore
@@ -110,6 +110,7 @@ class _Server(uvicorn.Server):
             self._on_ready(self._url)
 
     async def on_tick(self, counter: int) -> bool:
+        adjust_switching()
         if counter % _TICKS_PER_COLLECTION == 0 and not self.server_state.tasks:
             collect_if_due()
         return await super().on_tick(counter)

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 from polydex.model.errors import InvalidRequest
@@ -22,13 +22,17 @@ _RIGHT_OF_WAY_SECONDS = 0.002
 # After a pause, work goes on for this part of its length, so that no flood of requests can stop it.
 _SHARE = 0.5
 _TURN_SECONDS = 0.01
-_WARY_SECONDS = 5.0
+# Processor time, not the clock's, by which every request of a busy server would look long.
+_SHORT_SECONDS = 0.002
+_WARY_SECONDS = 10.0
 _WARY_ROWS = 64
 
 
 class _Work(threading.local):
     deadline = math.inf
     seconds = math.inf
+    began = -math.inf
+    """By `time.thread_time`. Background work is long from the start."""
     undisturbed_until = 0.0
     turn_until = 0.0
 
@@ -52,6 +56,9 @@ class RightOfWay:
         if not self._holders:
             self.until = 0.0
             self.free.set()
+
+    def is_expected(self) -> bool:
+        return time.monotonic() < self.wary_until
 
     def expect_more(self) -> None:
         """For a while, scans take short steps and queries take turns."""
@@ -80,8 +87,7 @@ _work = _Work()
 
 def begin_request(*, point_read: bool) -> None:
     """This thread starts on a request, which waits for no other until it has proved to be long."""
-    now = math.inf if point_read else time.monotonic()
-    _work.undisturbed_until, _work.turn_until = now + _RIGHT_OF_WAY_SECONDS, now + _TURN_SECONDS
+    _work.began = math.inf if point_read else time.thread_time()
 
 
 @contextmanager
@@ -111,26 +117,33 @@ def checkpoint() -> None:
 
 def _give_way(now: float) -> None:
     # Only queries have a deadline. Others may hold the writer's lock, or have a query waiting for them.
-    if now >= _work.turn_until and _work.deadline < math.inf:
+    if now >= _work.turn_until and _work.deadline < math.inf and _has_worked(_TURN_SECONDS):
         start = _turns.book(now)
         _work.turn_until = start + _TURN_SECONDS
         if start > now:
             time.sleep(start - now)
             now = time.monotonic()
-    if _work.undisturbed_until <= now < (until := right_of_way.until):
+    if _work.undisturbed_until <= now < (until := right_of_way.until) and _has_worked(_SHORT_SECONDS):
         right_of_way.free.wait(until - now)
         resumed = time.monotonic()
         _work.undisturbed_until = resumed + _SHARE * min(resumed - now, _RIGHT_OF_WAY_SECONDS)
 
 
+def _has_worked(seconds: float) -> bool:
+    return time.thread_time() - _work.began >= seconds
+
+
 def paced(items: Iterable[T]) -> Iterator[T]:
     """For a loop whose steps are too short for a checkpoint each."""
-    rest = iter(items)
-    while chunk := list(islice(rest, step(1024) // 4)):
+    return chain.from_iterable(_pieces(iter(items)))
+
+
+def _pieces(rest: Iterator[T]) -> Iterator[list[T]]:
+    while piece := list(islice(rest, step(1024) // 4)):
         checkpoint()
-        yield from chunk
+        yield piece
 
 
 def step(rows: int) -> int:
     """How many of these rows to take before the next checkpoint."""
-    return _WARY_ROWS if rows > _WARY_ROWS and time.monotonic() < right_of_way.wary_until else rows
+    return _WARY_ROWS if rows > _WARY_ROWS and right_of_way.is_expected() else rows

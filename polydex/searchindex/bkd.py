@@ -14,6 +14,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from polydex.model import pacing
+
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 
@@ -60,6 +62,7 @@ class Tree:
         order = np.argsort(leaves, kind="stable")
         numbers, starts, arriving = np.unique(leaves[order], return_index=True, return_counts=True)
         for at in np.flatnonzero(self._counts[numbers] + arriving > _capacity(numbers)).tolist():
+            pacing.checkpoint()
             members = order[starts[at] : starts[at] + arriving[at]]
             self._overflow(int(numbers[at]), int(links[members[0]]), members, points, leaves)
         np.add.at(self._counts, leaves, 1)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from polydex.model import pacing
 from polydex.secondaryindex.entries import Entry, Layout, layouts
 from polydex.store import keyspace, records
 from polydex.store.batch import Batch
@@ -74,7 +75,8 @@ class GlobalIndex:
         edits = Edits(batch, layout, self._store.state(self._table_id).progress[self._index_id])
         prefix = keyspace.traces(self._index_id)
         places = [prefix + key for key in pending]
-        for (key, record), place, old in zip(pending.items(), places, self._store.latest(places), strict=True):
+        traces = self._store.latest(places)
+        for (key, record), place, old in pacing.paced(zip(pending.items(), places, traces, strict=True)):
             entry = 0 if record is None else layout.entry(key, record, records.decode(record))
             edits.replace(old, entry)
             if entry:

@@ -10,9 +10,13 @@ from polydex.store import rocks
 class Clock:
     def __init__(self):
         self.now = 1000.0
+        self.worked = 0.0
 
     def monotonic(self):
         return self.now
+
+    def thread_time(self):
+        return self.worked
 
     def sleep(self, seconds):
         self.now += seconds
@@ -79,13 +83,16 @@ def test_long_work_pauses_for_a_point_read_but_keeps_a_share(clock):
     assert clock.pause_at_checkpoint() == 0
 
 
-def test_point_reads_and_young_requests_never_pause(clock):
+def test_point_reads_and_requests_that_have_only_waited_never_pause(clock):
     pacing.right_of_way.expect_more()
-    for point_read, age, pause in ((True, 1, 0), (False, 0.001, 0), (False, 0.003, 2)):
+    for point_read, worked, pause in ((True, 1, 0), (False, 0.001, 0), (False, 0.003, 2)):
         pacing.begin_request(point_read=point_read)
-        clock.sleep(age)
+        clock.sleep(1)
+        clock.worked += worked
         pacing.right_of_way.take(1)
-        assert clock.pause_at_checkpoint() == pause
+        pacing._turns.book(clock.now)
+        with pacing.time_limit(60):
+            assert clock.pause_at_checkpoint() == pause
 
 
 def test_steps_are_short_and_queries_take_turns_only_while_point_reads_come(clock):
@@ -97,7 +104,7 @@ def test_steps_are_short_and_queries_take_turns_only_while_point_reads_come(cloc
 
     pacing.right_of_way.expect_more()
     assert (pacing.step(2048), pause_behind_two_queries()) == (64, 20)
-    clock.sleep(10)
+    clock.sleep(60)
     assert (pacing.step(2048), pause_behind_two_queries()) == (2048, 0)
 
 

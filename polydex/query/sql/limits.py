@@ -2,6 +2,7 @@
 
 import time
 
+from polydex.model import pacing
 from polydex.model.errors import InvalidRequest, over_limit
 
 CHARS = 100_000
@@ -30,9 +31,10 @@ class Budget:
         self._rows_read = self._bytes_read = 0
 
     def seconds_left(self) -> float:
+        pacing.checkpoint()
         if (left := self._deadline - time.monotonic()) <= 0:
             raise too_slow()
-        return left
+        return min(left, pacing.seconds_left())
 
     @property
     def rows_left(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 from sqlglot import ErrorLevel, UnsupportedError, exp
 
 from polydex.model.errors import InvalidRequest, over_limit
+from polydex.model.pacing import paced
 from polydex.model.requests import Json
 from polydex.query.sql import frames, limits, results, workers
 from polydex.query.sql.filters import Flag
@@ -98,7 +99,7 @@ def _vectors(given: Input, asker: Asker) -> list[Vector]:
     columns = read.star(rows) if read.whole else list(read.columns.values())
     # Rows that each have columns of their own make a table far larger than they are.
     asker.budget.spend(0, len(rows) * len(columns))
-    vectors = [frames.vector(it.label, it.type, [row.get(it.name) for row in rows]) for it in columns]
+    vectors = [frames.vector(it.label, it.type, [row.get(it.name) for row in paced(rows)]) for it in columns]
     frames.check_names(vectors)
     for flag in given.flags:
         outcomes = _outcomes(flag, asker)

@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from polydex.model import pacing
 from polydex.model.errors import Unavailable
 from polydex.query.sql import limits
 
@@ -89,6 +90,7 @@ def _exchange(worker: _Worker, job: dict[str, Any], budget: limits.Budget) -> tu
     try:
         worker.channel.send(job)
         if not worker.channel.poll(budget.seconds_left()):
+            pacing.checkpoint()  # Names the limit of all queries, if that is the one that ran out.
             raise limits.too_slow()
         reply: tuple[Any, ...] = worker.channel.recv()
     except (EOFError, OSError):
