@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import tantivy
 from msgspec.structs import replace
 
-from polydex.model import timestamps
+from polydex.model import pacing, timestamps
 from polydex.model.expiry import cutoff_of
 from polydex.model.specs import SearchSpec
 from polydex.model.values import KINDS
@@ -168,7 +168,7 @@ class SearchIndex:
         for shard in self._shards:
             shard.delete(list(pending))
         cutoff = cutoff_of(writing_layout(table, index, None).expiry, timestamps.now())
-        for (number, tenant), incoming in arrange(table, index, pending.items(), cutoff).items():
+        for (number, tenant), incoming in arrange(table, index, pacing.paced(pending.items()), cutoff).items():
             self._shards[number].add(writing_layout(table, index, tenant), incoming)
 
     def save(self, table: Table, progress: Progress) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import tantivy
 from tantivy import Query
 
+from polydex.model import pacing
 from polydex.model.backup_files import sync_folder
 from polydex.model.caching import cached_property
 from polydex.searchindex import documents, files
@@ -129,7 +130,7 @@ class Shard:
     def delete(self, keys: Sequence[bytes]) -> None:
         """A delete costs work in every segment, so keys that the shard does not hold are passed over."""
         frequency = self.view.searcher.doc_freq
-        for term in map(to_hex, keys):
+        for term in pacing.paced(map(to_hex, keys)):
             if term in self._added or frequency(KEY, term):
                 self._writing().delete_documents_by_term(KEY, term)
                 self._deleted += 1
@@ -148,7 +149,7 @@ class Shard:
         built = documents.build(layout, incoming, self._tree)
         for name, store in self._vectors.items():
             store.add([(document[ROW_ID], document[name]) for document in built if name in document])
-        for document in built:
+        for document in pacing.paced(built):
             add(documents.to_native(document, schema))
             self._added.add(document[KEY])
             if ORDER_SAMPLE in document:

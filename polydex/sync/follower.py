@@ -14,6 +14,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from polydex.model import pacing
 from polydex.model.errors import NotFound, Unavailable
 from polydex.searchindex.index import SearchIndex
 from polydex.settings import Settings
@@ -199,7 +200,7 @@ class Follower(Worker):
 
     def _copy(self, cursor: bytes) -> None:
         with self._store.view(self.table_id) as view:
-            chunk = next(view.scan_rows(cursor, first=_COPY_ROWS), [])
+            chunk = next(view.scan_rows(cursor, first=pacing.step(_COPY_ROWS)), [])
         self.sink.apply(view.state.table, [Change(*row) for row in chunk])
         last, copied = chunk[-1][0] if chunk else None, self.applied.copied + len(chunk)
         self._advance(replace(self.applied, cursor=last, copied=copied, ready_at=view.state.stats.seq))
@@ -208,7 +209,7 @@ class Follower(Worker):
         """Indexes a tenant's rows again, a chunk at a time, after its fields have changed."""
         with self._store.view(self.table_id) as view:
             cursor = self._refilled[1] if self._refilled[0] == changed else b""
-            chunk = next(view.scan_rows(cursor, prefix, _COPY_ROWS), [])
+            chunk = next(view.scan_rows(cursor, prefix, pacing.step(_COPY_ROWS)), [])
         self.sink.apply(view.state.table, [Change(*row) for row in chunk])
         self._refilled = (changed, chunk[-1][0]) if chunk else (0, b"")
         mapped = self.applied.mapped if chunk else changed

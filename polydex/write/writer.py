@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from polydex.model import limits, timestamps
+from polydex.model import limits, pacing, timestamps
 from polydex.model.errors import Forbidden, over_limit
 from polydex.model.schema import Schema, check_column_name
 from polydex.model.values import Row
@@ -210,7 +210,7 @@ class Writer:
             batch = Batch(table_id)
             edits = Edits(batch, layout, progress)
             chunk = next(view.scan_rows(progress.cursor, first=500), [])
-            for key, record in chunk:
+            for key, record in pacing.paced(chunk):
                 edits.replace(None, layout.entry(key, record, records.decode(record)))
             cursor = chunk[-1][0] if chunk else None
             edits.save(msgspec.structs.replace(progress, cursor=cursor, copied=progress.copied + len(chunk)))
