@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
 from polydex.model import limits, timestamps
-from polydex.model.errors import Conflict, Forbidden, InvalidRequest, NotFound, PolydexError, over_limit
+from polydex.model.errors import Conflict, Forbidden, InvalidRequest, NotFound, PolydexError, StorageError, over_limit
 from polydex.model.requests import Op
 from polydex.model.schema import Schema
 from polydex.model.values import Row
@@ -220,13 +220,20 @@ class RowWriter:
         return Draft(writer.schema(state), "user", timestamps.now(), lambda key: writer.stored(table_id, [key])[key])
 
     def begin(self, table_id: int, partition: Row) -> str:
-        with self._writer.exclusive(table_id):
-            state = self._writable(table_id)
-            key = state.table.schema.key
-            if list(partition) != [key.names[0]]:
-                raise InvalidRequest("invalid_key", f"a partition is named by the column {key.names[0]!r} alone")
-            prefix = key.encode_prefix(partition, "partition")
-            return self._transactions.begin(state.table, prefix, self._draft(state)).id
+        own = None
+        try:
+            with self._writer.exclusive(table_id):
+                state = self._writable(table_id)
+                key = state.table.schema.key
+                if list(partition) != [key.names[0]]:
+                    raise InvalidRequest("invalid_key", f"a partition is named by the column {key.names[0]!r} alone")
+                prefix = key.encode_prefix(partition, "partition")
+                own = self._transactions.begin(state.table, prefix, self._draft(state))
+        except StorageError:
+            if own:  # A sync failed. The caller never learns the id, so it must not keep the lock.
+                self.abort(own.id)
+            raise
+        return own.id
 
     def pending(self, transaction: str | None, table_id: int) -> dict[bytes, bytes | None]:
         """The records that a transaction has written so far."""

@@ -58,6 +58,8 @@ def test_after_a_failed_sync_nothing_is_acknowledged_until_the_store_is_opened_a
         assert embedded.health()["status"] == "degraded"
         with refused("storage_failed"):
             embedded.compare("t")
+        with refused("storage_failed"):
+            embedded.begin("t", {"id": 3})  # It must leave no lock behind.
     eventually(lambda: embedded.health()["status"] == "ok")  # A view left open would keep this from happening.
     embedded.put("t", {"id": 3})
     assert on_every_path(embedded) == [1, 3]
