@@ -43,9 +43,10 @@ from polydex.model.groupings import (
 )
 from polydex.model.operands import SortOptions
 from polydex.model.ordering import Ordering
-from polydex.model.parsing import ConditionParser, comparable, geometry, make_range, meters, options
+from polydex.model.parsing import ConditionParser
 from polydex.model.requests import Json
 from polydex.model.specs import Spec
+from polydex.model.value_parsing import comparable, geometry, make_range, meters, options
 from polydex.model.values import KIND_OF, clean, wrong_type
 
 S = TypeVar("S", bound=Spec)

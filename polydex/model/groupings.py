@@ -9,9 +9,9 @@ from polydex.model.fields import Field
 from polydex.model.geohash import GeohashGrid
 from polydex.model.histograms import Grid, NumberGrid, date_grid
 from polydex.model.ordering import SortField
-from polydex.model.parsing import geometry
 from polydex.model.requests import Json
 from polydex.model.specs import Spec
+from polydex.model.value_parsing import geometry
 from polydex.model.values import COERCE, KIND_OF, KIND_OF_COLUMN, Digits, Row, clean, order_key, to_number, wrong_type
 
 KEY, COUNT = "_key", "_count"

@@ -5,13 +5,11 @@ from dataclasses import replace
 from typing import Protocol, TypeVar
 
 from polydex.model.analyzers import Analyzer
-from polydex.model.definitions import VALUE_TYPE, Definition, define
+from polydex.model.definitions import Definition
 from polydex.model.errors import InvalidRequest, hint
 from polydex.model.fields import Field, Nest
 from polydex.model.schema import Schema, check_column_name
 from polydex.model.vectors import Space
-
-__all__ = ["VALUE_TYPE", "Definition", "Scope", "StoredColumns", "define"]
 
 T = TypeVar("T")
 

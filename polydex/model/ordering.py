@@ -11,10 +11,11 @@ from polydex.model.errors import invalid
 from polydex.model.fields import Field
 from polydex.model.meanings import Scope
 from polydex.model.operands import SortOptions
-from polydex.model.parsing import ConditionParser, comparable, geometry
+from polydex.model.parsing import ConditionParser
 from polydex.model.schema import Schema
 from polydex.model.sort_values import SortValue, has_options, sort_value
 from polydex.model.specs import SortKey
+from polydex.model.value_parsing import comparable, geometry
 from polydex.model.values import Row, order_key
 
 Place: TypeAlias = tuple[Any, ...]

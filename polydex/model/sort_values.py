@@ -12,8 +12,9 @@ from polydex.model.errors import invalid
 from polydex.model.evaluation import predicate
 from polydex.model.fields import Field
 from polydex.model.operands import SortOptions
-from polydex.model.parsing import ConditionParser, comparable, geometry
+from polydex.model.parsing import ConditionParser
 from polydex.model.specs import SortKey
+from polydex.model.value_parsing import comparable, geometry
 from polydex.model.values import KIND_OF, Row, order_key, wrong_type
 
 
@@ -67,6 +68,8 @@ def sort_value(key: SortOptions, parser: ConditionParser) -> SortValue:
     within = None
     if key.nested:
         within = parser.parse({"nested": {"path": key.nested.path, "where": key.nested.where}})
+        if parser.listings:
+            raise invalid("a nested condition in a sort cannot list hits")
         if not all(name.startswith(key.nested.path + ".") for name in names):
             raise invalid(f"the sort by {key.field!r} can only choose among children that have that field")
     assert within is None or isinstance(within, Nested)

@@ -25,8 +25,9 @@ from polydex.model.errors import invalid
 from polydex.model.fields import Field
 from polydex.model.meanings import Scope
 from polydex.model.ordering import Ordering
-from polydex.model.parsing import ConditionParser, comparable
+from polydex.model.parsing import ConditionParser
 from polydex.model.requests import Json, QueryRequest
+from polydex.model.value_parsing import comparable
 from polydex.query import highlight, inner_hits
 from polydex.query.aggregate_scores import needs_scores
 from polydex.query.planning.simplify import simplify
@@ -133,8 +134,10 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> Query:
     written = all_of([query.where, query.post_filter])
     if request.highlight:
         query.highlighted = highlight.text_conditions(request.highlight, written, scope)
-    if parser.lists_children:
+    if parser.listings:
         query.listings = inner_hits.listings(written, scope)
+        if inner_hits.count(query.listings) < parser.listings:
+            raise invalid("a nested condition inside 'not', a knn's filter or an aggregate cannot list hits")
     shaped = (bool(query.ordering and query.ordering.by_score) or needs_scores(query.aggs)) and shapes_score(written)
     if not shaped:
         query.where, query.post_filter = (

@@ -43,6 +43,10 @@ def listings(condition: Condition, scope: Scope) -> list[Listing]:
     return [Listing(condition, options, predicate(condition.part), marked, below)]
 
 
+def count(wanted: Sequence[Listing]) -> int:
+    return sum(1 + count(listing.below) for listing in wanted)
+
+
 def of_row(wanted: Sequence[Listing], row: Row, scores: Scores | None) -> Json:
     @cache
     def scored(nested: Nested) -> dict[str, float]:

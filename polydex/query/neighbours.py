@@ -38,6 +38,8 @@ class Neighbours:
         self._keys: set[bytes] = set()
         where = nearness.resolved(query.where, self._choose)
         self._scored = [test.scores for test in nearness.scoring(where) if isinstance(test, Chosen)]
+        self.source: KeyReader | SearchReader | None = None
+        """What reads the rest of the query, unless the chosen rows are all that it can match."""
         self.reader = self._open(replace(query, where=where, nearest=()))
 
     def _choose(self, knn: Knn) -> Chosen:
@@ -75,15 +77,14 @@ class Neighbours:
     def _open(self, query: Query) -> Reader:
         plan, view, situation = self._plan, self._view, self._situation
         query.request = msgspec.structs.replace(query.request, consistency="strong")
-        rest: KeyReader | SearchReader | None = None
         if not self._query.only_neighbours:
-            rest = SearchReader(query, plan, view, situation) if plan.index else self._scan(query, plan.ordering)
-        reader: Reader | None = rest
+            self.source = SearchReader(query, plan, view, situation) if plan.index else self._scan(query, plan.ordering)
+        reader: Reader | None = self.source
         if reader is None or nearness.by_nearness(plan.ordering):
             score = scored_by(self._score_of)
             plan = replace(plan, ordering=nearness.replacing(plan.ordering, nearness.NEARNESS, score))
             reader = _Sorter(
-                replace(query, aggs=with_scores(query.aggs, score)), plan, view, situation, rest, self._keys
+                replace(query, aggs=with_scores(query.aggs, score)), plan, view, situation, self.source, self._keys
             )
         # A newer row cannot be checked by itself: whether it is among the nearest depends on all the others.
         reader.summing = True

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from polydex.model import limits
+from polydex.model import limits, pacing
 from polydex.model.conditions import EVERYTHING, Condition, Exists, Not, Terms, all_of
 from polydex.model.errors import over_limit
 from polydex.model.fields import Field
@@ -75,7 +75,7 @@ def read_page(
     total, aggs = reader.summary()
     key = reader.schema.key.names
     result: Json = {
-        "rows": [project(row, request.columns, key) for _, row in hits],
+        "rows": [project(row, request.columns, key) for _, row in pacing.paced(hits)],
         "total": total,
         "aggs": aggs,
         "next_token": None,
@@ -93,13 +93,16 @@ def read_page(
     if nearest:
         nearest.complete(result, hits)
     if request.highlight:
-        result["highlights"] = [highlight.highlights(row, query.highlighted, request.highlight) for _, row in hits]
+        result["highlights"] = [
+            highlight.highlights(row, query.highlighted, request.highlight) for _, row in pacing.paced(hits)
+        ]
     if query.listings:
-        result["inner_hits"] = [inner_hits.of_row(query.listings, row, _child_scores(reader, key)) for key, row in hits]
+        source = nearest.source if nearest else reader
+        result["inner_hits"] = [inner_hits.of_row(query.listings, row, _child_scores(source, key)) for key, row in hits]
     return Page(result, reader.position, following)
 
 
-def _child_scores(reader: Reader, key: bytes) -> inner_hits.Scores | None:
+def _child_scores(reader: Reader | None, key: bytes) -> inner_hits.Scores | None:
     return partial(reader.child_scores, key) if isinstance(reader, SearchReader) else None
 
 

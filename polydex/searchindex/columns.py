@@ -12,7 +12,7 @@ import tantivy
 
 from polydex.model import keys, limits, timestamps
 from polydex.model.bounds import Bound, fit_bound, fit_value
-from polydex.model.meanings import VALUE_TYPE, Definition
+from polydex.model.definitions import VALUE_TYPE, Definition
 from polydex.model.values import KIND_OF_COLUMN
 
 Storage: TypeAlias = Literal["integer", "float", "hex", "tokens", "point", "vector"]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import tantivy
 
-from polydex.model import limits
+from polydex.model import limits, pacing
 from polydex.model.values import KIND_OF, Row
 from polydex.model.vectors import Space
 from polydex.searchindex import presort
@@ -52,7 +52,7 @@ def build(layout: Layout, incoming: Sequence[Incoming], tree_of: Callable[[Colum
     rows = [item.row for item in incoming]
     documents: list[Document] = [
         {ROW_ID: row_id, KEY: to_hex(key), SLOT: slot(key), TABLE_STAMP: stamp, FLAGS: []}
-        for key, _, row_id, stamp, _ in incoming
+        for key, _, row_id, stamp, _ in pacing.paced(incoming)
     ]
     for document, item in zip(documents, incoming, strict=True):
         document[KEY_WORDS[0]], document[KEY_WORDS[1]] = key_words(item.key)
@@ -62,7 +62,7 @@ def build(layout: Layout, incoming: Sequence[Incoming], tree_of: Callable[[Colum
     _add_order(layout, incoming, documents)
     found: dict[Level, tuple[list[Row], list[Document]]] = {layout.rows: (rows, documents)}
     if len(layout.levels) > 1:
-        for row, document in zip(rows, documents, strict=True):
+        for row, document in pacing.paced(zip(rows, documents, strict=True)):
             document[FLAGS].append(layout.rows.flag)
             for level, child, child_document in _children(layout, row, document):
                 found.setdefault(level, ([], []))[0].append(child)
@@ -89,7 +89,7 @@ def to_native(document: Document, schema: tantivy.Schema) -> tantivy.Document:
 
 def _add_order(layout: Layout, incoming: Sequence[Incoming], documents: list[Document]) -> None:
     terms = presort.OrderTerms(layout)
-    for item, document in zip(incoming, documents, strict=True):
+    for item, document in pacing.paced(zip(incoming, documents, strict=True)):
         values = [column.field.scalars(item.row) for column in terms.columns]
         regular = all(len(found) == 1 for found in values)
         if regular and (term := terms.term([found[0] for found in values], item.key)):
@@ -138,7 +138,7 @@ def _add_column(column: Column, rows: list[Row], documents: list[Document]) -> N
     if source is not None and column.single and column.field.type == column.value_type and column.storage != "tokens":
         # The common case: a declared column of the field's own type.
         encode, longest = column.encode, 2 * limits.KEYWORD_BYTES + 1
-        for row, document in zip(rows, documents, strict=True):
+        for row, document in pacing.paced(zip(rows, documents, strict=True)):
             if (value := row.get(source)) is None:
                 document[FLAGS].append(column.missing_flag)
             elif type(stored := encode(value)) is not str or len(stored) <= longest:
@@ -148,7 +148,7 @@ def _add_column(column: Column, rows: list[Row], documents: list[Document]) -> N
         return
     add = _add_text if column.storage == "tokens" else _add_point if column.storage == "point" else _add_values
     values_of, whole, loose = column.field.values, column.definition.whole.values, column.definition.loose
-    for row, document in zip(rows, documents, strict=True):
+    for row, document in pacing.paced(zip(rows, documents, strict=True)):
         if values := values_of(row):
             add(column, values, document)
         elif not whole(row):
@@ -175,7 +175,7 @@ def _add_values(column: Column, values: list[Any], document: Document) -> None:
 
 
 def _add_vectors(column: Column, space: Space, incoming: Sequence[Incoming], documents: list[Document]) -> None:
-    for item, document in zip(incoming, documents, strict=True):
+    for item, document in pacing.paced(zip(incoming, documents, strict=True)):
         if vector := space.of_row(item.row, column.field.sources[0]):
             document[column.name] = vector + item.key
         else:

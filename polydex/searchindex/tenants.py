@@ -4,8 +4,8 @@ from typing import Any
 
 from polydex.model.bounds import fit_value
 from polydex.model.conditions import Condition, fixed_values
+from polydex.model.definitions import define
 from polydex.model.errors import InvalidRequest
-from polydex.model.meanings import define
 from polydex.model.schema import Schema, invalid_schema
 from polydex.model.specs import FieldSpec, IndexSpec, SearchSpec
 from polydex.store.catalog import Table, Tenant

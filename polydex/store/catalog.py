@@ -6,8 +6,9 @@ from typing import NamedTuple
 import msgspec
 
 from polydex.model.caching import cached_property
+from polydex.model.definitions import Definition, define
 from polydex.model.errors import NotFound, hint
-from polydex.model.meanings import Definition, Scope, StoredColumns, define
+from polydex.model.meanings import Scope, StoredColumns
 from polydex.model.schema import Schema, check_name
 from polydex.model.specs import FieldSpec, IndexSpec, SearchSpec, Stream, TableSpec
 from polydex.model.values import ColumnType

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from polydex.model import limits
+from polydex.model.definitions import define
 from polydex.model.errors import Conflict, InvalidRequest, over_limit
 from polydex.model.fields import Field
-from polydex.model.meanings import define
 from polydex.model.schema import Schema, check_name, invalid_schema
 from polydex.model.specs import IndexSpec, SearchSpec, TableSpec
 from polydex.searchindex import layout as search_layout

@@ -16,6 +16,12 @@ def predicate(condition, meaning):
     if kind in ("and", "or"):
         parts, join = [predicate(part, meaning) for part in body], all if kind == "and" else any
         return lambda record: join(part(record) for part in parts)
+    if kind in ("at_least", "best_of"):
+        parts = [predicate(part, meaning) for part in body["of"]]
+        needed = text.count_of(body.get("count", 1), len(parts))
+        return lambda record: sum(part(record) for part in parts) >= needed
+    if kind == "score":
+        return predicate(body["where"], meaning)
     if kind == "not":
         inner = predicate(body, meaning)
         return lambda record: not inner(record)
@@ -29,7 +35,7 @@ def predicate(condition, meaning):
         options = {name: value for name, value in body.items() if name != "fields"}
         return predicate({"or": [{"match": {name: options}} for name in body["fields"]]}, meaning)
     [(name, operand)] = body.items()
-    if kind in ("match", "phrase"):
+    if kind in ("match", "phrase", "token"):
         return _on_text(kind, meaning(name, as_text=True), operand)
     field = meaning(name)
     if kind.startswith("geo_"):
@@ -55,9 +61,10 @@ def _strings(field, record):
 
 
 def _on_text(kind, field, operand):
-    if kind == "phrase":
-        return lambda record: any(text.has_phrase(field, value, operand) for value in _strings(field, record))
     options = operand if type(operand) is dict else {"query": operand}
+    if kind != "match":
+        holds = text.has_phrase if kind == "phrase" else text.has_token
+        return lambda record: any(holds(field, value, options) for value in _strings(field, record))
     return lambda record: text.matches(field, _strings(field, record), options)
 
 
@@ -84,25 +91,40 @@ def value_test(kind, field, operand):
     return wanted.__contains__
 
 
-def sorter(sort, meaning):
+def _sort_value(key, meaning):
+    """A function that gives the value that a record sorts by, or None."""
+    fields, origin = [meaning(name) for name in (key["field"], *key.get("fallback", []))], key.get("distance_from")
+    choose = {"min": min, "max": max}[key.get("mode", "max" if key.get("order") == "desc" else "min")]
+    nested = key.get("nested")
+    counts = nested and predicate(nested["where"], meaning)
+
+    def values(field, record):
+        if origin is None:
+            return record.ranks(field)
+        return [geo.meters(geo.point(origin), where) for where in geo.points(field, record.row)]
+
+    def value(record):
+        holders = list(filter(counts, map(Record, _children(record.row, nested["path"])))) if nested else [record]
+        for field in fields:
+            if found := [it for holder in holders for it in values(field, holder)]:
+                return choose(found)
+        return fields[0].operand(key["missing"]) if "missing" in key else None
+
+    return value
+
+
+def sorter(sort, meaning, ties=None):
     """A function that puts records in order: stable sorts, from the least significant key up."""
-    keys = [(meaning(key["field"]), key.get("order") == "desc", key.get("distance_from")) for key in sort]
+    keys = [(_sort_value(key, meaning), key.get("order") == "desc", key.get("missing_first")) for key in sort]
 
     def in_order(records):
-        records = sorted(records, key=lambda record: record.key, reverse=bool(keys) and keys[-1][1])
-        for field, descending, origin in reversed(keys):
-            present, missing = [], []
-            for record in records:
-                if origin:
-                    values = [geo.meters(geo.point(origin), where) for where in geo.points(field, record.row)]
-                else:
-                    values = record.ranks(field)
-                if values:
-                    present.append((max(values) if descending else min(values), record))
-                else:
-                    missing.append(record)
-            present.sort(key=operator.itemgetter(0), reverse=descending)
-            records = [record for _, record in present] + missing
+        backwards = ties == "desc" if ties else bool(keys) and keys[-1][1]
+        records = sorted(records, key=lambda record: record.key, reverse=backwards)
+        for value, descending, missing_first in reversed(keys):
+            valued = [(value(record), record) for record in records]
+            present = sorted((it for it in valued if it[0] is not None), key=operator.itemgetter(0), reverse=descending)
+            missing = [it for it in valued if it[0] is None]
+            records = [record for _, record in (missing + present if missing_first else present + missing)]
         return records
 
     return in_order

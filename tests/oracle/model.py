@@ -163,7 +163,7 @@ class Model:
         aggs = aggregate(request.get("aggs", {}), matches, meaning, self.project)
         matches = list(filter(predicate(request.get("post_filter"), meaning), matches))
         sort = [key for key in request.get("sort", []) if key["field"] != "_score"]
-        rows = sorter(sort, meaning)(matches) if sort else matches
+        rows = sorter(sort, meaning, request.get("ties"))(matches) if sort else matches
         if "collapse" in request:
             rows = collapsed(rows, meaning(request["collapse"]))
         return Answer(rows, len(matches), aggs)

@@ -2,7 +2,7 @@
 
 from tests.oracle import data, geo
 from tests.oracle.data import some
-from tests.oracle.values import BINARY, STRING, elements, rank
+from tests.oracle.values import BINARY, STRING, elements, is_number, rank
 
 _NUMBERS = [*data.INTEGERS, *data.DOUBLES, *data.DECIMALS, 2**63, -(2**63) - 1]
 _OPERANDS = {"keyword": data.STRINGS, "boolean": [False, True], "date": data.TIMES, "binary": data.BINARIES}
@@ -115,17 +115,27 @@ class Queries:
     def _text(self, name):
         rng = self.rng
         query = " ".join(some(rng, [*data.WORDS, "ngzh", "gren", "Hangzuoh", "杭州", "!"], 1, 3))
+        substrings = any(index.fields.get(name, {}).get("analyzer") == "fuzzy" for index in self.model.indexes.values())
+        if not substrings and rng.random() < 0.2:
+            word = rng.choice(data.WORDS).lower()
+            tests = {
+                "term": word,
+                "prefix": word[:2],
+                "wildcard": "?" + word[1:2] + "*",
+                "range": {"gte": word, "lt": "u"},
+            }
+            loose = {"phrase": {name: {"query": query, "slop": rng.choice([1, 2, 4])}}}
+            return rng.choice([loose, {"token": {name: dict(some(rng, list(tests.items()), 1, 1))}}])
         if rng.random() < 0.35:
             text = self._sample(name)
             if type(text) is str and rng.random() < 0.8:
                 query = text[rng.choice([0, rng.randrange(len(text) + 1)]) :][: rng.choice([1, 2, 5, 12, 50])]
             return {"phrase": {name: query}}
-        options = rng.choice([{}, {}, {"operator": "and"}, {"minimum_should_match": 2}])
+        options = rng.choice([{}, {}, {"operator": "and"}, {"minimum_should_match": rng.choice([2, "-1", "70%"])}])
         names = [name, *some(rng, [other for other in self._names("text") if "." not in other + name], 0, 2)]
         if rng.random() < 0.2:
             fields = {other: rng.choice([1, 3]) for other in names}
             return {"multi_match": {"query": query, "fields": fields} | options}
-        substrings = any(index.fields.get(name, {}).get("analyzer") == "fuzzy" for index in self.model.indexes.values())
         if not substrings and rng.random() < 0.3:
             options = options | {"fuzziness": rng.choice([1, 2, "auto"])}
         return {"match": {name: {"query": query} | options if options else query}}
@@ -157,7 +167,13 @@ class Queries:
             return self.leaf(rng.choice(special if special and rng.random() < 0.15 else names))
         if choice < 0.65:
             return {"not": self.condition(depth - 1, names)}
-        return {rng.choice(["and", "or"]): [self.condition(depth - 1, names) for _ in range(rng.choice([1, 2, 2, 3]))]}
+        parts = [self.condition(depth - 1, names) for _ in range(rng.choice([1, 2, 2, 3]))]
+        if choice < 0.7:
+            return {"at_least": {"count": rng.choice([0, 1, 2, 2, 2, "-1", "70%"]), "of": parts}}
+        if choice < 0.73:
+            shaped = {"where": parts[0], rng.choice(["boost", "constant"]): rng.choice([0, 2])}
+            return rng.choice([{"score": shaped}, {"best_of": {"of": parts, "tie_breaker": 0.5}}])
+        return {rng.choice(["and", "or"]): parts}
 
     def _where(self):
         """Often with the parts that let the index seek, route, or stay inside its window."""
@@ -199,8 +215,19 @@ class Queries:
         return [
             {"field": name, "order": rng.choice(["asc", "desc"])}
             | ({"distance_from": rng.choice(_ORIGINS)} if self.types[name] == "geo_point" else {})
+            | (self._sort_options(name) if rng.random() < 0.15 else {})
             for name in names
         ]
+
+    def _sort_options(self, name):
+        rng, of, path = self.rng, self.types[name], name.rpartition(".")[0]
+        choices = [{"mode": rng.choice(["min", "max"])}, {"missing_first": True}]
+        choices.append({"fallback": some(rng, self._names(of), 1, 2)})
+        if of != "geo_point":
+            choices.append({"missing": self._operand(name)})
+        if self.types.get(path) == "nested":
+            return rng.choice(choices[:2]) | {"nested": {"path": path, "where": self.leaf(name)}}
+        return rng.choice(choices)
 
     def _some_columns(self):
         return some(self.rng, self.columns, 0, 3)
@@ -243,7 +270,10 @@ class Queries:
 
     def _on_field(self, kind, name):
         rng, body = self.rng, {kind: name} | self._options(kind, name)
-        if not kind.startswith("group_by_") and (stored := self._stored(name)):
+        stored = [] if kind.startswith("group_by_") else self._stored(name)
+        if kind in ("sum", "avg", "percentiles", "histogram"):
+            stored = list(filter(is_number, stored))
+        if stored:
             if rng.random() < 0.3:
                 body["missing"] = rng.choice(stored)
             if kind.endswith("histogram") and rng.random() < 0.4:
@@ -298,6 +328,8 @@ class Queries:
         request = {"where": self._where(), "limit": rng.choice([1, 2, 3, 5, 8, 50]), "count": rng.random() < 0.3}
         if rng.random() < 0.75 and (sort := self._sort()):
             request["sort"] = sort
+            if rng.random() < 0.15:
+                request["ties"] = rng.choice(["asc", "desc"])
             if rng.random() < 0.12 and (names := self._names(*_OPERANDS)):
                 request["collapse"] = rng.choice(names)
         extras = {

@@ -1,7 +1,7 @@
 """Analyzers and text conditions, as the docs describe them. A NUL always separates words."""
 
 from functools import cache
-from itertools import groupby
+from itertools import groupby, product
 
 import rjieba
 import Stemmer
@@ -65,13 +65,37 @@ def matches(field, texts, options):
         held = set().union(*(here for text in texts for here in positions(text, field.analyzer, field.delimiter)))
         found = sum(_near(token, held, options.get("fuzziness", 0)) for token in wanted)
     needed = len(wanted) if options.get("operator") == "and" else options.get("minimum_should_match", 1)
-    return found >= max(needed, 1)
+    return found >= max(count_of(needed, len(wanted)), 1)
 
 
-def has_phrase(field, text, phrase):
+def count_of(share, total):
+    size = abs(int(str(share).rstrip("%")))
+    size = total * size // 100 if str(share).endswith("%") else size
+    return total - size if str(share).startswith("-") else size
+
+
+def has_token(field, text, test):
+    [(kind, operand)] = test.items()
+    passes = {
+        "term": lambda token: token == operand,
+        "prefix": lambda token: token.startswith(operand),
+        "wildcard": lambda token: fits(operand, token),
+        "range": lambda token: operand["gte"] <= token < operand["lt"],
+    }[kind]
+    return any(passes(token) for here in positions(text, field.analyzer, field.delimiter) for token in here)
+
+
+def has_phrase(field, text, options):
+    phrase = options["query"]
     if field.analyzer == "fuzzy":
         return bool(phrase) and _folded(phrase) in _folded(text)
     wanted, held = tokens(phrase, field.analyzer, field.delimiter), positions(text, field.analyzer, field.delimiter)
+    if (slop := options.get("slop")) and wanted:
+        for places in product(*([at for at, here in enumerate(held) if token in here] for token in wanted)):
+            shifts = [place - at for at, place in enumerate(places)]
+            if max(shifts) - min(shifts) <= slop and len(set(zip(places, wanted, strict=True))) == len(wanted):
+                return True
+        return False
     starts = range(len(held) - len(wanted) + 1)
     return bool(wanted) and any(all(token in held[start + at] for at, token in enumerate(wanted)) for start in starts)
 

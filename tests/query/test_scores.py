@@ -88,6 +88,24 @@ def test_children_give_their_scores_to_the_row(db):
     assert "only a search index" in reasons(db, where=nested("none", hits={"scores": True}))["table"]
 
 
+def test_children_have_scores_beside_a_knn(db):
+    nested, near = {"nested": {"path": "items", "where": NOTE, "hits": {"scores": True}}}, {"vector": [1, 0], "k": 3}
+    alone = db.query("t", where=nested, sort=by("id"))["inner_hits"]
+    assert db.query("t", where={"and": [nested, {"knn": {"v": near}}]})["inner_hits"] == alone
+
+
+def test_hits_are_refused_where_none_could_be_listed(db):
+    nested = {"nested": {"path": "items", "where": NOTE, "hits": {}}}
+    for request in (
+        {"where": {"not": nested}},
+        {"where": {"knn": {"v": {"vector": [1, 0], "filter": nested}}}},
+        {"aggs": {"a": {"group_by_filter": {"red": nested}}}},
+        {"sort": [{"field": "items.note", "nested": {"path": "items", "where": nested}}]},
+    ):
+        with refused("invalid_request", "cannot list hits"):
+            db.query("t", **request)
+
+
 def test_inner_hits_are_the_same_on_every_path(db):
     marked = {"highlight": {"fields": ["items.parts.name"]}}
     inner = {"nested": {"path": "items.parts", "where": {"match": {"items.parts.name": "red"}}, "hits": marked}}

@@ -29,11 +29,12 @@ def search(db: Database, request: SearchRequest) -> SearchResponse:
     given_sort = asked.sort if asked.sort and asked.sort.sorters else token.sort if token else None
     sort = context.sort(given_sort)
     summaries = Summaries(asked.aggs, asked.group_bys, context)
+    conditions = Conditions(index, sort.by_score or summaries.by_score or bool(token and token.scored))
     page = context.query(
         db,
         request.timeout_ms,
-        where=Conditions(index, sort.by_score or summaries.by_score).of(asked.query),
-        post_filter=asked.filter and context.where(asked.filter.filter),
+        where=conditions.of(asked.query),
+        post_filter=asked.filter and conditions.without_score(asked.filter.filter),
         sort=sort.keys,
         ties=sort.ties,
         aggs=summaries.native or None,
@@ -51,7 +52,7 @@ def search(db: Database, request: SearchRequest) -> SearchResponse:
     response.search_hits = search_hits(page)
     response.consumed, response.reserved_consumed = consumed(read=sum(map(len, rows))), consumed()
     if page["next_token"] and not asked.collapse and (given_sort or not index.has_nested):
-        response.next_token = encode(SearchToken(page["next_token"], index.name, given_sort))
+        response.next_token = encode(SearchToken(page["next_token"], index.name, given_sort, conditions.scoring))
     return response
 
 

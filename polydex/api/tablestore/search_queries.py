@@ -60,6 +60,9 @@ class Conditions:
         shape, build = _KINDS[query.type]
         return build(replace(self, depth=self.depth + 1), decode(shape, query.query))
 
+    def without_score(self, query: m.Query) -> Json:
+        return self._constant(self._filter(query), 0.0)
+
     def _filter(self, query: m.Query) -> Json:
         return replace(self, scoring=False).of(query)
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from polydex.model.meanings import define
+from polydex.model.definitions import define
 from polydex.model.specs import SearchSpec, SecondarySpec
 from polydex.query.advisor.whatif import Candidate, WhatIf
 from polydex.secondaryindex import entries

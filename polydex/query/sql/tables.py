@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from sqlglot import exp
 
+from polydex.model.definitions import VALUE_TYPE
 from polydex.model.errors import InvalidRequest, NotFound, shown
-from polydex.model.meanings import VALUE_TYPE
 from polydex.model.requests import Json
 from polydex.model.values import COERCE, KIND_OF_COLUMN
 from polydex.verbs import Polydex

@@ -46,11 +46,12 @@ class SearchRequest(Message):
 
 
 class SearchToken(Message):
-    """Our own. A later page comes without its sort, and has to go to the index that gave the first."""
+    """Our own. A later page comes without its sort and aggregations, and has to go to the index that gave the first."""
 
     native: Annotated[str, 1]
     index_name: Annotated[str, 2]
     sort: Annotated[Sort | None, 3] = None
+    scored: Annotated[bool, 4] = False
 
 
 class HighlightField(Message):
