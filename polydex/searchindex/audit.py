@@ -21,7 +21,7 @@ from polydex.searchindex.columns import TOKENIZER, Column, to_hex
 from polydex.searchindex.documents import Document
 from polydex.searchindex.index import Snapshot, arrange
 from polydex.searchindex.layout import INDEX_STAMP, KEY, ROW_ID, SLOT, TABLE_STAMP, Layout, writing_layout
-from polydex.searchindex.shard import ShardView
+from polydex.searchindex.view import ShardView
 from polydex.store.catalog import IndexDef
 from polydex.store.keytext import shown_key
 from polydex.store.view import View

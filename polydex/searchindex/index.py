@@ -19,7 +19,8 @@ from polydex.searchindex import files
 from polydex.searchindex.columns import Column
 from polydex.searchindex.documents import Incoming
 from polydex.searchindex.layout import Layout, layouts, writing_layout
-from polydex.searchindex.shard import Shard, ShardView
+from polydex.searchindex.shard import Shard
+from polydex.searchindex.view import ShardView
 from polydex.store import records
 from polydex.store.batch import Batch
 from polydex.store.catalog import IndexDef, Progress, Table

@@ -1,90 +1,22 @@
-"""One shard: a tantivy index with its writer, and the frozen view of it that queries read."""
+"""One shard: a tantivy index with its writer, which makes a new view for queries at each commit."""
 
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import tantivy
 from tantivy import Query
 
 from polydex.model import pacing
 from polydex.model.backup_files import sync_folder
-from polydex.model.caching import cached_property
 from polydex.searchindex import documents, files
-from polydex.searchindex.bkd import Leaves, Tree
-from polydex.searchindex.columns import MOST_TERMS, SKIPPED, TOKENIZER, Column, to_hex
-from polydex.searchindex.layout import FLAGS, KEY, ORDER_SAMPLE, ROW_ID, Layout
+from polydex.searchindex.bkd import Tree
+from polydex.searchindex.columns import TOKENIZER, Column, to_hex
+from polydex.searchindex.layout import KEY, ORDER_SAMPLE, ROW_ID, Layout
 from polydex.searchindex.vectors import Vectors, VectorStore
+from polydex.searchindex.view import ShardView as ShardView
 
 _IDLE_SECONDS = 10
-
-
-class ShardView:
-    """A shard at one commit. What it works out about itself is cached; threads may share it."""
-
-    def __init__(
-        self, index: tantivy.Index, leaves: dict[str, Leaves], sample: list[str] | None, vectors: dict[str, Vectors]
-    ) -> None:
-        self.index = index
-        self.schema = index.schema
-        self.searcher = index.searcher()
-        self.size = self.searcher.num_docs
-        self.known_leaves = leaves
-        self.known_sample = sample
-        self.vectors = vectors
-        self._flagged: dict[str, int] = {}
-
-    def flag(self, flag: str) -> Query:
-        return Query.term_query(self.schema, FLAGS, flag, "basic")
-
-    def count(self, query: Query) -> int:
-        result: Any = self.searcher.search(query, 1, True, ROW_ID)  # Ordering by a column turns scoring off.
-        return int(result.count)
-
-    def row_ids_between(self, least: int, most: int | None) -> Query:
-        return Query.range_query(self.schema, ROW_ID, tantivy.FieldType.Unsigned, least, most)
-
-    def flagged(self, flag: str) -> int:
-        """How many documents have a flag. A term's frequency still counts deleted ones, so it only rules out."""
-        if flag not in self._flagged:
-            self._flagged[flag] = self.searcher.doc_freq(FLAGS, flag) and self.count(self.flag(flag))
-        return self._flagged[flag]
-
-    @cached_property
-    def has_skipped(self) -> bool:
-        return bool(self.searcher.terms_with_prefix(FLAGS, SKIPPED, None, 1))
-
-    def leaves(self, column: Column) -> Leaves:
-        if column.name not in self.known_leaves:
-            self.known_leaves[column.name] = self._measure_leaves(column)
-        return self.known_leaves[column.name]
-
-    def _measure_leaves(self, column: Column) -> Leaves:
-        assert column.leaf
-        boxes = {axis: {"stats": {"field": axis}} for axis in column.axes}
-        request = {"terms": {"field": column.leaf, "size": MOST_TERMS, "segment_size": 2**31}, "aggs": boxes}
-        buckets: list[Any] = []
-        while True:
-            done = Query.term_set_query(self.schema, column.leaf, [bucket["key"] for bucket in buckets])
-            query = Query.all_query().and_must_not_match(done) if buckets else Query.all_query()
-            found = self.searcher.aggregate(query, {"leaves": request})["leaves"]
-            buckets += found["buckets"]
-            if not found["sum_other_doc_count"]:
-                break
-        numbers, counts = (np.array([bucket[name] for bucket in buckets], np.int64) for name in ("key", "doc_count"))
-        low, high = (
-            np.array([[bucket[axis][end] for bucket in buckets] for axis in column.axes], np.float64)
-            for end in ("min", "max")
-        )
-        return Leaves(numbers, counts, low, high)
-
-    def order_sample(self) -> list[str]:
-        if self.known_sample is None:
-            terms = self.searcher.terms_with_prefix(ORDER_SAMPLE, "", Query.all_query())
-            self.known_sample = sorted(term for term, count in terms if count)
-        return self.known_sample
 
 
 class Shard:
