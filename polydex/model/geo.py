@@ -22,6 +22,11 @@ def to_point(value: Any) -> Point:
     return lat, 0.0 if abs(lat) == 90 else -180.0 if lon == 180 else lon
 
 
+def is_canonical(lat: Any, lon: Any) -> bool:
+    """Whether two stored values are the very point that `to_point` makes of them."""
+    return type(lat) is float and type(lon) is float and -90 < lat < 90 and -180 <= lon < 180
+
+
 def _coordinates(value: Any) -> Point:
     parts: Any = (
         (value.get("lat"), value.get("lon")) if type(value) is dict else value.split(",") if type(value) is str else ()

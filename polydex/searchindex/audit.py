@@ -18,9 +18,9 @@ from polydex.model.verification import MOST_DETAILS, Check
 from polydex.searchindex import documents
 from polydex.searchindex.bkd import Leaves, Tree
 from polydex.searchindex.columns import TOKENIZER, Column, to_hex
-from polydex.searchindex.documents import Document
 from polydex.searchindex.index import Snapshot, arrange
 from polydex.searchindex.layout import INDEX_STAMP, KEY, ROW_ID, SLOT, TABLE_STAMP, Layout, writing_layout
+from polydex.searchindex.sheet import Document
 from polydex.searchindex.view import ShardView
 from polydex.store.catalog import IndexDef
 from polydex.store.keytext import shown_key
@@ -47,7 +47,8 @@ def check_search(view: View, index: IndexDef, snapshot: Snapshot, schema: list[J
             # A tenant's rows are being indexed again; an expired row may or may not be purged yet.
             refilling = layout.mapped > snapshot.progress.mapped
             due = [it for it in incoming if not refilling and (cutoff is None or (it.index_stamp or 0) > cutoff)]
-            wrong = shards[number].unmatched(layout, documents.build(layout, due, _scratch_tree)) if due else set()
+            sheets = documents.build(layout, due, _scratch_tree) if due else []
+            wrong = shards[number].unmatched(layout, [document for sheet in sheets for document in sheet])
             checked = {item.key for item in due}
             for item in incoming:
                 if (term := to_hex(item.key)) in wrong or item.key not in checked:

@@ -20,11 +20,15 @@ Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 
 _SAMPLES = 9
+_LEAST, _MOST = 32, 2048
 
 
-def _capacity(leaf: Integers | int) -> Integers:
-    capacity: Integers = np.clip(leaf // 8, 32, 2048)
-    return capacity
+def _capacity(leaf: int) -> int:
+    return min(max(leaf // 8, _LEAST), _MOST)
+
+
+def _capacities(leaves: Integers) -> Integers:
+    return np.minimum(np.maximum(leaves // 8, _LEAST), _MOST)
 
 
 class Leaves(NamedTuple):
@@ -59,15 +63,15 @@ class Tree:
     def assign(self, points: Floats) -> Integers:
         """The leaf of each point (one row each)."""
         leaves, links, depth = self._descend(points)
-        order = np.argsort(leaves, kind="stable")
-        numbers, starts, arriving = np.unique(leaves[order], return_index=True, return_counts=True)
-        for at in np.flatnonzero(self._counts[numbers] + arriving > _capacity(numbers)).tolist():
+        full = self._counts[leaves] + np.bincount(leaves)[leaves] > _capacities(leaves)
+        for leaf in sorted(set(leaves[full].tolist())):
             pacing.checkpoint()
-            members = order[starts[at] : starts[at] + arriving[at]]
-            self._overflow(int(numbers[at]), int(links[members[0]]), members, points, leaves)
+            members = (leaves == leaf).nonzero()[0]
+            self._overflow(leaf, int(links[members[0]]), members, points, leaves)
         np.add.at(self._counts, leaves, 1)
-        np.minimum.at(self._low, leaves, points)
-        np.maximum.at(self._high, leaves, points)
+        for axis in range(self._axes):  # numpy is several times quicker at this in one dimension.
+            np.minimum.at(self._low[:, axis], leaves, points[:, axis])
+            np.maximum.at(self._high[:, axis], leaves, points[:, axis])
         self._samples[leaves, self._random.integers(_SAMPLES, size=len(leaves))] = points
         # Keys that only grow always split the last cell, which would make the tree a chain.
         if depth > 2 * self._size.bit_length() + 4:
@@ -92,26 +96,26 @@ class Tree:
         return ~at, taken, depth
 
     def _overflow(self, leaf: int, link: int, members: Integers, points: Floats, leaves: Integers) -> None:
-        held = int(self._counts[leaf])
-        low = np.minimum(self._low[leaf], points[members].min(axis=0))
-        if (low == np.maximum(self._high[leaf], points[members].max(axis=0))).all():
+        held, first = int(self._counts[leaf]), points[members[0]]
+        alike = not held or self._low[leaf].tolist() == self._high[leaf].tolist() == first.tolist()
+        if alike and (points[members] == first).all():
             return  # One repeated value: a query takes such a leaf whole or not at all, whatever its size.
         # A leaf is left only when full, which is how a restart tells that it is closed.
-        members = members[max(0, int(_capacity(leaf)) - held) if held else 0 :]
+        members = members[max(0, _capacity(leaf) - held) if held else 0 :]
         samples = self._samples[leaf]
         subtree = self._grow(members, points, leaves, samples[~np.isnan(samples[:, 0])])
         self._links[link] = subtree
 
     def _grow(self, members: Integers, points: Floats, leaves: Integers, samples: Floats | None = None) -> int:
         """A subtree for these points. With the samples of a full leaf, it is split even if they would fit in one."""
-        mine = points[members]
         if samples is not None or len(members) > _capacity(self._size):
-            pool = mine if samples is None else np.concatenate((mine, samples))
-            spread = pool.max(axis=0) / 2 - pool.min(axis=0) / 2
-            axis = int(spread.argmax())
-            values = np.sort(pool[:, axis])
+            mine = points[members]
+            pool = mine.copy() if samples is None else np.concatenate((mine, samples))
+            pool.sort(axis=0)
+            spread = [most / 2 - least / 2 for least, most in zip(pool[0].tolist(), pool[-1].tolist(), strict=True)]
+            values = pool[:, axis := spread.index(max(spread))]
             if values[0] < values[-1]:
-                threshold = values[max(len(values) // 2, np.searchsorted(values, values[0], "right"))]
+                threshold = values[max(len(values) // 2, values.searchsorted(values[0], "right"))]
                 below = mine[:, axis] < threshold
                 halves = [self._grow(members[side], points, leaves) for side in (below, ~below)]
                 return self._new_split(axis, float(threshold), *halves)
@@ -122,7 +126,7 @@ class Tree:
         """Builds the splits afresh, as a balanced tree over the centres of the leaves that still have room."""
         numbers = np.flatnonzero(self._counts[: self._size])
         low, high = self._low[numbers], self._high[numbers]
-        has_room = (self._counts[numbers] < _capacity(numbers)) | (low == high).all(axis=1)
+        has_room = (self._counts[numbers] < _capacities(numbers)) | (low == high).all(axis=1)
         centres = (low / 2 + high / 2)[has_room].tolist()
         self._splits = 1
         self._axis, self._threshold, self._links = np.zeros(1, np.int64), np.zeros(1), np.zeros(2, np.int64)

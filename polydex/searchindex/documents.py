@@ -2,12 +2,15 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from itertools import islice
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import tantivy
 
-from polydex.model import limits, pacing
+from polydex.model import geo, limits, pacing
+from polydex.model.bounds import fit_value
 from polydex.model.values import KIND_OF, Row
 from polydex.model.vectors import Space
 from polydex.searchindex import presort
@@ -27,15 +30,14 @@ from polydex.searchindex.layout import (
     Level,
     slot,
 )
-
-Document: TypeAlias = dict[str, Any]
+from polydex.searchindex.sheet import Document, Sheet, flag
 
 TOO_MANY_CHILDREN = SKIPPED + "children"
 _PLACED_TOKENS = "placed tokens"
 _WORDS = struct.Struct(">QQ")
 
 
-class Incoming(NamedTuple):
+class Incoming(msgspec.Struct, gc=False):
     key: bytes
     row: Row
     row_id: int
@@ -47,35 +49,30 @@ def key_words(key: bytes) -> tuple[int, ...]:
     return _WORDS.unpack(key[: _WORDS.size].ljust(_WORDS.size, b"\x00"))
 
 
-def build(layout: Layout, incoming: Sequence[Incoming], tree_of: Callable[[Column], Tree]) -> list[Document]:
-    """The documents of these rows, and of their nested children."""
-    rows = [item.row for item in incoming]
-    documents: list[Document] = [
-        {ROW_ID: row_id, KEY: to_hex(key), SLOT: slot(key), TABLE_STAMP: stamp, FLAGS: []}
-        for key, _, row_id, stamp, _ in pacing.paced(incoming)
-    ]
-    for document, item in zip(documents, incoming, strict=True):
-        document[KEY_WORDS[0]], document[KEY_WORDS[1]] = key_words(item.key)
+def build(layout: Layout, incoming: Sequence[Incoming], tree_of: Callable[[Column], Tree]) -> list[Sheet]:
+    """The documents of these rows, and then those of their nested children, level by level."""
+    keys = [item.key for item in incoming]
+    top = Sheet([item.row for item in incoming])
+    top.put(ROW_ID, [item.row_id for item in incoming])
+    top.put(KEY, list(map(to_hex, keys)))
+    top.put(SLOT, list(map(slot, keys)))
+    top.put(TABLE_STAMP, [item.table_stamp for item in incoming])
+    for name, words in zip(KEY_WORDS, zip(*map(key_words, keys), strict=True), strict=True):
+        top.put(name, words)
     if layout.expiry:
-        for document, item in zip(documents, incoming, strict=True):
-            document[INDEX_STAMP] = item.index_stamp
-    _add_order(layout, incoming, documents)
-    found: dict[Level, tuple[list[Row], list[Document]]] = {layout.rows: (rows, documents)}
-    if len(layout.levels) > 1:
-        for row, document in pacing.paced(zip(rows, documents, strict=True)):
-            document[FLAGS].append(layout.rows.flag)
-            for level, child, child_document in _children(layout, row, document):
-                found.setdefault(level, ([], []))[0].append(child)
-                found[level][1].append(child_document)
-    for level, (level_rows, level_documents) in found.items():
+        top.put(INDEX_STAMP, [item.index_stamp for item in incoming])
+    _add_order(layout, keys, top)
+    sheets = {layout.rows: top} | (_children(layout, top) if len(layout.levels) > 1 else {})
+    for level, sheet in sheets.items():
         for column in level.columns:
+            pacing.checkpoint()
             if space := column.definition.space:
-                _add_vectors(column, space, incoming, documents)
+                _add_vectors(column, space, incoming, top.parts)
                 continue
-            _add_column(column, level_rows, level_documents)
+            _add_column(column, sheet)
             if column.leaf:
-                _add_leaves(column, column.leaf, level_documents, tree_of(column))
-    return [document for _, level_documents in found.values() for document in level_documents]
+                _add_leaves(column, column.leaf, sheet, tree_of(column))
+    return list(sheets.values())
 
 
 def to_native(document: Document, schema: tantivy.Schema) -> tantivy.Document:
@@ -87,17 +84,29 @@ def to_native(document: Document, schema: tantivy.Schema) -> tantivy.Document:
     return native
 
 
-def _add_order(layout: Layout, incoming: Sequence[Incoming], documents: list[Document]) -> None:
-    terms = presort.OrderTerms(layout)
-    for item, document in pacing.paced(zip(incoming, documents, strict=True)):
-        values = [column.field.scalars(item.row) for column in terms.columns]
-        regular = all(len(found) == 1 for found in values)
-        if regular and (term := terms.term([found[0] for found in values], item.key)):
-            document[ORDER] = term
-            if document[SLOT] % presort.STRIDE == 0:
-                document[ORDER_SAMPLE] = term
-        else:
-            document[FLAGS].append(presort.IRREGULAR if values[0] else presort.LAST)
+def _add_order(layout: Layout, keys: list[bytes], sheet: Sheet) -> None:
+    order = presort.OrderTerms(layout)
+    terms = order.terms([_sole_values(column, sheet) for column in order.columns], keys)
+    for at in sheet.put(ORDER, terms):
+        flag(sheet.parts[at], presort.IRREGULAR if order.columns[0].field.scalars(sheet.rows[at]) else presort.LAST)
+    for part, term, number in zip(sheet.parts, terms, sheet.get(SLOT), strict=True):
+        if number % presort.STRIDE == 0 and term:
+            part[ORDER_SAMPLE] = term
+
+
+def _sole_values(column: Column, sheet: Sheet) -> list[Any]:
+    """Each row's value in the column's type; None unless it has just one, which fits."""
+    if source := _own_source(column):
+        return sheet.source(source)
+    found = pacing.paced(map(column.field.scalars, sheet.rows))
+    return [fit_value(column.value_type, values[0]) if len(values) == 1 else None for values in found]
+
+
+def _own_source(column: Column) -> str | None:
+    """Set in the common case: the field is a declared column of its own type, and gives a row one stored value."""
+    analyzer = column.definition.analyzer
+    own = column.single and column.field.type == column.value_type and not (analyzer and analyzer.overlaps)
+    return column.field.column if own else None
 
 
 class _Child(NamedTuple):
@@ -125,51 +134,77 @@ def numbered_children(layout: Layout, row: Row, row_id: int) -> list[tuple[Level
     return [(level, child, ids[level.id_field]) for level, child, ids in _descendants(layout, row, row_id) or ()]
 
 
-def _children(layout: Layout, row: Row, parent: Document) -> list[tuple[Level, Row, Document]]:
+def _children(layout: Layout, top: Sheet) -> dict[Level, Sheet]:
     """Each child carries the row's key and times too, for deletion."""
-    if (found := _descendants(layout, row, parent[ROW_ID])) is None:
-        parent[FLAGS].append(TOO_MANY_CHILDREN)
-    shared = {name: parent[name] for name in (KEY, TABLE_STAMP, INDEX_STAMP) if name in parent}
-    return [(level, child, {**shared, **ids, FLAGS: [level.flag]}) for level, child, ids in found or ()]
+    sheets: dict[Level, Sheet] = {}
+    names = (KEY, TABLE_STAMP, INDEX_STAMP) if layout.expiry else (KEY, TABLE_STAMP)
+    parents = zip(top.rows, top.parts, top.get(ROW_ID), *map(top.get, names), strict=True)
+    for row, parent, row_id, *shared in pacing.paced(parents):
+        flag(parent, layout.rows.flag)
+        if (found := _descendants(layout, row, row_id)) is None:
+            flag(parent, TOO_MANY_CHILDREN)
+        for level, child, ids in found or ():
+            sheet = sheets.get(level) or sheets.setdefault(level, Sheet([]))
+            sheet.rows.append(child)
+            sheet.parts.append({**dict(zip(names, shared, strict=True)), **ids, FLAGS: [level.flag]})
+    return sheets
 
 
-def _add_column(column: Column, rows: list[Row], documents: list[Document]) -> None:
-    name, source = column.name, column.field.column
-    if source is not None and column.single and column.field.type == column.value_type and column.storage != "tokens":
-        # The common case: a declared column of the field's own type.
-        encode, longest = column.encode, 2 * limits.KEYWORD_BYTES + 1
-        for row, document in pacing.paced(zip(rows, documents, strict=True)):
-            if (value := row.get(source)) is None:
-                document[FLAGS].append(column.missing_flag)
-            elif type(stored := encode(value)) is not str or len(stored) <= longest:
-                document[name] = stored
-            else:
-                document[FLAGS].append(column.skipped_flag("string"))
+def _add_column(column: Column, sheet: Sheet) -> None:
+    if source := _own_source(column):
+        values = sheet.source(source)
+        for at in sheet.put(column.name, _stored(column, values)):
+            flag(sheet.parts[at], column.missing_flag if values[at] is None else column.skipped_flag("string"))
         return
+    left: Sequence[int] = range(len(sheet.rows))
+    if column.storage == "point" and column.single and len(column.field.sources) == 2:
+        left = _add_coordinates(column, sheet)
     add = _add_text if column.storage == "tokens" else _add_point if column.storage == "point" else _add_values
     values_of, whole, loose = column.field.values, column.definition.whole.values, column.definition.loose
-    for row, document in pacing.paced(zip(rows, documents, strict=True)):
+    for at in pacing.paced(left):
+        row, document = sheet.rows[at], sheet.parts[at]
         if values := values_of(row):
             add(column, values, document)
         elif not whole(row):
-            document[FLAGS].append(column.missing_flag)
+            flag(document, column.missing_flag)
         if loose and len(held := loose.values(row)) > len(values):
             left_out = {KIND_OF.get(type(value), "other") for value in held if not whole({loose.name: value})}
-            document[FLAGS] += map(column.skipped_flag, sorted(left_out))
+            for kind in sorted(left_out):
+                flag(document, column.skipped_flag(kind))
+
+
+def _stored(column: Column, values: list[Any]) -> list[Any]:
+    """Values of the column's own type as tantivy holds them; None for a keyword that is too long."""
+    if analyzer := column.definition.analyzer:
+        words, join = analyzer.words, column.separator.join
+        return [None if text is None else join(words(text)) for text in pacing.paced(values)]
+    encode, longest = column.encode, 2 * limits.KEYWORD_BYTES + 1
+    if column.storage != "hex":
+        return [None if value is None else encode(value) for value in values]
+    return [None if value is None or len(term := encode(value)) > longest else term for value in values]
+
+
+def _add_coordinates(column: Column, sheet: Sheet) -> list[int]:
+    """Takes the pairs of doubles that are a point as they stand. Returns the places of the other rows."""
+    lats, lons = map(sheet.source, column.field.sources)
+    plain = list(map(geo.is_canonical, lats, lons))
+    for axis, values in zip(column.axes, (lats, lons), strict=True):
+        left = sheet.put(axis, [value if taken else None for value, taken in zip(values, plain, strict=True)])
+    return left
 
 
 def _add_values(column: Column, values: list[Any], document: Document) -> None:
     taken = []
     for value in values:
         if (stored := column.store(value)) is None:
-            document[FLAGS].append(column.skipped_flag(KIND_OF.get(type(value), "other")))
+            flag(document, column.skipped_flag(KIND_OF.get(type(value), "other")))
         else:
             taken.append(stored)
     if not taken:
         return
     document[column.name] = taken if len(taken) > 1 else taken[0]
     if len(taken) > 1:
-        document[FLAGS].append(column.several_flag)
+        flag(document, column.several_flag)
     if not column.single:
         document[column.sort_field(False)], document[column.sort_field(True)] = min(taken), max(taken)
 
@@ -180,18 +215,18 @@ def _add_vectors(column: Column, space: Space, incoming: Sequence[Incoming], doc
             document[column.name] = vector + item.key
         else:
             present = column.definition.whole.values(item.row)
-            document[FLAGS].append(column.skipped_flag("other") if present else column.missing_flag)
+            flag(document, column.skipped_flag("other") if present else column.missing_flag)
             if (loose := column.definition.loose) and loose.values(item.row):
-                document[FLAGS].append(column.skipped_flag("other"))
+                flag(document, column.skipped_flag("other"))
 
 
 def _add_point(column: Column, points: list[Any], document: Document) -> None:
     if len(set(points)) > 1:
         if not column.holds_several_points:
             # Two columns cannot say which latitude goes with which longitude.
-            document[FLAGS].append(column.skipped_flag("other"))
+            flag(document, column.skipped_flag("other"))
             return
-        document[FLAGS].append(column.several_flag)
+        flag(document, column.several_flag)
         document[column.all_points] = np.array(points, "<f8").tobytes()
         document.update(zip(column.all_axes, map(list, zip(*points, strict=True)), strict=True))
     document.update(zip(column.axes, points[0], strict=True))
@@ -213,17 +248,19 @@ def _add_text(column: Column, values: list[Any], document: Document) -> None:
     document.setdefault(_PLACED_TOKENS, []).append((column.name, tokens))
 
 
-def _add_leaves(column: Column, leaf_field: str, documents: list[Document], tree: Tree) -> None:
-    first = column.axes[0]
-    holders = [document for document in documents if first in document]
-    if not holders:
+def _add_leaves(column: Column, leaf_field: str, sheet: Sheet, tree: Tree) -> None:
+    axes = [sheet.get(axis) for axis in column.axes]
+    if (column.single or column.storage == "point") and None not in axes[0]:
+        sheet.put(leaf_field, tree.assign(np.array(axes, np.float64).T).tolist())
         return
-    if column.single or column.storage == "point":
-        points = np.array([[document[axis] for document in holders] for axis in column.axes], np.float64).T
-        for document, leaf in zip(holders, tree.assign(points).tolist(), strict=True):
-            document[leaf_field] = leaf
-        return
-    values = [document[first] if type(document[first]) is list else [document[first]] for document in holders]
-    leaves = iter(tree.assign(np.array([[value] for found in values for value in found], np.float64)).tolist())
-    for document, found in zip(holders, values, strict=True):
-        document[leaf_field] = list({next(leaves) for _ in found})
+    holders: list[tuple[Document, int]] = []
+    points: list[tuple[Any, ...]] = []
+    for part, point in zip(sheet.parts, zip(*axes, strict=True), strict=True):
+        if point[0] is not None:
+            own = [(value,) for value in point[0]] if type(point[0]) is list else [point]
+            holders.append((part, len(own)))
+            points += own
+    if holders:
+        leaves = iter(tree.assign(np.array(points, np.float64)).tolist())
+        for part, count in holders:
+            part[leaf_field] = next(leaves) if count == 1 else list(set(islice(leaves, count)))

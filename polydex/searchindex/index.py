@@ -81,14 +81,15 @@ def arrange(
     """The rows that the index should hold, by shard and tenant."""
     layout, schema = writing_layout(table, index, None), table.schema
     groups: dict[tuple[int, bytes | None], list[Incoming]] = defaultdict(list)
+    expiry, divided = layout.expiry, layout.spec.shards > 1
     for key, record in changes:
         if record is None:
             continue
         row_id, seq, written = records.header(record)
         row = records.decode(record)
-        stamp = layout.expiry.stamp(row, written) if layout.expiry else None
+        stamp = expiry.stamp(row, written) if expiry else None
         if seq > index.holds_after and (stamp is None or cutoff is None or stamp > cutoff):
-            number = layout.shard_of(key, [row.get(field.name) for field in layout.routing])
+            number = layout.shard_of(key, [row.get(field.name) for field in layout.routing]) if divided else 0
             groups[number, schema.partition(row) if layout.pool else None].append(
                 Incoming(key, row, row_id, schema.stamp(row, written), stamp)
             )

@@ -27,19 +27,34 @@ class OrderTerms:
         self.ordering = layout.presort
         self.columns = [column for sort in self.ordering.fields if (column := layout.rows.values(sort.field))]
         self._parts = [
-            (column.value_type, keys.ENCODE[column.value_type], sort.descending)
+            (keys.ENCODE[column.value_type], sort.descending)
             for column, sort in zip(self.columns, self.ordering.fields, strict=True)
         ]
 
     def prefix(self, values: Sequence[Any]) -> bytes | None:
         """What the terms of rows with these leading values start with; None if such rows have no term."""
-        encoded = b""
-        for value, (value_type, encode, descending) in zip(values, self._parts, strict=False):
-            if (fitted := fit_value(value_type, value)) is None:
-                return None
-            encoded += keys.invert(encode(fitted)) if descending else encode(fitted)
-        return encoded if len(encoded) < _LONGEST else None
+        return self._prefixes(self._fitted(values), 1)[0]
 
     def term(self, values: Sequence[Any], key: bytes) -> str | None:
-        prefix = self.prefix(values)
-        return None if prefix is None else to_hex(prefix + (keys.invert(key) if self.ordering.descending else key))
+        return self.terms(self._fitted(values), [key])[0]
+
+    def terms(self, columns: Sequence[Sequence[Any]], row_keys: Sequence[bytes]) -> list[str | None]:
+        """Of many rows. Each of `columns` has one field's values, in that field's type or None."""
+        ties = map(keys.invert, row_keys) if self.ordering.descending else row_keys
+        pairs = zip(self._prefixes(columns, len(row_keys)), ties, strict=True)
+        return [None if prefix is None else to_hex(prefix + tie) for prefix, tie in pairs]
+
+    def _fitted(self, values: Sequence[Any]) -> list[list[Any]]:
+        return [[fit_value(column.value_type, value)] for value, column in zip(values, self.columns, strict=False)]
+
+    def _prefixes(self, columns: Sequence[Sequence[Any]], rows: int) -> list[bytes | None]:
+        prefixes: list[bytes | None] = [b""] * rows
+        for values, (encode, descending) in zip(columns, self._parts, strict=False):
+            parts = [None if value is None else encode(value) for value in values]
+            if descending:
+                parts = [part and keys.invert(part) for part in parts]
+            prefixes = [
+                None if start is None or part is None or len(whole := start + part) >= _LONGEST else whole
+                for start, part in zip(prefixes, parts, strict=True)
+            ]
+        return prefixes

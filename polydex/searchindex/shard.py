@@ -78,14 +78,15 @@ class Shard:
 
     def add(self, layout: Layout, incoming: Sequence[documents.Incoming]) -> None:
         add, schema = self._writing().add_document, self.view.schema
-        built = documents.build(layout, incoming, self._tree)
+        sheets = documents.build(layout, incoming, self._tree)
+        rows = sheets[0]
         for name, store in self._vectors.items():
-            store.add([(document[ROW_ID], document[name]) for document in built if name in document])
-        for document in pacing.paced(built):
-            add(documents.to_native(document, schema))
-            self._added.add(document[KEY])
-            if ORDER_SAMPLE in document:
-                self._sampled.append(document[ORDER_SAMPLE])
+            store.add([pair for pair in zip(rows.get(ROW_ID), rows.get(name), strict=True) if pair[1]])
+        self._added.update(rows.get(KEY))
+        self._sampled += filter(None, rows.get(ORDER_SAMPLE))
+        for sheet in sheets:
+            for document in pacing.paced(sheet):
+                add(documents.to_native(document, schema))
 
     def _tree(self, column: Column) -> Tree:
         if column.name not in self._trees:

@@ -1,0 +1,49 @@
+"""A batch of documents while it is being built. Whole columns are far cheaper to work on than single documents."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+from polydex.model.values import Row
+from polydex.searchindex.layout import FLAGS
+
+Document: TypeAlias = dict[str, Any]
+
+
+class Sheet:
+    """One document for each row. A field that all of them have is one list; the others are in `parts`."""
+
+    def __init__(self, rows: list[Row], parts: list[Document] | None = None) -> None:
+        self.rows = rows
+        self.parts = [{} for _ in rows] if parts is None else parts
+        self._whole: dict[str, Sequence[Any]] = {}
+        self._read: dict[str, list[Any]] = {}
+
+    def source(self, column: str) -> list[Any]:
+        """A column of the rows."""
+        if column not in self._read:
+            self._read[column] = [row.get(column) for row in self.rows]
+        return self._read[column]
+
+    def put(self, name: str, values: Sequence[Any]) -> list[int]:
+        """Gives each document its value. Returns the places of those whose value is None, which get none."""
+        if None not in values:
+            self._whole[name] = values
+            return []
+        for part, value in zip(self.parts, values, strict=True):
+            if value is not None:
+                part[name] = value
+        return [at for at, value in enumerate(values) if value is None]
+
+    def get(self, name: str) -> Sequence[Any]:
+        return self._whole.get(name) or [part.get(name) for part in self.parts]
+
+    def __iter__(self) -> Iterator[Document]:
+        names = tuple(self._whole)
+        if not names:
+            return iter(self.parts)
+        each = zip(self.parts, zip(*self._whole.values(), strict=True), strict=True)
+        return (dict(zip(names, values), **part) for part, values in each)  # noqa: B905
+
+
+def flag(document: Document, name: str) -> None:
+    document.setdefault(FLAGS, []).append(name)
