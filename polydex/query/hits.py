@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from polydex.model import pacing
 from polydex.model.caching import cached_property
@@ -17,6 +17,7 @@ from polydex.model.requests import Json
 from polydex.model.values import Row
 from polydex.query.binding import Query
 from polydex.query.plans import OutOfStep, OverBudget, Plan, Situation
+from polydex.searchindex.names import RowName
 from polydex.store import records
 from polydex.store.view import View
 
@@ -134,11 +135,15 @@ class Reader(ABC):
     def _earlier_keys(self) -> dict[int, bytes]:
         return {records.header(record)[0]: key for key, record in (self.replaced or {}).items() if record}
 
-    def keys_of(self, row_ids: Sequence[int]) -> list[bytes | None]:
+    def keys_of(self, names: Sequence[RowName]) -> Sequence[bytes | None]:
+        row_ids = [name for name in names if type(name) is int]
+        if not row_ids:
+            return cast("Sequence[bytes]", names)
         keys = self.view.keys_of(row_ids)
         if None in keys and self._earlier():
-            return [key or self._earlier_keys.get(row_id) for key, row_id in zip(keys, row_ids, strict=True)]
-        return keys
+            keys = [key or self._earlier_keys.get(row_id) for key, row_id in zip(keys, row_ids, strict=True)]
+        looked_up = iter(keys)
+        return [name if isinstance(name, bytes) else next(looked_up) for name in names]
 
     def fetch(self, keys: Sequence[bytes | None], still_matches: Predicate) -> Fetched:
         """Reads the rows that an index named."""

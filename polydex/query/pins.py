@@ -9,6 +9,7 @@ from collections import OrderedDict
 from polydex.query import tokens
 from polydex.query.held import Held
 from polydex.searchindex.index import Snapshot
+from polydex.searchindex.names import RowName
 
 _MOST_SNAPSHOTS = 32
 _MOST_HITS = 500_000
@@ -19,7 +20,7 @@ class Ranking:
 
     def __init__(self) -> None:
         self.name: str | None = None
-        self.hits: list[tuple[float, int]] = []
+        self.hits: list[tuple[float, RowName]] = []
         self.complete = False
         self.lock = threading.Lock()
 

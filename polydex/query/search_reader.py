@@ -16,6 +16,7 @@ from polydex.query.pins import Ranking
 from polydex.query.plans import Plan, Situation
 from polydex.query.search_aggregates import SearchAggregator
 from polydex.searchindex.layout import layout_for
+from polydex.searchindex.names import RowName
 from polydex.searchindex.search import Search, Visibility, Work
 from polydex.searchindex.top import After
 from polydex.store import records
@@ -40,17 +41,14 @@ class SearchReader(Reader):
         access = f"search by {methods}" if methods else "search"
         return {"access": access, "examined": self._work.examined, "shards": self.matching.shards}
 
-    def _fetch(self, row_ids: Sequence[int], search: Search) -> Fetched:
-        return self.fetch(self.keys_of(row_ids), _lazy(search.where))
+    def _fetch(self, names: Sequence[RowName], search: Search) -> Fetched:
+        return self.fetch(self.keys_of(names), _lazy(search.where))
 
     def top(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
         search = self._listed.narrow(extra) if conjuncts(extra) else self._listed
-        # A count has to see every match anyway, and a search without an early stop gives it for nothing.
-        return self._top(search, self.plan.ordering, count, after, after is not None or not self.query.request.count)
+        return self._top(search, self.plan.ordering, count, after)
 
-    def _top(
-        self, search: Search, ordering: Ordering, count: int, after: Cursor | None = None, early: bool = True
-    ) -> list[Hit]:
+    def _top(self, search: Search, ordering: Ordering, count: int, after: Cursor | None = None) -> list[Hit]:
         if ordering.computed:
             best = Best(ordering, count, self.place_of(after, ordering))
             for hits in self._rows(search):
@@ -59,8 +57,8 @@ class SearchReader(Reader):
         start = after and After(after.values, self.schema.key.encode(after.key))
         wanted = count
         while True:
-            row_ids, complete = search.top(ordering, start, wanted, early)
-            found = self._fetch(row_ids, search)
+            names, complete = search.top(ordering, start, wanted)
+            found = self._fetch(names, search)
             # Of the index's first `wanted`, at most `stale` are gone; the rest are still the first of the unchanged.
             if complete or wanted - found.stale >= count:
                 return self.merge(found.unchanged + found.changed, ordering, after, count)
@@ -80,7 +78,7 @@ class SearchReader(Reader):
             return aggs
         self.summing = True
         hits, key_of = self.matching.best(None), self.schema.key.encode
-        scores = dict(zip(self.keys_of([row_id for _, row_id in hits]), (score for score, _ in hits), strict=True))
+        scores = dict(zip(self.keys_of([name for _, name in hits]), (score for score, _ in hits), strict=True))
         return with_scores(aggs, scored_by(lambda row: scores[key_of(row)]))
 
     def matches(self) -> Iterator[list[Hit]]:
@@ -109,7 +107,7 @@ class SearchReader(Reader):
                 chunk = ranking.hits[start : start + size]
             if not chunk:
                 return
-            keys = self.keys_of([row_id for _, row_id in chunk])
+            keys = self.keys_of([name for _, name in chunk])
             found = self.fetch(keys, _lazy(self._listed.where))
             rows = dict(found.unchanged + found.changed)
             for place, (key, (score, _)) in enumerate(zip(keys, chunk, strict=True), start):
@@ -120,14 +118,14 @@ class SearchReader(Reader):
     def _extend(self, ranking: Ranking, count: int) -> None:
         request = self.query.request
         if len(request.sort or ()) == 1 and not request.ties and self.plan.ordering.fields[0].descending:
-            hits = self._listed.best(count)
+            hits = self._listed.best(count, request.count)
             ranking.complete = len(hits) < count
         else:
             hits, ranking.complete = self._best_by_all_fields(count)
-        known = {row_id for _, row_id in ranking.hits}
+        known = {name for _, name in ranking.hits}
         ranking.hits += [hit for hit in hits if hit[1] not in known]
 
-    def _best_by_all_fields(self, count: int) -> tuple[list[tuple[float, int]], bool]:
+    def _best_by_all_fields(self, count: int) -> tuple[list[tuple[float, RowName]], bool]:
         ordering = self.plan.ordering
         asked = 2 * count if ordering.fields[0].field is SCORE and ordering.fields[0].descending else None
         hits = self._listed.best(asked)
@@ -138,7 +136,7 @@ class SearchReader(Reader):
         placed = []
         for start in range(0, len(hits), self.view.chunk_rows):
             chunk = hits[start : start + self.view.chunk_rows]
-            keys = self.keys_of([row_id for _, row_id in chunk])
+            keys = self.keys_of([name for _, name in chunk])
             if all(sort.field is SCORE for sort in ordering.fields):
                 self.spend(0)
                 rows: dict[bytes, Row] = {key: {} for key in keys if key is not None}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pyroaring import BitMap64
 from tantivy import Occur, Query
 
-from polydex.searchindex.shard import ShardView
+from polydex.searchindex.view import ShardView
 
 _TERM_SET_FROM = 2000  # Below this, a union of terms is several times cheaper than a term set.
 

@@ -3,7 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
 from tantivy import FieldType, Query
 
 from polydex.model.bounds import Bound
@@ -11,14 +10,15 @@ from polydex.model.values import INT_MAX, INT_MIN
 from polydex.searchindex.bkd import Integers
 from polydex.searchindex.clauses import NONE, Clause, both, either, one_of
 from polydex.searchindex.columns import EXACT_AS_FLOAT, Column
-from polydex.searchindex.shard import ShardView
+from polydex.searchindex.view import ShardView
 
 # Microseconds, as measured with tantivy 0.27. Only their ratios matter.
-_PER_TERM = 0.4
-_PER_LEAF = 3.0
+_PER_TERM = 0.3
+_PER_LEAF = 5.0
 _PER_BOUNDARY_DOCUMENT = 0.09
-_PER_SCANNED_DOCUMENT = 0.005
-_PER_PROBE = 0.15  # A column that is only checked for the matches of another clause.
+_PER_LEAF_DOCUMENT = 0.025
+_PER_SCANNED_DOCUMENT = 0.002
+_PER_PROBE = 0.05  # A column that is only checked for the matches of another clause.
 
 
 def plain_range(
@@ -43,8 +43,13 @@ def text_range(shard: ShardView, field: str, lower: Bound | None, upper: Bound |
 class _Cover(NamedTuple):
     whole: Integers
     crossing: Integers
+    whole_documents: int
     crossing_documents: int
     rows: float
+
+    @property
+    def boundary_cost(self) -> float:
+        return len(self.crossing) * _PER_LEAF + self.crossing_documents * _PER_BOUNDARY_DOCUMENT
 
 
 class ColumnRange:
@@ -75,31 +80,48 @@ class ColumnRange:
     def _cover_of(self, least: Any, most: Any) -> _Cover:
         leaves = self._shard.leaves(self._column)
         start, end = float(least), float(most)
-        touched = np.flatnonzero((leaves.high[0] >= start) & (leaves.low[0] <= end))
-        low, high, counts = leaves.low[0][touched], leaves.high[0][touched], leaves.counts[touched]
+        low, high = leaves.low[0], leaves.high[0]
         # Boxes are doubles. A huge integer is rounded in them, so equal there need not mean equal.
         rounded = [type(bound) is int and abs(bound) >= EXACT_AS_FLOAT for bound in (least, most)]
-        whole = (low > start if rounded[0] else low >= start) & (high < end if rounded[1] else high <= end)
-        width = high / 2 - low / 2
-        overlap = np.minimum(high, end) / 2 - np.maximum(low, start) / 2
-        share = np.divide(overlap, width, out=np.ones(len(width)), where=width > 0)
-        numbers = leaves.numbers[touched]
-        return _Cover(numbers[whole], numbers[~whole], int(counts[~whole].sum()), float(share @ counts))
+        inside = (low > start if rounded[0] else low >= start) & (high < end if rounded[1] else high <= end)
+        (whole,), (crossing,) = inside.nonzero(), ((high >= start) & (low <= end) & ~inside).nonzero()
+        counts, held = leaves.counts[crossing].tolist(), int(leaves.counts[whole].sum()) if len(whole) else 0
+        rows = float(held)
+        for first, last, count in zip(low[crossing].tolist(), high[crossing].tolist(), counts, strict=True):
+            width = last / 2 - first / 2
+            rows += count * ((min(last, end) / 2 - max(first, start) / 2) / width) if width else count
+        return _Cover(leaves.numbers[whole], leaves.numbers[crossing], held, sum(counts), rows)
 
     def method(self, beside: float) -> str:
         """`beside` is the size of the smallest other clause that must match too."""
-        cover = self._cover
-        if cover is None:
+        if self._cover is None:
             return "term" if self._single else "column"
+        costs = self._costs(self._cover, beside)
+        return min(costs, key=costs.__getitem__)
+
+    def _costs(self, cover: _Cover, beside: float) -> dict[str, float]:
         costs = {
             "terms": cover.rows * _PER_TERM,
-            "bkd": (len(cover.whole) + len(cover.crossing)) * _PER_LEAF
-            + cover.crossing_documents * _PER_BOUNDARY_DOCUMENT,
+            "bkd": cover.boundary_cost + len(cover.whole) * _PER_LEAF + cover.rows * _PER_LEAF_DOCUMENT,
             "column": min(self._shard.size * _PER_SCANNED_DOCUMENT, beside * _PER_PROBE),
         }
         if cover.rows * 20 < min(self._shard.size, beside * 20):
             costs["column"] = self._shard.size * _PER_SCANNED_DOCUMENT  # A scan runs on to its next match.
-        return min(costs, key=costs.__getitem__)
+        return costs
+
+    def count(self, methods: set[str]) -> int | None:
+        """From the sizes of the leaves, searching only the boundary. None if they are not exact, or it is no quicker.
+
+        For a shard without nested children.
+        """
+        shard, column, cover = self._shard, self._column, self._cover
+        if not cover or not column.leaf or cover.boundary_cost >= min(self._costs(cover, math.inf).values()):
+            return None
+        if not _leaf_sizes_are_exact(shard, column):
+            return None
+        methods.add("bkd")
+        exact = plain_range(shard, column, column.name, self._lower, self._upper)
+        return cover.whole_documents + shard.count(both(one_of(shard, column.leaf, cover.crossing.tolist()), exact))
 
     def clause(self, beside: float, methods: set[str]) -> Clause:
         shard, column, cover = self._shard, self._column, self._cover
@@ -114,6 +136,18 @@ class ColumnRange:
             return Clause(exact, self.rows)
         whole, crossing = (one_of(shard, column.leaf, numbers.tolist()) for numbers in (cover.whole, cover.crossing))
         return Clause(either([whole, both(crossing, exact)]), self.rows)
+
+
+def is_plain(column: Column) -> bool:
+    """Whether it holds a declared column as it is, so that a row has one value there or is flagged."""
+    return column.single and column.field.column is not None and column.field.type == column.value_type
+
+
+def _leaf_sizes_are_exact(shard: ShardView, column: Column) -> bool:
+    """None is too small, so all are right if they add up to the rows that have a value. A delete ends that."""
+    return is_plain(column) and bool(
+        shard.leaves(column).counts.sum() == shard.size - shard.flagged(column.missing_flag)
+    )
 
 
 def _fits(term: Any) -> bool:

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pyroaring import BitMap64
@@ -16,13 +17,14 @@ from polydex.model.conditions import EVERYTHING, Condition, Nested, all_of, fixe
 from polydex.model.ordering import Ordering
 from polydex.model.values import Row
 from polydex.searchindex import scores
-from polydex.searchindex.clauses import Clause, all_hits, both, ids_of, one_of, without
+from polydex.searchindex.clauses import NONE, Clause, all_hits, both, ids_of, one_of, without
 from polydex.searchindex.documents import numbered_children
 from polydex.searchindex.index import Snapshot, expired
 from polydex.searchindex.layout import ROW_ID, SLOT, TABLE_STAMP, Layout
-from polydex.searchindex.shard import ShardView
+from polydex.searchindex.names import RowName, row_names
 from polydex.searchindex.top import After, Top
 from polydex.searchindex.translate import RowSource, Translator
+from polydex.searchindex.view import ShardView
 
 _MOST_ROUTES = 256
 
@@ -34,6 +36,9 @@ class Visibility(NamedTuple):
     index_cutoff: int | None = None
     slots: range | None = None
     shards: frozenset[int] | None = None
+
+
+_ALL = Visibility()
 
 
 class Work:
@@ -90,7 +95,7 @@ class Search:
 
     @property
     def matches_all(self) -> bool:
-        return self.where == EVERYTHING and self._visible == Visibility()
+        return self.where == EVERYTHING and self._visible == _ALL
 
     @cached_property
     def clauses(self) -> list[tuple[ShardView, Clause]]:
@@ -100,7 +105,10 @@ class Search:
         return Translator(shard, self.layout, self.layout.rows, self._scoring, self.work.methods, self._rows)
 
     def _clause(self, shard: ShardView) -> Clause:
-        query, rows = self.translator(shard).clause(self.where)
+        clause = self.translator(shard).clause(self.where)
+        if clause is NONE or self._visible == _ALL:
+            return clause
+        query, rows = clause
         table_cutoff, index_cutoff, slots, _ = self._visible
         for field, cutoff in ((TABLE_STAMP, table_cutoff), *((stamp, index_cutoff) for stamp in self.layout.stamps)):
             if cutoff is not None:
@@ -112,22 +120,33 @@ class Search:
 
     def count(self) -> int:
         if self._count is None:
-            self._count = sum(shard.count(clause.query) for shard, clause in self.clauses)
-            self.work.saw(self._count)
+            return self.counted(sum(map(self._count_in, range(len(self.shards)))))
         return self._count
 
-    def top(self, ordering: Ordering, after: After | None, count: int, early: bool = True) -> tuple[list[int], bool]:
-        """Row ids that include the first `count` after the cursor, and whether they are all that there is."""
-        found: list[tuple[Any, int]] = []
-        doubtful: list[int] = []
+    def _count_in(self, at: int) -> int:
+        shard = self.snapshot.shards[self.shards[at]]
+        known = self.translator(shard).known_count(self.where) if self._visible == _ALL else None
+        return shard.count(self.clauses[at][1].query) if known is None else known
+
+    def counted(self, matches: int) -> int:
+        """Takes the number of matches from a search that gave it in passing."""
+        self._count = matches
+        self.work.saw(matches)
+        return matches
+
+    def top(self, ordering: Ordering, after: After | None, count: int) -> tuple[list[RowName], bool]:
+        """Rows that include the first `count` after the cursor, and whether they are all that there is."""
+        if after is None and (few := self._all_if_few(count)) is not None:
+            return few, True
+        found: list[tuple[Any, RowName]] = []
+        doubtful: list[RowName] = []
         totals, examined = [], 0
         for shard, clause in self.clauses:
             top = Top(shard, self.layout, ordering, self.work.methods)
-            hits = top.find(self.where, clause, after, count, early)
-            addresses = [address for _, address in hits] + top.doubtful
-            ids: list[Any] = shard.searcher.fast_field_values(ROW_ID, addresses) if addresses else []
-            found += zip([value for value, _ in hits], ids, strict=False)
-            doubtful += ids[len(hits) :]
+            hits = top.find(self.where, clause, after, count)
+            names = row_names(shard, self.layout, [address for _, address in hits] + top.doubtful)
+            found += zip([value for value, _ in hits], names, strict=False)
+            doubtful += names[len(hits) :]
             examined += top.examined
             totals.append(top.total)
         self.work.saw(examined)
@@ -138,19 +157,42 @@ class Search:
             found = _first_with_ties(
                 found, ordering.fields[0].descending if ordering.fields else ordering.descending, count
             )
-        return [row_id for _, row_id in found] + doubtful, complete
+        return [name for _, name in found] + doubtful, complete
 
-    def best(self, count: int | None) -> list[tuple[float, int]]:
-        """Scores and row ids of the `count` best matches, or of all. Each shard scores by its own statistics."""
-        found: list[tuple[float, int]] = []
+    def _all_if_few(self, count: int) -> list[RowName] | None:
+        """Matches that all fit the page need no order from tantivy, which then opens no sort column."""
+        if sum([clause.rows for _, clause in self.clauses]) * 2 > count:
+            return None
+        found: list[RowName] = []
+        for shard, clause in self.clauses:
+            if clause is not NONE:
+                hits = shard.searcher.search(clause.query, count + 1, False).hits
+                found += row_names(shard, self.layout, [address for _, address in hits])
+                if len(found) > count:
+                    return None
+        self.counted(len(found))
+        return found
+
+    def best(self, count: int | None, counting: bool = False) -> list[tuple[float, RowName]]:
+        """The `count` best matches with their scores, or all. Each shard scores by its own statistics.
+
+        Unless `counting`, tantivy can pass over matches that cannot be among the best.
+        """
+        found: list[tuple[float, RowName]] = []
+        matches = 0
         for shard, (query, _) in self.clauses:
             if scores.beyond_tantivy(self.where):
                 found += [(it, row_id) for row_id, it in scores.of(self.translator(shard), self.where, query).items()]
+                matches = len(found)
                 continue
-            hits = all_hits(shard, query) if count is None else shard.searcher.search(query, count, False).hits
-            ids: list[Any] = shard.searcher.fast_field_values(ROW_ID, [address for _, address in hits])
-            found += zip([scores.bounded(score) for score, _ in hits], ids, strict=True)
-        self.work.saw(len(found))
+            result: Any = None if count is None else shard.searcher.search(query, count, counting)
+            hits = result.hits if result else all_hits(shard, query)
+            matches += result.count if result and counting else len(hits)
+            names = row_names(shard, self.layout, [address for _, address in hits])
+            found += zip([scores.bounded(score) for score, _ in hits], names, strict=True)
+        if counting:
+            self.counted(matches)
+        self.work.saw(matches)
         found.sort(key=lambda hit: -hit[0])
         return found[:count]
 
@@ -183,8 +225,8 @@ class Search:
         return [shard.searcher.aggregate(clause.query, request) for shard, clause in self.clauses]
 
 
-def _first_with_ties(found: list[tuple[Any, int]], descending: bool, count: int) -> list[tuple[Any, int]]:
-    present = sorted((hit for hit in found if hit[0] is not None), reverse=descending)
+def _first_with_ties(found: list[tuple[Any, RowName]], descending: bool, count: int) -> list[tuple[Any, RowName]]:
+    present = sorted((hit for hit in found if hit[0] is not None), key=itemgetter(0), reverse=descending)
     if len(present) < count:
         return found
     edge = present[count - 1][0]

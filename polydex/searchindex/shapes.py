@@ -12,7 +12,7 @@ from polydex.model import geo
 from polydex.searchindex.bkd import Floats, Integers, Leaves
 from polydex.searchindex.clauses import NONE, Clause, all_hits, both, either, one_of, without
 from polydex.searchindex.columns import Column
-from polydex.searchindex.shard import ShardView
+from polydex.searchindex.view import ShardView
 
 Mask: TypeAlias = NDArray[np.bool_]
 

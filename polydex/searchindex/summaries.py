@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from polydex.searchindex.columns import EXACT_AS_FLOAT, MOST_TERMS, Column
+from polydex.searchindex.ranges import is_plain
 from polydex.searchindex.search import Search
 
 _CANCELLED = 1e-5  # In a sum this much smaller than its terms, their rounding shows.
@@ -39,7 +40,15 @@ def has_stats(column: Column) -> bool:
 
 def stats(search: Search, column: Column) -> Stats | None:
     """None if even the least and greatest value may have been rounded."""
-    return _merge(column, [found["stats"] for found in search.aggregate({"stats": {"stats": {"field": column.name}}})])
+    parts = [found["stats"] for found in search.aggregate({"stats": {"stats": {"field": column.name}}})]
+    _note_matches(search, column, sum([part["count"] for part in parts]))
+    return _merge(column, parts)
+
+
+def _note_matches(search: Search, column: Column, values: int) -> None:
+    """Where every row has one value, the values that were seen count the matches too, which saves a search."""
+    if is_plain(column) and not search.snapshot.flagged(column.missing_flag) and not search.snapshot.has_skipped():
+        search.counted(values)
 
 
 def _merge(column: Column, parts: Sequence[dict[str, Any]]) -> Stats | None:
@@ -67,9 +76,12 @@ def _terms(search: Search, column: Column, size: int, measured: Sequence[Column]
     if measured:
         request["aggs"] = {other.name: {"stats": {"field": other.name}} for other in measured}
     try:
-        return [found["terms"] for found in search.aggregate({"terms": request})]
+        shards = [found["terms"] for found in search.aggregate({"terms": request})]
     except ValueError:  # It would need more memory than tantivy allows.
         raise Inexact from None
+    listed = sum([bucket["doc_count"] for found in shards for bucket in found["buckets"]])
+    _note_matches(search, column, listed + sum([found["sum_other_doc_count"] for found in shards]))
+    return shards
 
 
 def value_counts(search: Search, column: Column, repeats: bool) -> Counter[Any]:

@@ -23,7 +23,7 @@ from polydex.searchindex.columns import Column, to_hex
 from polydex.searchindex.documents import key_words
 from polydex.searchindex.layout import KEY, KEY_WORDS, ORDER, ROW_ID, Layout
 from polydex.searchindex.ranges import ColumnRange, plain_range, text_range
-from polydex.searchindex.shard import ShardView
+from polydex.searchindex.view import ShardView
 
 Hit: TypeAlias = tuple[Any, Any]
 """A document's value in the first sort column (None if missing), and its address."""
@@ -64,9 +64,9 @@ class Top:
         self.doubtful: list[Any] = []
         """Addresses of documents that may or may not come after the cursor. They are returned on top of the rest."""
 
-    def find(self, where: Condition, clause: Clause, after: After | None, count: int, early: bool) -> list[Hit]:
-        """Hits after the cursor that include the first `count`. `early` allows the use of the pre-sort."""
-        if early and self._ordering in (self._layout.presort, self._layout.presort.reversed()):
+    def find(self, where: Condition, clause: Clause, after: After | None, count: int) -> list[Hit]:
+        """Hits after the cursor that include the first `count`."""
+        if self._ordering in (self._layout.presort, self._layout.presort.reversed()):
             walked = self._walk(where, clause, after, count)
             if walked is not None:
                 self._methods.add("presort")

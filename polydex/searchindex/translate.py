@@ -11,6 +11,7 @@ from tantivy import Query
 from polydex.model.analyzers import GRAM
 from polydex.model.bounds import Bound
 from polydex.model.conditions import (
+    EVERYTHING,
     And,
     AtLeast,
     BestOf,
@@ -40,7 +41,7 @@ from polydex.searchindex.columns import Column, to_hex
 from polydex.searchindex.documents import numbered_children
 from polydex.searchindex.layout import KEY, ROW_ID, Layout, Level
 from polydex.searchindex.ranges import ColumnRange, text_range
-from polydex.searchindex.shard import ShardView
+from polydex.searchindex.view import ShardView
 
 _HEX_CHARACTER = "([0-7][0-9a-f]|[cd][0-9a-f]{3}|e[0-9a-f]{5}|f[0-9a-f]{7})"
 _LONGEST_REGEX_PREFIX = 256  # tantivy refuses an automaton of over 1,000 states.
@@ -102,6 +103,15 @@ class Translator:
                 return self._chosen(condition)
             case Knn():
                 raise TypeError("a knn has to be resolved before it is translated")
+
+    def known_count(self, condition: Condition) -> int | None:
+        """The number of matches, where it can be had without going through them."""
+        if len(self.layout.levels) > 1:
+            return None
+        if condition == EVERYTHING:
+            return self.shard.size
+        found = self._range(condition) if isinstance(condition, Range) else None
+        return found.count(self.methods) if found else None
 
     @property
     def unscored(self) -> "Translator":

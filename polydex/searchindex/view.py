@@ -12,6 +12,9 @@ from polydex.searchindex.columns import MOST_TERMS, SKIPPED, Column
 from polydex.searchindex.layout import FLAGS, ORDER_SAMPLE, ROW_ID
 from polydex.searchindex.vectors import Vectors
 
+# Every document lacks this field, so each counts once and no column is read. A search would also rank the matches.
+_COUNT = {"count": {"value_count": {"field": "_absent", "missing": 0}}}
+
 
 class ShardView:
     """A shard at one commit. What it works out about itself is cached; threads may share it."""
@@ -32,8 +35,7 @@ class ShardView:
         return Query.term_query(self.schema, FLAGS, flag, "basic")
 
     def count(self, query: Query) -> int:
-        result: Any = self.searcher.search(query, 1, True, ROW_ID)  # Ordering by a column turns scoring off.
-        return int(result.count)
+        return int(self.searcher.aggregate(query, _COUNT)["count"]["value"])
 
     def row_ids_between(self, least: int, most: int | None) -> Query:
         return Query.range_query(self.schema, ROW_ID, tantivy.FieldType.Unsigned, least, most)

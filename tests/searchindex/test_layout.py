@@ -3,6 +3,7 @@
 import pytest
 
 import polydex
+from polydex.searchindex import ranges
 from tests.support import USER_ID, by, fill, ids, on_every_path, search
 
 ROWS = 30_000
@@ -46,8 +47,10 @@ def test_another_order_sees_every_match_but_seeks_to_later_pages(large):
 
 
 @pytest.mark.parametrize(("width", "method"), [(2, "terms"), (100, "bkd"), (2900, "column")])
-def test_a_range_takes_the_cheapest_method(large, width, method):
-    page = large.query("t", where={"range": {"score": {"gte": 50, "lt": 50 + width}}}, count=True, using="newest")
+def test_a_range_takes_the_cheapest_method(large, width, method, monkeypatch):
+    monkeypatch.setattr(ranges, "_PER_SCANNED_DOCUMENT", 0.01)  # So short a column is nearly always the quickest.
+    where = {"range": {"score": {"gte": 50, "lt": 50 + width}}}
+    page = large.query("t", where=where, sort=by("score"), count=True, using="newest")
     assert (page["total"], page["plan"]["access"]) == (width * 10, f"search by {method}")
 
 

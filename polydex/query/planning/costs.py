@@ -319,7 +319,7 @@ def of_search(query: Query, plan: Plan, layout: Layout, estimator: Estimator, ro
     matches = examined = estimator.rows * estimator.share(query.where)
     window = 1.5 * count * estimator.rows / max(matches, 1) + 32
     presorted = layout.own_order(ordering) in (layout.presort, layout.presort.reversed())
-    walks = bool(count) and presorted and window * 40 * shards <= matches and not query.request.count
+    walks = bool(count) and presorted and window * 40 * shards <= matches
     if walks:
         work["window document"] += window * shards
         examined = 1.5 * count * shards
@@ -328,7 +328,7 @@ def of_search(query: Query, plan: Plan, layout: Layout, estimator: Estimator, ro
         work["match sorted"] += examined * (0.3 if ordering.fields[:1] and ordering.fields[0].field is SCORE else 1)
         if ordering.fields and ordering.fields[0].field.type in ("string", "number", None):
             work["text hit sorted"] += min(matches, count * shards)
-    if query.aggs or not count:
+    if query.aggs or not count or (walks and query.request.count):
         for _ in query.aggs or [None]:
             cost.add_condition(query.where, math.inf)
         work["match counted"] += matches

@@ -1,0 +1,40 @@
+"""Which rows the hits of a search stand for.
+
+A document has its row's id, and the first 16 bytes of its key for sorting. Where those hold the whole key, the table
+is spared a look-up for each row, and tantivy the column of ids, which takes longer to open the larger a segment is.
+"""
+
+import re
+import struct
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from tantivy import DocAddress
+
+from polydex.searchindex.layout import KEY_WORDS, ROW_ID, Layout
+from polydex.searchindex.view import ShardView
+
+RowName: TypeAlias = bytes | int
+"""A row's key, or its id if the key is long."""
+
+_pack = struct.Struct(">QQ").pack
+_ENCODED = {"integer": rb".{8}", "number": rb"(?:\x02|\x03.[^\x00]*+\x00|\x01.[^\xff]*+\xff)"}
+_ENCODED_TEXT = rb"(?:[^\x00]++|\x00\xff)*+\x00\x01"
+
+
+@lru_cache(maxsize=256)
+def _whole_key(types: tuple[str, ...]) -> Callable[[bytes], re.Match[bytes] | None]:
+    """No key is the start of another, so what matches is all of it."""
+    return re.compile(b"".join(_ENCODED.get(kind, _ENCODED_TEXT) for kind in types), re.DOTALL).match
+
+
+def row_names(shard: ShardView, layout: Layout, addresses: list[DocAddress]) -> list[RowName]:
+    if not addresses:
+        return []
+    values: Any = shard.searcher.fast_field_values
+    starts = map(_pack, values(KEY_WORDS[0], addresses), values(KEY_WORDS[1], addresses))
+    keys: list[Any] = list(map(_whole_key(layout.table_schema.key.types), starts))
+    if None in keys:
+        return [key[0] if key else row_id for key, row_id in zip(keys, values(ROW_ID, addresses), strict=True)]
+    return [key[0] for key in keys]

@@ -1,0 +1,53 @@
+"""Counts and keys that a search index gives without the usual search or look-up."""
+
+from decimal import Decimal
+
+import pytest
+
+from polydex.searchindex import ranges
+from tests.support import by, fill, ids, search
+
+
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        ("string", ["a" * n + tail for n in range(1, 18) for tail in ("", "\x00", "\x00\x01", "é")]),
+        ("binary", [byte * n for n in range(1, 18) for byte in (b"\x00", b"\x01", b"\xff", b"\x00\x01")]),
+        ("integer", [-(2**63), -1, 0, 1, 256, 2**63 - 1]),
+        ("number", [0, *(Decimal(f"{sign}{'1' * n}e{e}") for sign in "+-" for n in range(1, 18) for e in (-130, 90))]),
+    ],
+)
+@pytest.mark.parametrize("second", [False, True])
+def test_rows_are_found_whatever_the_length_of_their_keys(db, kind, values, second):
+    key = [{"name": "k", "type": kind}, *[{"name": "id", "type": "integer"}] * second]
+    rows = [{"k": value, "id": n, "text": "word"} for n, value in enumerate(values)]
+    fill(db, rows, key, s=search(id="long", text="text"))
+    expected = db.query("t", sort=by("id"), limit=1000, using="table")["rows"]
+    assert len(expected) == len(rows)
+    assert db.query("t", sort=by("id"), limit=1000, using="s")["rows"] == expected
+    ranked = db.rows("t", where={"match": {"text": "word"}}, sort=by("_score"))
+    assert sorted(ids(ranked)) == ids(expected)
+
+
+def test_a_wide_range_is_counted_from_its_leaves_until_a_row_goes(embedded, monkeypatch):
+    monkeypatch.setattr(ranges, "_PER_SCANNED_DOCUMENT", 0.05)  # As in a large table.
+    rows = [{"id": n, "v": n * 7919 % 4000} for n in range(4000)] + [{"id": -1}]
+    fill(embedded, rows, columns={"v": "integer"}, s=search(v="long"))
+
+    def count():
+        page = embedded.query("t", where={"range": {"v": {"gte": 100, "lt": 3900}}}, limit=0, count=True, using="s")
+        return page["total"], page["plan"]["access"]
+
+    assert count() == (3800, "search by bkd")
+    embedded.put("t", {"id": 4000, "v": 2000})
+    assert count() == (3801, "search by bkd")
+    embedded.update("t", {"id": 4000}, remove=["v"])
+    assert count() == (3800, "search by column")
+
+
+def test_more_matches_than_estimated_are_still_sorted(db):
+    rows = [{"id": n, "a": n < 30, "b": n < 30} for n in range(1000)]
+    fill(db, rows, s=search(id="long", a="boolean", b="boolean"))
+    where = {"and": [{"term": {"a": True}}, {"term": {"b": True}}]}
+    page = db.query("t", where=where, sort=by("-id"), limit=3, count=True, using="s")
+    assert (ids(page["rows"]), page["total"]) == ([29, 28, 27], 30)
