@@ -270,9 +270,16 @@ class Database(Polydex):
             return lookups.read_range(moments, parsed, self._engine, pending)
 
     def query(self, table: str, /, **request: Any) -> Json:
+        return self._query(table, request, as_stored=False)
+
+    def query_stored(self, table: str, request: Json) -> Json:
+        """As `query`, for a caller that writes JSON: a row may come as `msgspec.Raw`, just as it is stored."""
+        return self._query(table, request, as_stored=True)
+
+    def _query(self, table: str, request: Json, *, as_stored: bool) -> Json:
         parsed = parse(request, QueryRequest)
         with pacing.time_limit(self.settings.query_seconds):
-            return self._engine.query(self._moments(table, parsed), parsed)
+            return self._engine.query(self._moments(table, parsed), parsed, as_stored)
 
     def explain(self, table: str, /, **request: Any) -> Json:
         parsed = parse(request, ExplainRequest)

@@ -61,6 +61,8 @@ class Query:
     """The `knn` clauses in `where`."""
     listings: Sequence[inner_hits.Listing] = ()
     routing: Routing | None = None
+    as_stored: bool = False
+    """Whether the caller can take whole rows as their stored JSON."""
 
     @property
     def needs_search(self) -> bool:

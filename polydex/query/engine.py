@@ -121,12 +121,13 @@ class Engine:
             if state.progress[index.id].active:
                 moments.try_waiting_for(index)
 
-    def query(self, moments: Moments, request: QueryRequest) -> Json:
+    def query(self, moments: Moments, request: QueryRequest, as_stored: bool = False) -> Json:
         given_up: tuple[str, ...] = ()
         in_step = False
         while True:
             with self.moment(moments, request, in_step) as (view, situation):
                 prepared = prepare(request, view)
+                prepared.query.as_stored = as_stored
                 ranking = None
                 if prepared.token and prepared.token.pin and (pinned := prepared.named_index):
                     ranking, snapshot = self._pins.find(prepared.token.pin)

@@ -15,6 +15,7 @@ from polydex.model.expiry import cutoff_of
 from polydex.model.ordering import Cursor, Ordering, Place
 from polydex.model.requests import Json
 from polydex.model.values import Row
+from polydex.query import listed
 from polydex.query.binding import Query
 from polydex.query.plans import OutOfStep, OverBudget, Plan, Situation
 from polydex.searchindex.names import RowName
@@ -145,25 +146,27 @@ class Reader(ABC):
         looked_up = iter(keys)
         return [name if isinstance(name, bytes) else next(looked_up) for name in names]
 
-    def fetch(self, keys: Sequence[bytes | None], still_matches: Predicate) -> Fetched:
-        """Reads the rows that an index named."""
+    def fetch(self, keys: Sequence[bytes | None], still_matches: Predicate, for_page: bool = False) -> Fetched:
+        """Reads the rows that an index named. Those `for_page` will only be put in the plan's order and returned."""
+        decode = listed.decoder(self.query, self.plan.ordering, self.schema) if for_page else records.decode_all
         self.spend(0)
         present = [key for key in keys if key is not None]
         found = self.view.records(present)
         self.fetched += len(present)
         if not self.is_behind and None not in found and len(present) == len(keys):
-            return Fetched(list(zip(present, records.decode_all(found), strict=True)), [], 0)  # type: ignore[arg-type]
+            return Fetched(list(zip(present, decode(found), strict=True)), [], 0)  # type: ignore[arg-type]
         if earlier := self._earlier():
             found = [earlier.get(key, record) for key, record in zip(present, found, strict=True)]
-        unchanged, changed = [], []
+        same_keys, same, changed = [], [], []
         for key, record in zip(present, found, strict=True):
-            if record is not None:
-                row = records.decode(record)
-                if records.header(record)[1] <= self.position:
-                    unchanged.append((key, row))
-                elif self.is_alive(row, record) and still_matches(row):
-                    changed.append((key, row))
-        return Fetched(unchanged, changed, len(keys) - len(unchanged))
+            if record is None:
+                continue
+            if records.header(record)[1] <= self.position:
+                same_keys.append(key)
+                same.append(record)
+            elif self.is_alive(row := records.decode(record), record) and still_matches(row):
+                changed.append((key, row))
+        return Fetched(list(zip(same_keys, decode(same), strict=True)), changed, len(keys) - len(same))
 
     def as_indexed(self, row_ids: Iterable[int]) -> Iterator[tuple[int, bytes, Row]]:
         """Rows as they were at the index's position, whatever the query's consistency."""

@@ -39,7 +39,7 @@ class KeyReader(StreamReader):
         wanted = count
         while True:
             chosen = self._select(extra, after, wanted)
-            found = self.fetch([key for key, _ in chosen], still_matches)
+            found = self.fetch([key for key, _ in chosen], still_matches, for_page=True)
             if not found.stale:
                 return found.unchanged[:count]
             if len(found.unchanged) >= count or len(chosen) < wanted:

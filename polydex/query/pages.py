@@ -11,7 +11,7 @@ from polydex.model.errors import over_limit
 from polydex.model.fields import Field
 from polydex.model.requests import Json
 from polydex.model.values import Row, order_key
-from polydex.query import highlight, inner_hits, trace
+from polydex.query import highlight, inner_hits, listed, trace
 from polydex.query.binding import Query
 from polydex.query.combined_readers import open_reader
 from polydex.query.hits import Hit, Reader, project
@@ -73,9 +73,12 @@ def read_page(
         hits, following = _by_cursor(reader, token, skip)
     del hits[request.limit :]
     total, aggs = reader.summary()
-    key = reader.schema.key.names
+    if request.columns is None:
+        rows = [row.get(listed.STORED, row) for _, row in hits]
+    else:
+        rows = [project(row, request.columns, reader.schema.key.names) for _, row in pacing.paced(hits)]
     result: Json = {
-        "rows": [project(row, request.columns, key) for _, row in pacing.paced(hits)],
+        "rows": rows,
         "total": total,
         "aggs": aggs,
         "next_token": None,

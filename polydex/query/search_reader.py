@@ -41,14 +41,16 @@ class SearchReader(Reader):
         access = f"search by {methods}" if methods else "search"
         return {"access": access, "examined": self._work.examined, "shards": self.matching.shards}
 
-    def _fetch(self, names: Sequence[RowName], search: Search) -> Fetched:
-        return self.fetch(self.keys_of(names), _lazy(search.where))
+    def _fetch(self, names: Sequence[RowName], search: Search, for_page: bool = False) -> Fetched:
+        return self.fetch(self.keys_of(names), _lazy(search.where), for_page)
 
     def top(self, extra: Condition, after: Cursor | None, count: int) -> list[Hit]:
         search = self._listed.narrow(extra) if conjuncts(extra) else self._listed
-        return self._top(search, self.plan.ordering, count, after)
+        return self._top(search, self.plan.ordering, count, after, for_page=True)
 
-    def _top(self, search: Search, ordering: Ordering, count: int, after: Cursor | None = None) -> list[Hit]:
+    def _top(
+        self, search: Search, ordering: Ordering, count: int, after: Cursor | None = None, for_page: bool = False
+    ) -> list[Hit]:
         if ordering.computed:
             best = Best(ordering, count, self.place_of(after, ordering))
             for hits in self._rows(search):
@@ -58,7 +60,7 @@ class SearchReader(Reader):
         wanted = count
         while True:
             names, complete = search.top(ordering, start, wanted)
-            found = self._fetch(names, search)
+            found = self._fetch(names, search, for_page)
             # Of the index's first `wanted`, at most `stale` are gone; the rest are still the first of the unchanged.
             if complete or wanted - found.stale >= count:
                 return self.merge(found.unchanged + found.changed, ordering, after, count)
@@ -108,7 +110,7 @@ class SearchReader(Reader):
             if not chunk:
                 return
             keys = self.keys_of([name for _, name in chunk])
-            found = self.fetch(keys, _lazy(self._listed.where))
+            found = self.fetch(keys, _lazy(self._listed.where), for_page=True)
             rows = dict(found.unchanged + found.changed)
             for place, (key, (score, _)) in enumerate(zip(keys, chunk, strict=True), start):
                 if key is not None and key in rows:

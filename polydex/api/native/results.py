@@ -3,6 +3,8 @@
 from decimal import Decimal
 from typing import Any
 
+from msgspec import Raw
+
 from polydex.model import wire
 from polydex.model.requests import Json
 from polydex.model.values import Row
@@ -33,7 +35,7 @@ class Writer:
 
     def page(self, page: Json) -> Json:
         """A result of `query` or `range`, or the `result` of `compare`."""
-        written = page | {"rows": [self.row(row) for row in page["rows"]]}
+        written = page | {"rows": [row if type(row) is Raw else self.row(row) for row in page["rows"]]}
         if page.get("aggs"):
             written["aggs"] = self._aggregates(page["aggs"])
         return written
