@@ -131,21 +131,24 @@ class Tablestore(RowWriter):
 
         def send():
             own = self._ots.start_local_transaction("cells", [("user", self.name)]) if len(changes) > 1 else None
-            for (_, id), turn in changes.items():
-                key = [("user", self.name), ("id", id)]
-                if turn:
-                    self._ots.put_row("cells", ts.Row(key, [("v", turn), ("text", f"turn {turn}")]), transaction_id=own)
-                else:
-                    self._ots.delete_row("cells", ts.Row(key), None, transaction_id=own)
             try:
+                for (_, id), turn in changes.items():
+                    self._write([("user", self.name), ("id", id)], turn, own)
                 if own:
                     self._ots.commit_transaction(own)
             except ts.OTSServiceError:
-                with suppress(ts.OTSError):
-                    self._ots.abort_transaction(own)  # A commit that is refused leaves it open.
+                if own:  # A refusal leaves it open.
+                    with suppress(ts.OTSError):
+                        self._ots.abort_transaction(own)
                 raise
 
         return changes, send
+
+    def _write(self, key, turn, own):
+        if turn:
+            self._ots.put_row("cells", ts.Row(key, [("v", turn), ("text", f"turn {turn}")]), transaction_id=own)
+        else:
+            self._ots.delete_row("cells", ts.Row(key), None, transaction_id=own)
 
 
 class DynamoDb(RowWriter):

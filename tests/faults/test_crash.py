@@ -26,6 +26,7 @@ def test_that_check_catches_each_protocol_when_syncs_keep_nothing(tmp_path):
     torture = Torture(disk.folder, seed=3, disk=disk, filler=1)
     torture.kill_under_load(0.3, meanwhile=disk.state("sync-lies"))
     assert disk.lose_power()
+    (disk.folder / "SYNCED").unlink()  # If it has survived, it gives the loss away before any writer can.
     with polydex.open(disk.folder) as db:
         for writer in torture.writers:
             with pytest.raises(AssertionError, match=writer.name):
