@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 DATA ?= polydex-data
 KILLS ?= 200
 
-.PHONY: install demo demo-kafka serve test test-faults torture fuzz test-kafka test-browser test-sdks lint lock
+.PHONY: install demo demo-kafka serve test test-faults torture fuzz test-kafka test-browser test-sdks bench lint lock
 
 install: $(VENV)/installed
 
@@ -48,6 +48,11 @@ test-browser: install
 # These need Node with npm, Go, Java 17 or later and Maven, which fetch the Tablestore SDKs.
 test-sdks: install
 	$(BIN)/pytest -q -m sdks
+
+# Polydex beside OpenSearch, PostgreSQL and dynalite, which micromamba and npm fetch. It takes about 20 minutes.
+bench: install
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[bench]'
+	$(BIN)/python -m benchmarks.versus $(BENCH)
 
 lint: install
 	$(BIN)/ruff check .

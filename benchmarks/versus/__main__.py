@@ -56,6 +56,8 @@ def on_orders(given: argparse.Namespace, folder: Path, peers: Path, found: dict[
                 sys.exit(f"{side.name} has {rows:,} rows in {folder}; name another folder")
             side.service.settle()
         note("load", "Load, rows a second", rates, True)
+        for side in http if "queries" in given.only else ():
+            reads.warm_up(side, reads.mix(kinds(given.rows, 200, seed=2)), 2 * seconds)
         if "queries" in given.only:
             note("queries", "One client, median ms", reads.latencies(sides, asks, seconds))
         if "throughput" in given.only:

@@ -17,7 +17,7 @@ from benchmarks.versus.kinds import Answer, Ask, agree
 from benchmarks.versus.opensearch import OpenSearch
 from benchmarks.versus.ours import Polydex
 from benchmarks.versus.postgres import Postgres
-from benchmarks.versus.wire import Client, send_all, throughput
+from benchmarks.versus.wire import Client, rate, send_all, throughput
 
 Http: TypeAlias = Polydex | OpenSearch
 Side: TypeAlias = Http | Postgres
@@ -87,6 +87,14 @@ def mix(kinds: Mapping[str, Sequence[Ask]]) -> list[Ask]:
     asks = [ask for found in kinds.values() for ask in found]
     random.Random(1).shuffle(asks)
     return asks
+
+
+def warm_up(side: Http, asks: Sequence[Ask], seconds: float) -> None:
+    """Until three rounds in a row are no faster. A JVM takes many thousands of queries to compile its paths."""
+    requests, best, idle = itertools.cycle(map(side.encode, asks)), 0.0, 0
+    while idle < 3:
+        found = rate(side.port, requests, seconds, 1)
+        best, idle = (found, 0) if found > 1.03 * best else (best, idle + 1)
 
 
 def concurrent(sides: Sequence[Http], kinds: Mapping[str, Sequence[Ask]], seconds: float) -> dict[str, float]:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import socket
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import httptools
@@ -117,13 +117,18 @@ async def send_all(port: int, requests: Iterable[bytes], connections: int) -> li
     return answers
 
 
+def rate(port: int, requests: Iterator[bytes], seconds: float, connections: int = 16) -> float:
+    """Requests a second."""
+    started = time.perf_counter()
+    timed = itertools.takewhile(lambda _: time.perf_counter() < started + seconds, requests)
+    return len(asyncio.run(send_all(port, timed, connections))) / (time.perf_counter() - started)
+
+
 def throughput(sides: Mapping[str, tuple[int, Sequence[bytes]]], seconds: float) -> dict[str, float]:
-    """Requests a second on 16 connections: the median of three turns each, after one to warm up."""
+    """The median rate of three turns each, after one to warm up."""
     rates: dict[str, list[float]] = {name: [] for name in sides}
     streams = {name: itertools.cycle(requests) for name, (_, requests) in sides.items()}
     for _ in range(4):
         for name, (port, _) in sides.items():
-            started = time.perf_counter()
-            timed = itertools.takewhile(lambda _, end=started + seconds: time.perf_counter() < end, streams[name])
-            rates[name].append(len(asyncio.run(send_all(port, timed, 16))) / (time.perf_counter() - started))
+            rates[name].append(rate(port, streams[name], seconds))
     return {name: sorted(found[1:])[1] for name, found in rates.items()}
