@@ -13,6 +13,7 @@ from polydex.model.values import COERCE, KIND_OF_COLUMN, Row, clean, wrong_type
 
 # In a URL, '.' and '..' would be steps of the path.
 _NAME = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9_.-]{1,255}")
+_USUAL = {"string": str, "integer": int, "double": float}
 
 
 def check_name(name: Any, what: str) -> None:
@@ -54,7 +55,10 @@ class KeyLayout:
         self._parts = tuple(zip(self.names, self.encoders, strict=True))
 
     def encode(self, row: Row) -> bytes:
-        return b"".join([encode(row[name]) for name, encode in self._parts])
+        key = b""
+        for name, encode in self._parts:
+            key += encode(row[name])
+        return key
 
     def encode_prefix(self, given: Row, what: str) -> bytes:
         """A caller's values for the leading columns."""
@@ -97,6 +101,7 @@ class Schema:
                 raise invalid_schema(f"column {name!r} is {self.types[name]} in the key, but {declared} in columns")
         self.decimal_columns = frozenset(name for name, declared in self.types.items() if declared == "number")
         self._coercers = {name: COERCE[declared] for name, declared in self.types.items()}
+        self._usual = {name: _USUAL[declared] for name, declared in self.types.items() if declared in _USUAL}
         self._fields = {
             name: Field(name, (name,), type=declared, single=True)
             for name, declared in self.types.items()
@@ -145,12 +150,16 @@ class Schema:
     def check_columns(self, given: Row) -> Row:
         """A copy in which every value has its stored form."""
         row = {}
-        coercers = self._coercers
+        coercers, usual = self._coercers, self._usual.get
         name = ""
         try:
             for name, value in given.items():
-                coerce = coercers.get(name)
-                row[name if coerce else clean(name)] = None if value is None else (coerce or clean)(value)
+                kind = type(value)
+                if kind is usual(name) and (value.isascii() if kind is str else value and -1e18 < value < 1e18):
+                    row[name] = value  # Most values need no change, and a call for each would double the cost.
+                else:
+                    coerce = coercers.get(name)
+                    row[name if coerce else clean(name)] = None if value is None else (coerce or clean)(value)
         except InvalidRequest as error:
             raise InvalidRequest(error.code, f"column {shown(name)}: {error}") from None
         return row

@@ -189,7 +189,7 @@ def to_set(items: Any) -> set[Any]:
 
 
 COERCE: dict[str, Callable[[Any], Any]] = {
-    "boolean": lambda value: _expect(value, bool, "a boolean"),
+    "boolean": lambda value: value if type(value) is bool else _expect(value, bool, "a boolean"),
     "integer": to_integer,
     "double": to_double,
     "number": to_number,

@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from polydex.model import limits
+from polydex.model.caching import cached_property
 from polydex.model.conditions import Condition, all_of, conjuncts, sources
 from polydex.model.errors import shown
 from polydex.model.fields import Field, walk
@@ -105,7 +106,16 @@ class Layout:
         if (entry_key := self.entry_key(row)) is None:
             return self._mask(row)
         held = row if self.columns is None else {name: row[name] for name in self.columns if name in row}
-        return entry_key, records.pack(_HEADER.pack(row_id, self._schema.stamp(row, time), len(key)) + key, held)
+        fixed = _HEADER.pack(row_id, self._schema.stamp(row, time), len(key)) + key
+        return entry_key, records.pack_part(fixed, held, record)
+
+    @cached_property
+    def decode(self) -> Callable[[bytes], Row]:
+        """Reads as much of a record as `entry` needs."""
+        expiry = self._schema.expiry
+        names = {*(self.columns or ()), *(expiry.field.sources if expiry and expiry.field else ())}
+        # msgspec takes only names that JSON writes as they are, and a dotted one can lead into another column.
+        return records.decoder(names) if self.columns and all(map(str.isidentifier, names)) else records.decode
 
 
 def _test(wanted: KeyType) -> Callable[[Any], bool]:

@@ -7,7 +7,7 @@ import msgspec
 
 from polydex.model import pacing
 from polydex.secondaryindex.entries import Entry, Layout, layouts
-from polydex.store import keyspace, records
+from polydex.store import keyspace
 from polydex.store.batch import Batch
 from polydex.store.catalog import Progress, Table
 from polydex.store.records import Change
@@ -77,7 +77,7 @@ class GlobalIndex:
         places = [prefix + key for key in pending]
         traces = self._store.latest(places)
         for (key, record), place, old in pacing.paced(zip(pending.items(), places, traces, strict=True)):
-            entry = 0 if record is None else layout.entry(key, record, records.decode(record))
+            entry = 0 if record is None else layout.entry(key, record, layout.decode(record))
             edits.replace(old, entry)
             if entry:
                 batch.put(place, trace(entry))

@@ -6,8 +6,8 @@ that the JSON has tagged values. Flag 2 says that a section with the cells' time
 """
 
 import struct
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
@@ -36,6 +36,11 @@ def pack(fixed: bytes, row: Row) -> bytes:
         return b"\x00" + fixed + wire.encode(row)
     body = wire.encode(wire.tag_row(row))
     return (b"\x01" if b'"$' in body else b"\x00") + fixed + body
+
+
+def pack_part(fixed: bytes, part: Row, record: bytes) -> bytes:
+    """As `pack`, for some columns of a record. It need not look at their values if the record has no tags."""
+    return pack(fixed, part) if record[0] & _TAGGED else b"\x00" + fixed + wire.encode(part)
 
 
 def unpack(packed: bytes, body: int) -> Row:
@@ -74,6 +79,13 @@ def id_bytes(record: bytes | None) -> bytes:
 
 def decode(record: bytes) -> Row:
     return unpack(record, _BODY)
+
+
+def decoder(columns: Iterable[str]) -> Callable[[bytes], Row]:
+    """Reads at least these columns of a record, and skips the others where it can."""
+    make: Any = TypedDict
+    decode_part = msgspec.json.Decoder(make("Part", dict.fromkeys(columns, Any), total=False)).decode
+    return lambda record: decode(record) if record[0] else decode_part(record[_BODY:])
 
 
 def decode_all(records: Sequence[bytes]) -> list[Row]:
