@@ -14,7 +14,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from polydex.model import pacing
+from polydex.model import haste, pacing
 from polydex.model.errors import NotFound, Unavailable
 from polydex.searchindex.index import SearchIndex
 from polydex.settings import Settings
@@ -110,6 +110,7 @@ class Follower(Worker):
             return lag <= self._settings.max_lag or self._is_down() or self._log.error is not None
 
         if not has_room():
+            haste.leave()
             with self._advanced:
                 if not self._advanced.wait_for(has_room, seconds):
                     raise Unavailable("overloaded", f"{self.name} is too far behind; nothing was written, try again")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
-from polydex.model import limits, timestamps
+from polydex.model import haste, limits, timestamps
 from polydex.model.errors import Conflict, Forbidden, InvalidRequest, NotFound, PolydexError, StorageError, over_limit
 from polydex.model.requests import Op
 from polydex.model.schema import Schema
@@ -88,6 +88,8 @@ class RowWriter:
         state = self._store.state(table_id)
         schema = self._writer.schema(state)
         guarded = any(op.condition for op in ops)
+        if guarded or transaction is not None:
+            haste.leave()
         pending = self.pending(transaction, table_id) if guarded else {}
         with self._store.view(table_id) if guarded and state.stats.changes else nullcontext() as view:
             if view:
@@ -180,6 +182,7 @@ class RowWriter:
 
     def read(self, places: Sequence[Place]) -> list[Row | None]:
         """Rows of several tables, as they are after one commit."""
+        haste.leave()
         if self._writer.refusal:
             raise Forbidden("read_only", "only the writer reads several tables at one position")
         with self._writer.exclusive():
