@@ -79,6 +79,8 @@ class Column:
         analyzer = definition.analyzer
         # White space is quicker for tantivy to cut at, but some tokens hold it, and a pooled field takes any analyzer.
         self.separator = "\x00" if owner or (analyzer and analyzer.name in ("split", "fuzzy")) else " "
+        self.fits_json = not (self.storage == "vector" or self.holds_several_points or (analyzer and analyzer.overlaps))
+        """False if its documents can hold bytes, or tokens with their positions."""
 
     def skipped_flag(self, kind: str) -> str:
         """Marks the rows with a value of this kind (or `other`) that the column could not take."""

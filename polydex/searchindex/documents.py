@@ -14,7 +14,7 @@ from polydex.model.bounds import fit_value
 from polydex.model.values import KIND_OF, Row
 from polydex.model.vectors import Space
 from polydex.searchindex import presort
-from polydex.searchindex.bkd import Tree
+from polydex.searchindex.bkd import Floats, Tree
 from polydex.searchindex.columns import SKIPPED, Column, to_hex
 from polydex.searchindex.layout import (
     FLAGS,
@@ -30,10 +30,9 @@ from polydex.searchindex.layout import (
     Level,
     slot,
 )
-from polydex.searchindex.sheet import Document, Sheet, flag
+from polydex.searchindex.sheet import PLACED_TOKENS, Document, Sheet, are_short, flag
 
 TOO_MANY_CHILDREN = SKIPPED + "children"
-_PLACED_TOKENS = "placed tokens"
 _WORDS = struct.Struct(">QQ")
 
 
@@ -66,6 +65,7 @@ def build(layout: Layout, incoming: Sequence[Incoming], tree_of: Callable[[Colum
     for level, sheet in sheets.items():
         for column in level.columns:
             pacing.checkpoint()
+            sheet.fits_json &= column.fits_json
             if space := column.definition.space:
                 _add_vectors(column, space, incoming, top.parts)
                 continue
@@ -73,15 +73,6 @@ def build(layout: Layout, incoming: Sequence[Incoming], tree_of: Callable[[Colum
             if column.leaf:
                 _add_leaves(column, column.leaf, sheet, tree_of(column))
     return list(sheets.values())
-
-
-def to_native(document: Document, schema: tantivy.Schema) -> tantivy.Document:
-    """Not through JSON: tantivy's parser changes the last bit of about one double in five."""
-    placed = document.pop(_PLACED_TOKENS, ())
-    native = tantivy.Document.from_dict(document, schema)
-    for name, tokens in placed:
-        native.add_pre_tokenized_text(name, tantivy.PreTokenizedString("", tokens))
-    return native
 
 
 def _add_order(layout: Layout, keys: list[bytes], sheet: Sheet) -> None:
@@ -245,13 +236,18 @@ def _add_text(column: Column, values: list[Any], document: Document) -> None:
         found = analyzer.tokens(text)
         tokens += [tantivy.Token(word, base + position, 0, 0) for word, position, _, _ in found]
         base += found[-1].position + len(found[-1].text) + limits.TOKEN_CHARS if found else 0
-    document.setdefault(_PLACED_TOKENS, []).append((column.name, tokens))
+    document.setdefault(PLACED_TOKENS, []).append((column.name, tokens))
 
 
 def _add_leaves(column: Column, leaf_field: str, sheet: Sheet, tree: Tree) -> None:
+    def assign(points: Floats) -> list[int]:
+        sheet.fits_json &= column.storage == "integer" or are_short(points)  # Every double comes by here.
+        leaves: list[int] = tree.assign(points).tolist()
+        return leaves
+
     axes = [sheet.get(axis) for axis in column.axes]
     if (column.single or column.storage == "point") and None not in axes[0]:
-        sheet.put(leaf_field, tree.assign(np.array(axes, np.float64).T).tolist())
+        sheet.put(leaf_field, assign(np.array(axes, np.float64).T))
         return
     holders: list[tuple[Document, int]] = []
     points: list[tuple[Any, ...]] = []
@@ -261,6 +257,6 @@ def _add_leaves(column: Column, leaf_field: str, sheet: Sheet, tree: Tree) -> No
             holders.append((part, len(own)))
             points += own
     if holders:
-        leaves = iter(tree.assign(np.array(points, np.float64)).tolist())
+        leaves = iter(assign(np.array(points, np.float64)))
         for part, count in holders:
             part[leaf_field] = next(leaves) if count == 1 else list(set(islice(leaves, count)))

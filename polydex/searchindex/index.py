@@ -101,7 +101,7 @@ class SearchIndex:
 
     saves_every_batch = False
 
-    def __init__(self, store: Store, table_id: int, index: IndexDef) -> None:
+    def __init__(self, store: Store, table_id: int, index: IndexDef, sees_every_delete: bool) -> None:
         self._store = store
         self._table_id = table_id
         self._index = index
@@ -110,11 +110,17 @@ class SearchIndex:
         self._shards: list[Shard] = []
         self._pending: dict[bytes, bytes | None] = {}
         self._pending_bytes = 0
+        self._sees_every_delete = sees_every_delete
+        self._last_id = 0
+        """No shard holds a row with a greater id."""
+        self._outdated: set[bytes] = set()
+        """The pending keys that a shard may hold."""
         self.snapshot: Snapshot | None = None
 
     def recover(self, table: Table, progress: Progress) -> Progress:
         """Returns to the last save. If its files are gone, damaged or older, it starts again from nothing."""
         self.close()
+        self._last_id = self._store.state(self._table_id).stats.last_row_id
         layout = layouts(table)[self._index.id]
         if progress.marks:
             try:
@@ -159,6 +165,9 @@ class SearchIndex:
 
     def apply(self, table: Table, changes: Sequence[Change]) -> None:
         self._pending.update(changes)
+        # A key gets a new id only after a delete. So if the log shows them all, a new row need not be looked for.
+        held = self._last_id.to_bytes(8) if self._sees_every_delete else b"\xff" * 8
+        self._outdated.update([key for key, record in changes if records.id_bytes(record) <= held])
         self._pending_bytes += sum([len(record or b"") for _, record in changes])
         if len(self._pending) >= _BATCH or self._pending_bytes >= _BATCH_BYTES:
             self._index_pending(table)
@@ -166,9 +175,11 @@ class SearchIndex:
     def _index_pending(self, table: Table) -> None:
         index = next(index for index in table.followed if index.id == self._index.id)
         pending, self._pending, self._pending_bytes = self._pending, {}, 0
+        outdated, self._outdated = list(self._outdated), set()
+        self._last_id = max(self._last_id, int.from_bytes(max(map(records.id_bytes, pending.values()), default=b"")))
         # Every shard is asked, because a row's routing value may have changed.
         for shard in self._shards:
-            shard.delete(list(pending))
+            shard.delete(outdated)
         cutoff = cutoff_of(writing_layout(table, index, None).expiry, timestamps.now())
         for (number, tenant), incoming in arrange(table, index, pacing.paced(pending.items()), cutoff).items():
             self._shards[number].add(writing_layout(table, index, tenant), incoming)
@@ -207,7 +218,7 @@ class SearchIndex:
         return sum(shard.size_in_bytes() for shard in self._shards)
 
     def close(self) -> None:
-        self._pending = {}
+        self._pending, self._pending_bytes, self._outdated = {}, 0, set()
         for shard in self._shards:
             with suppress(ValueError):  # A writer that has failed reports it again here.
                 shard.close()

@@ -1,6 +1,7 @@
 """One shard: a tantivy index with its writer, which makes a new view for queries at each commit."""
 
 import time
+from bisect import insort
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +18,16 @@ from polydex.searchindex.vectors import Vectors, VectorStore
 from polydex.searchindex.view import ShardView as ShardView
 
 _IDLE_SECONDS = 10
+_FEW = 100
+
+
+def _merged(ordered: list[str], more: list[str]) -> list[str]:
+    if len(more) > _FEW:
+        return sorted(ordered + more)
+    merged = ordered.copy() if more else ordered
+    for term in more:
+        insort(merged, term)
+    return merged
 
 
 class Shard:
@@ -35,7 +46,7 @@ class Shard:
         self._index.register_tokenizer(TOKENIZER, tokenizer)
         self._heap = max(16_000_000, 96_000_000 // layout.spec.shards)
         self._writer: tantivy.IndexWriter | None = None
-        self._last_commit = 0.0
+        self._size, self._changed_at = 0, 0.0
         self._trees: dict[str, Tree] = {}
         self._added: set[str] = set()
         self._sampled: list[str] = []
@@ -77,7 +88,7 @@ class Shard:
                 store.remove_rows([row_id for row_id, _ in self.view.searcher.search(query, found, False, ROW_ID).hits])
 
     def add(self, layout: Layout, incoming: Sequence[documents.Incoming]) -> None:
-        add, schema = self._writing().add_document, self.view.schema
+        writer = self._writing()
         sheets = documents.build(layout, incoming, self._tree)
         rows = sheets[0]
         for name, store in self._vectors.items():
@@ -85,8 +96,7 @@ class Shard:
         self._added.update(rows.get(KEY))
         self._sampled += filter(None, rows.get(ORDER_SAMPLE))
         for sheet in sheets:
-            for document in pacing.paced(sheet):
-                add(documents.to_native(document, schema))
+            sheet.write_to(writer, self.view.schema)
 
     def _tree(self, column: Column) -> Tree:
         if column.name not in self._trees:
@@ -99,20 +109,28 @@ class Shard:
         self.mark = self._writing().commit()
         self._index.reload()
         leaves = self.view.known_leaves | {name: tree.leaves() for name, tree in self._trees.items()}
-        sample = None if self.view.known_sample is None else sorted(self.view.known_sample + self._sampled)
+        sample = None if self.view.known_sample is None else _merged(self.view.known_sample, self._sampled)
         if self._deleted > self.view.size // 4 + 1000:
             # Deletes leave boxes too wide and the sample too dense; both are measured again when next needed.
             leaves, sample, self._trees, self._deleted = {}, None, {}, 0
         self.view = ShardView(self._index, leaves, sample, self._frozen_vectors())
-        self._added, self._sampled, self.dirty, self._last_commit = set(), [], False, time.monotonic()
+        self._added, self._sampled, self.dirty, self._changed_at = set(), [], False, time.monotonic()
 
     def rest(self) -> None:
-        """Closes a writer that has been idle, since it holds threads and memory."""
-        if self._writer and not self.dirty and time.monotonic() - self._last_commit > _IDLE_SECONDS:
-            # Merges outlive commits. Their result is the same documents in fewer segments.
-            self._index.reload()
-            self.view = ShardView(self._index, self.view.known_leaves, self.view.known_sample, self.view.vectors)
+        """Shows queries what merges have made since the last commit: the same documents in fewer segments.
+
+        Once the files have stopped changing it closes the writer, which holds threads and memory. Closing it sooner
+        would wait for a merge, and the index would fall behind meanwhile.
+        """
+        if not self._writer or self.dirty:
+            return
+        if (size := self.size_in_bytes()) != self._size:
+            self._size, self._changed_at = size, time.monotonic()
+        elif time.monotonic() - self._changed_at > _IDLE_SECONDS:
             self.close()
+        self._index.reload()
+        if self._index.searcher().num_segments != self.view.searcher.num_segments:
+            self.view = ShardView(self._index, self.view.known_leaves, self.view.known_sample, self.view.vectors)
 
     def close(self) -> None:
         """Drops what is not committed. After a failed commit a writer must not be used again: it would lose adds."""

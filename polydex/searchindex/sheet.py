@@ -1,12 +1,22 @@
 """A batch of documents while it is being built. Whole columns are far cheaper to work on than single documents."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
+import msgspec
+import numpy as np
+import tantivy
+
+from polydex.model import pacing
 from polydex.model.values import Row
+from polydex.searchindex.bkd import Floats
 from polydex.searchindex.layout import FLAGS
 
 Document: TypeAlias = dict[str, Any]
+
+PLACED_TOKENS = "placed tokens"
+_encode = msgspec.json.Encoder().encode
 
 
 class Sheet:
@@ -15,6 +25,8 @@ class Sheet:
     def __init__(self, rows: list[Row], parts: list[Document] | None = None) -> None:
         self.rows = rows
         self.parts = [{} for _ in rows] if parts is None else parts
+        self.fits_json = True
+        """Whether tantivy would read every value back from JSON exactly."""
         self._whole: dict[str, Sequence[Any]] = {}
         self._read: dict[str, list[Any]] = {}
 
@@ -43,6 +55,31 @@ class Sheet:
             return iter(self.parts)
         each = zip(self.parts, zip(*self._whole.values(), strict=True), strict=True)
         return (dict(zip(names, values), **part) for part, values in each)  # noqa: B905
+
+    def write_to(self, writer: tantivy.IndexWriter, schema: tantivy.Schema) -> None:
+        if self.fits_json:  # It takes tantivy little more than half the time of Python's objects.
+            columns = dict(self._whole)
+            for name in sorted(set[str]().union(*self.parts)):
+                columns[name] = [part.get(name, msgspec.UNSET) for part in self.parts]
+            for text in pacing.paced(map(_encode, map(_shape(tuple(columns)), *columns.values()))):
+                writer.add_json(text.decode())
+            return
+        for document in pacing.paced(self):
+            placed = document.pop(PLACED_TOKENS, ())
+            native = tantivy.Document.from_dict(document, schema)
+            for name, tokens in placed:
+                native.add_pre_tokenized_text(name, tantivy.PreTokenizedString("", tokens))
+            writer.add_document(native)
+
+
+@lru_cache(maxsize=256)
+def _shape(names: tuple[str, ...]) -> Any:
+    return msgspec.defstruct("Document", names, gc=False)
+
+
+def are_short(doubles: Floats) -> bool:
+    """Whether all have at most 15 digits and 6 places. tantivy's JSON parser can change the last bit of others."""
+    return bool((np.abs(doubles) < 1e9).all() and (np.rint(doubles * 1e6) / 1e6 == doubles).all())
 
 
 def flag(document: Document, name: str) -> None:

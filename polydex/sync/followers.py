@@ -42,7 +42,7 @@ class Followers:
     def _start(self, table: Table, index: IndexDef) -> Follower:
         sink: Sink
         if index.kind == "search":
-            sink = SearchIndex(self._store, table.id, index)
+            sink = SearchIndex(self._store, table.id, index, self._log.has_every_change)
         else:
             sink = GlobalIndex(self._store, table.id, index.id)
         follower = Follower(self._store, self._log, table, index, sink, self._settings)

@@ -27,6 +27,8 @@ class LogReader(Protocol):
 class ChangeLog(Protocol):
     error: str | None
     """Why later commits are not becoming ready, if they are not."""
+    has_every_change: bool
+    """False if it may leave out changes to a key that later ones replace."""
 
     def ready(self, table_id: int) -> int:
         """The table's commits up to this sequence can be read. It never goes down."""
@@ -42,6 +44,8 @@ class ChangeLog(Protocol):
 
 class EmbeddedLog:
     """The records that each commit stores beside its rows."""
+
+    has_every_change = True
 
     def __init__(self, store: Store) -> None:
         self.error: str | None = None

@@ -25,6 +25,8 @@ class _Received(NamedTuple):
 
 
 class KafkaLog:
+    has_every_change = False
+
     def __init__(self, store: Store, ledger: Ledger) -> None:
         self.error: str | None = None
         self.local = EmbeddedLog(store)
