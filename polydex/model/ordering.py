@@ -107,7 +107,7 @@ class Ordering:
         """Whether it sorts by something that no index holds."""
         return any(isinstance(sort.field, SortValue) for sort in self.fields)
 
-    @property
+    @cached_property
     def by_score(self) -> bool:
         return any(sort.field is SCORE for sort in self.fields)
 

@@ -28,7 +28,7 @@ def scored_by(score_of: Callable[[Row], float]) -> Scored:
 
 
 def needs_scores(aggs: Aggregates) -> bool:
-    return any(isinstance(found, TopRows) and found.ordering.by_score for found in flatten(aggs))
+    return bool(aggs) and any(isinstance(found, TopRows) and found.ordering.by_score for found in flatten(aggs))
 
 
 def with_scores(aggs: Aggregates, score: Scored) -> Aggregates:

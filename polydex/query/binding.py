@@ -68,7 +68,7 @@ class Query:
     def needs_search(self) -> bool:
         """Whether it asks for what only a search index has: BM25 scores, or shards."""
         scored = (self.ordering and self.ordering.by_score) or any(it.scored for it in self.listings)
-        return bool(scored or self.routing) or (bool(self.aggs) and needs_scores(self.aggs))
+        return bool(scored or self.routing) or needs_scores(self.aggs)
 
     @property
     def only_neighbours(self) -> bool:

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, starmap
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias, cast
 
@@ -180,8 +180,8 @@ class Reader(ABC):
 
     def merge(self, hits: list[Hit], ordering: Ordering, after: Cursor | None, count: int) -> list[Hit]:
         place, start = ordering.place, self.place_of(after, ordering)
-        ahead = hits if start is None else [hit for hit in hits if place(*hit) > start]
-        return sorted(ahead, key=lambda hit: place(*hit))[:count]
+        placed = sorted(zip(starmap(place, hits), hits, strict=True), key=itemgetter(0))
+        return [hit for at, hit in placed if start is None or at > start][:count]
 
 
 def project(row: Row, columns: Sequence[str] | None, key: Sequence[str]) -> Row:

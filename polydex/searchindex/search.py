@@ -23,7 +23,7 @@ from polydex.searchindex.index import Snapshot, expired
 from polydex.searchindex.layout import ROW_ID, SLOT, TABLE_STAMP, Layout
 from polydex.searchindex.names import RowName, row_names
 from polydex.searchindex.top import After, Top
-from polydex.searchindex.translate import RowSource, Translator
+from polydex.searchindex.translate import Ranges, RowSource, Translator
 from polydex.searchindex.view import ShardView
 
 _MOST_ROUTES = 256
@@ -47,6 +47,7 @@ class Work:
     def __init__(self) -> None:
         self.examined = 0
         self.methods: set[str] = set()
+        self.ranges: Ranges = {}
 
     def saw(self, matches: int) -> None:
         """A query's searches all look into the same matches, so the largest counts."""
@@ -102,7 +103,8 @@ class Search:
         return [(shard, self._clause(shard)) for shard in map(self.snapshot.shards.__getitem__, self.shards)]
 
     def translator(self, shard: ShardView) -> Translator:
-        return Translator(shard, self.layout, self.layout.rows, self._scoring, self.work.methods, self._rows)
+        work = self.work
+        return Translator(shard, self.layout, self.layout.rows, self._scoring, work.methods, self._rows, work.ranges)
 
     def _clause(self, shard: ShardView) -> Clause:
         clause = self.translator(shard).clause(self.where)

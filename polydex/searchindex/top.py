@@ -5,8 +5,8 @@ does it search again within that run, by the next column. The caller sorts the r
 """
 
 import math
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,9 +21,10 @@ from polydex.searchindex import presort, shapes
 from polydex.searchindex.clauses import Clause, all_hits, both, without
 from polydex.searchindex.columns import Column, to_hex
 from polydex.searchindex.documents import key_words
-from polydex.searchindex.layout import KEY, KEY_WORDS, ORDER, ROW_ID, Layout
+from polydex.searchindex.layout import KEY, KEY_WORDS, ROW_ID, Layout
 from polydex.searchindex.ranges import ColumnRange, plain_range, text_range
 from polydex.searchindex.view import ShardView
+from polydex.searchindex.windows import Windows, order_terms
 
 Hit: TypeAlias = tuple[Any, Any]
 """A document's value in the first sort column (None if missing), and its address."""
@@ -46,18 +47,25 @@ class _Level(NamedTuple):
     origin: geo.Point | None = None
 
 
+@lru_cache(maxsize=1024)
+def _levels_of(layout: Layout, ordering: Ordering) -> tuple[tuple[_Level, ...], int]:
+    """With them comes 1 if this is the pre-sort order, -1 if it is its reverse, and otherwise 0."""
+    levels = []
+    for sort in ordering.fields:
+        column = layout.rows.values(sort.field)
+        assert column
+        levels.append(_Level(column.sort_field(sort.descending), sort.descending, column, sort.origin))
+    levels += [_Level(field, ordering.descending) for field in (*KEY_WORDS, KEY)]
+    own = layout.own_order(ordering)
+    return tuple(levels), 1 if own == layout.presort else -1 if own == layout.presort.reversed() else 0
+
+
 class Top:
     def __init__(self, shard: ShardView, layout: Layout, ordering: Ordering, methods: set[str]) -> None:
         self._shard = shard
         self._layout = layout
-        self._ordering = layout.own_order(ordering)
         self._methods = methods
-        self._levels = []
-        for sort in ordering.fields:
-            column = layout.rows.values(sort.field)
-            assert column
-            self._levels.append(_Level(column.sort_field(sort.descending), sort.descending, column, sort.origin))
-        self._levels += [_Level(field, ordering.descending) for field in (*KEY_WORDS, KEY)]
+        self._levels, self._direction = _levels_of(layout, ordering)
         self.examined = 0
         self.total: int | None = None
         """Set if the search happened to count every match."""
@@ -66,7 +74,7 @@ class Top:
 
     def find(self, where: Condition, clause: Clause, after: After | None, count: int) -> list[Hit]:
         """Hits after the cursor that include the first `count`."""
-        if self._ordering in (self._layout.presort, self._layout.presort.reversed()):
+        if self._direction:
             walked = self._walk(where, clause, after, count)
             if walked is not None:
                 self._methods.add("presort")
@@ -203,26 +211,20 @@ class Top:
 
     def _walk(self, where: Condition, clause: Clause, after: After | None, count: int) -> list[Hit] | None:
         """Searches windows of the pre-sort order. None if sorting all the matches would be as cheap."""
-        shard, terms = self._shard, presort.OrderTerms(self._layout)
+        shard, terms, forward = self._shard, order_terms(self._layout), self._direction > 0
         wanted = 1.5 * count * shard.size / max(clause.rows, 1) + presort.STRIDE
         if wanted * _WINDOW_TO_SCAN > clause.rows:
             return None
-        forward = self._ordering == terms.ordering
         start = self._start(where, terms, forward)
         if after is not None:
             if (term := terms.term(after.values, after.key)) is None:
                 return None
             start = term if start is None else max(start, term) if forward else min(start, term)
-        sample, near = shard.order_sample(), start and Bound(start, False)
-        at = (bisect_right if forward else bisect_left)(sample, start) if start else 0 if forward else len(sample)
+        windows = Windows(shard, self._layout, forward, start, mid_run=after is not None)
         while wanted * _WINDOW_TO_SCAN <= 1.5 * clause.rows:
-            steps = math.ceil(wanted / presort.STRIDE)
-            end = at + steps if forward else at - steps - 1
-            far = Bound(sample[end], True) if 0 <= end < len(sample) else None
-            lower, upper = (near or None, far) if forward else (far, near or None)
-            window = text_range(shard, ORDER, lower or Bound("x", True), upper)
+            window, is_last = windows.holding(wanted)
             hits = self._first(both(clause.query, window), self._levels, count)
-            if len(hits) >= count or far is None:
+            if len(hits) >= count or is_last:
                 for flag in (presort.IRREGULAR,) if len(hits) >= count else (presort.IRREGULAR, presort.LAST):
                     if rows := shard.flagged(flag):
                         hits += self._from(Clause(both(clause.query, shard.flag(flag)), rows), after, count)
@@ -235,7 +237,7 @@ class Top:
         """Where a range on the first pre-sort field lets the walk begin: just before the rows that can match."""
         for part in conjuncts(where) if terms.columns else ():
             if isinstance(part, Range) and self._layout.rows.values(part.field) is terms.columns[0]:
-                bound = part.upper if self._ordering.fields[0].descending else part.lower
+                bound = part.upper if self._levels[0].descending else part.lower
                 if bound and (prefix := terms.prefix([bound.value])) is not None:
                     return to_hex(prefix) if forward else to_hex(prefix) + "g"
         return None

@@ -1,5 +1,6 @@
 """The query tree into a tantivy query for one shard. The condition must have passed the eligibility checks."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -51,8 +52,11 @@ HIGHEST_SCORE = 1e37  # tantivy adds scores as float32.
 RowSource: TypeAlias = Callable[[Iterable[int]], Iterator[tuple[int, bytes, Row]]]
 """The rows with these ids, with id and key, as they were when the index saw them."""
 
+Ranges: TypeAlias = dict[tuple[ShardView, Column, Bound | None, Bound | None], ColumnRange]
+"""Those that a query has estimated already."""
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class Translator:
     """With `scoring`, only text and knn add to a score. `methods` gathers how ranges were read, for the plan."""
 
@@ -62,6 +66,7 @@ class Translator:
     scoring: bool
     methods: set[str]
     rows: RowSource | None = None
+    ranges: Ranges = dataclasses.field(default_factory=dict)
 
     def clause(self, condition: Condition) -> Clause:
         match condition:
@@ -171,7 +176,9 @@ class Translator:
         if condition.kind != column.kind:
             return None
         lower, upper = column.store_bound(condition.lower, lower=True), column.store_bound(condition.upper, lower=False)
-        return ColumnRange(self.shard, column, lower, upper)
+        if (key := (self.shard, column, lower, upper)) not in self.ranges:
+            self.ranges[key] = ColumnRange(*key)
+        return self.ranges[key]
 
     def _prefix(self, column: Column, value: str | bytes) -> Clause:
         if column.kind != "string" or not isinstance(value, str):

@@ -6,12 +6,13 @@ Reading the sample costs a few microseconds for each change since the last one, 
 import random
 import threading
 from collections import Counter, OrderedDict
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from polydex.model import pacing
 from polydex.model.analyzers import Analyzer
 from polydex.model.fields import Field
 from polydex.model.keys import successor
@@ -27,17 +28,24 @@ FEW = 5
 """Counts below this say little about one value, so they are smoothed."""
 
 
+def _scalars(field: Field, rows: list[Row]) -> list[list[Any]]:
+    if (column := field.column) is not None:
+        return [[] if (value := row.get(column)) is None else [value] for row in rows]
+    return [field.scalars(row) for row in rows]
+
+
 class Distribution:
     """One field's values in a sample. Shares are of the table's rows."""
 
     def __init__(self, field: Field, sample: "Sample") -> None:
-        found = [field.scalars(row) for row in sample.rows]
+        found = _scalars(field, sample.rows)
         self.size = size = max(1, len(found))
+        values = list(chain.from_iterable(found))
         self.key = (lambda value: value) if field.type else order_key
-        self.sorted: list[Any] = sorted(self.key(value) for values in found for value in values)
+        self.sorted: list[Any] = sorted(values if field.type else map(order_key, values))
         self.counts = Counter(self.sorted)
         self.present = sum(map(bool, found)) / size
-        self.characters = sum(len(value) for values in found for value in values if type(value) is str) / size
+        self.characters = sum([len(value) for value in values if type(value) is str]) / size
         seen, times = len(self.counts), Counter(self.counts.values())
         # Haas and Stokes' estimate of the distinct values, from how many were seen just once.
         unique = times[1] / max(1, len(self.sorted)) * (1 - sample.share)
@@ -86,7 +94,7 @@ class Sample:
         """From 0 to 1: how much more often than by chance neighbours in the order of a key column share a value."""
         if (found := self._bunching.get((field, along))) is None:
             rows = sorted((row for row in self.rows if row.get(along.name) is not None), key=itemgetter(along.name))
-            values = [tuple(field.scalars(row)) for row in rows]
+            values = list(map(tuple, _scalars(field, rows)))
             pairs = max(1, len(values) - 1)
             by_chance = sum(count * (count - 1) for count in Counter(values).values()) / (pairs * (pairs + 1))
             alike = sum(before == after for before, after in pairwise(values)) / pairs
@@ -125,12 +133,14 @@ def draw(view: View, size: int = _ROWS, most_bytes: int = _BYTES) -> Sample:
         first = int.from_bytes(next(view.scan(prefix, successor(prefix), first=1))[0][0][len(prefix) :])
         ids = range(first, stats.last_row_id + 1)
         keys: dict[bytes, None] = {}
-        for row_id in chance.sample(ids, min(len(ids), 4 * size)):
-            # The ids of deleted rows are gaps, so this takes the next one that is in use.
-            _, following = next(view.scan(prefix + row_id.to_bytes(8), successor(prefix), first=1), ([], []))
-            keys |= dict.fromkeys(following)
-            if len(keys) == size:
-                break
+        drawn = iter(chance.sample(ids, min(len(ids), 4 * size)))
+        while chunk := list(islice(drawn, pacing.step(size - len(keys)))):
+            for row_id, key in zip(chunk, view.keys_of(chunk), strict=True):
+                if key is None:  # The ids of deleted rows are gaps, so this takes the next one that is in use.
+                    _, following = next(view.scan(prefix + row_id.to_bytes(8), successor(prefix), first=1), ([], []))
+                    keys |= dict.fromkeys(following)
+                else:
+                    keys[key] = None
         found = [record for record in view.records(keys) if record]
     return Sample(records.decode_all(found), stats.rows, stats.changes, view.state.table.spec)
 

@@ -1,5 +1,6 @@
 """Counts and keys that a search index gives without the usual search or look-up."""
 
+import itertools
 from decimal import Decimal
 
 import pytest
@@ -51,3 +52,15 @@ def test_more_matches_than_estimated_are_still_sorted(db):
     where = {"and": [{"term": {"a": True}}, {"term": {"b": True}}]}
     page = db.query("t", where=where, sort=by("-id"), limit=3, count=True, using="s")
     assert (ids(page["rows"]), page["total"]) == ([29, 28, 27], 30)
+
+
+@pytest.mark.parametrize("presort", ["v", "-v"])
+@pytest.mark.parametrize("run", [3, 2000])
+def test_the_pre_sort_on_integers_stops_early_however_long_their_ties(embedded, presort, run):
+    rows = [{"id": n * 7919 % 8000, "v": n // run - 2} for n in range(8000)] + [{"id": -1}]
+    fill(embedded, rows, columns={"v": "integer"}, s=search({"presort": by(presort)}, v="long"))
+    for sort, where in itertools.product(("v", "-v"), (None, {"range": {"v": {"gte": -1, "lte": 7000 // run}}})):
+        request = {"where": where, "sort": by(sort), "limit": 5}
+        page = embedded.query("t", **request, using="s")
+        assert page["rows"] == embedded.query("t", **request, using="table")["rows"]
+        assert "presort" in page["plan"]["access"] and page["plan"]["examined"] < 500
