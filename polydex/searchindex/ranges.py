@@ -7,7 +7,7 @@ from tantivy import FieldType, Query
 
 from polydex.model.bounds import Bound
 from polydex.model.values import INT_MAX, INT_MIN
-from polydex.searchindex.bkd import Integers
+from polydex.searchindex.bkd import Integers, Leaves
 from polydex.searchindex.clauses import NONE, Clause, both, either, one_of
 from polydex.searchindex.columns import EXACT_AS_FLOAT, Column
 from polydex.searchindex.view import ShardView
@@ -41,6 +41,7 @@ def text_range(shard: ShardView, field: str, lower: Bound | None, upper: Bound |
 
 
 class _Cover(NamedTuple):
+    leaves: Leaves
     whole: Integers
     crossing: Integers
     whole_documents: int
@@ -90,7 +91,7 @@ class ColumnRange:
         for first, last, count in zip(low[crossing].tolist(), high[crossing].tolist(), counts, strict=True):
             width = last / 2 - first / 2
             rows += count * ((min(last, end) / 2 - max(first, start) / 2) / width) if width else count
-        return _Cover(leaves.numbers[whole], leaves.numbers[crossing], held, sum(counts), rows)
+        return _Cover(leaves, leaves.numbers[whole], leaves.numbers[crossing], held, sum(counts), rows)
 
     def method(self, beside: float) -> str:
         """`beside` is the size of the smallest other clause that must match too."""
@@ -117,7 +118,11 @@ class ColumnRange:
         shard, column, cover = self._shard, self._column, self._cover
         if not cover or not column.leaf or cover.boundary_cost >= min(self._costs(cover, math.inf).values()):
             return None
-        if not _leaf_sizes_are_exact(shard, column):
+        if not is_plain(column):
+            return None
+        # No leaf's size is too small, so all are right if they add up to the rows that have a value.
+        if cover.leaves.counts.sum() != shard.size - shard.flagged(column.missing_flag):
+            shard.missed_exact_leaves(column)
             return None
         methods.add("bkd")
         exact = plain_range(shard, column, column.name, self._lower, self._upper)
@@ -141,13 +146,6 @@ class ColumnRange:
 def is_plain(column: Column) -> bool:
     """Whether it holds a declared column as it is, so that a row has one value there or is flagged."""
     return column.single and column.field.column is not None and column.field.type == column.value_type
-
-
-def _leaf_sizes_are_exact(shard: ShardView, column: Column) -> bool:
-    """None is too small, so all are right if they add up to the rows that have a value. A delete ends that."""
-    return is_plain(column) and bool(
-        shard.leaves(column).counts.sum() == shard.size - shard.flagged(column.missing_flag)
-    )
 
 
 def _fits(term: Any) -> bool:

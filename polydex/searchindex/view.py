@@ -14,6 +14,7 @@ from polydex.searchindex.vectors import Vectors
 
 # Every document lacks this field, so each counts once and no column is read. A search would also rank the matches.
 _COUNT = {"count": {"value_count": {"field": "_absent", "missing": 0}}}
+_MISSES_PER_MEASURE = 64
 
 
 class ShardView:
@@ -30,6 +31,7 @@ class ShardView:
         self.known_sample = sample
         self.vectors = vectors
         self._flagged: dict[str, int] = {}
+        self._misses: dict[str, int] = {}
 
     def flag(self, flag: str) -> Query:
         return Query.term_query(self.schema, FLAGS, flag, "basic")
@@ -54,6 +56,12 @@ class ShardView:
         if column.name not in self.known_leaves:
             self.known_leaves[column.name] = self._measure_leaves(column)
         return self.known_leaves[column.name]
+
+    def missed_exact_leaves(self, column: Column) -> None:
+        """Deletes have left their sizes too large. Once that has cost as much as measuring them again, it does so."""
+        self._misses[column.name] = misses = self._misses.get(column.name, 0) + 1
+        if misses == _MISSES_PER_MEASURE:
+            self.known_leaves[column.name] = self._measure_leaves(column)
 
     def _measure_leaves(self, column: Column) -> Leaves:
         assert column.leaf

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from polydex.searchindex import ranges
-from tests.support import by, fill, ids, search
+from tests.support import by, eventually, fill, ids, search
 
 
 @pytest.mark.parametrize(
@@ -44,6 +44,7 @@ def test_a_wide_range_is_counted_from_its_leaves_until_a_row_goes(embedded, monk
     assert count() == (3801, "search by bkd")
     embedded.update("t", {"id": 4000}, remove=["v"])
     assert count() == (3800, "search by column")
+    eventually(lambda: count() == (3800, "search by bkd"))  # Enough such counts pay for measuring the leaves again.
 
 
 def test_more_matches_than_estimated_are_still_sorted(db):
