@@ -42,7 +42,9 @@ def server_thread(app):
     """Serves an ASGI app from this process, for tests that also reach into it. Gives the URL."""
     import uvicorn
 
-    server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_config=None, access_log=False))
+    from polydex.api.connection import Connection
+
+    server = uvicorn.Server(uvicorn.Config(app, http=Connection, lifespan="off", log_config=None, access_log=False))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -11,13 +11,11 @@ import hmac
 import os
 import re
 from dataclasses import dataclass, field
-
-from starlette.datastructures import Headers
-from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from functools import lru_cache
 
 from polydex.api.console.pages import is_console_request
 from polydex.api.conventions import KEY_ID_VARIABLE, SECRET_VARIABLE, check_secret, is_loopback
+from polydex.api.messages import Answer, Request
 from polydex.api.responses import error_response
 from polydex.model.errors import Forbidden, InvalidRequest, Unauthorized, shown
 
@@ -29,6 +27,7 @@ DEFAULT_SECRET = "polydex"
 _READER_ID_VARIABLE = "POLYDEX_READ_ONLY_ACCESS_KEY_ID"
 _READER_SECRET_VARIABLE = "POLYDEX_READ_ONLY_SECRET_ACCESS_KEY"
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?")
+_HOST_CHARS = 255
 _SET_KEYS = f"set {KEY_ID_VARIABLE} and {SECRET_VARIABLE}"
 
 
@@ -87,59 +86,57 @@ def check_bind(host: str, keys: Keys | None) -> None:
         raise Forbidden("keys_required", f"without keys the server binds loopback only, not {shown(host)}; {_SET_KEYS}")
 
 
-class Access:
-    """ASGI middleware that guards the native API. It refuses before the body is read, or sets `scope["key"]`."""
-
-    def __init__(self, app: ASGIApp, keys: Keys | None) -> None:
-        self._app = app
-        self._keys = keys
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = None if scope["type"] == "lifespan" else self._refusal(scope)
-        await (refusal or self._app)(scope, receive, send)
-
-    def _refusal(self, scope: Scope) -> Response | None:
-        if self._keys is None:
-            scope["key"] = Key("", DEFAULT_SECRET)
-            error = web_page_refusal(scope)
-            return None if error is None else error_response(error)
-        if scope["path"] in OPEN_PATHS or is_console_request(scope):
-            scope["key"] = Key("", "", read_only=True)
-            return None
-        return _refuse_strangers(scope, self._keys)
+_OWNER, _STRANGER = Key("", DEFAULT_SECRET), Key("", "", read_only=True)
 
 
-def web_page_refusal(scope: Scope) -> Forbidden | None:
+def native_key(request: Request, keys: Keys | None) -> Key | Answer:
+    """Guards the native API and the console, before the body is read. An answer is a refusal."""
+    if keys is None:
+        error = web_page_refusal(request)
+        return _OWNER if error is None else error_response(error)
+    if request.path in OPEN_PATHS or is_console_request(request):
+        return _STRANGER
+    return _bearer(request, keys)
+
+
+def web_page_refusal(request: Request) -> Forbidden | None:
     """The check that every protocol makes while no keys are set."""
-    headers, scheme = Headers(scope=scope), scope["scheme"]
-    host = headers.get("host", "")
-    parts = _HOST.fullmatch(host)
-    if parts is None or not is_loopback(parts[1] or parts[2]):
+    host = request.header(b"host")
+    if len(host) > _HOST_CHARS or not _names_loopback(host):
         message = f"without keys the server answers only to a loopback name, not to Host {shown(host)}; {_SET_KEYS}"
         return Forbidden("forbidden_host", message)
-    origin = headers.get("origin")
-    if origin is not None and origin.lower() != f"{scheme}://{host.lower()}":
-        message = f"without keys the server refuses requests from other sites, such as Origin {shown(origin)}"
-        return Forbidden("forbidden_origin", message)
+    if b"origin" in request.headers:
+        origin = request.header(b"origin")
+        if origin.lower() != f"{request.scope['scheme']}://{host.lower()}":
+            message = f"without keys the server refuses requests from other sites, such as Origin {shown(origin)}"
+            return Forbidden("forbidden_origin", message)
     # An image, a script or a link sends no `Origin`. Links may lead to the pages, which hold no data.
-    is_page = is_console_request(scope) or (scope.get("method"), scope["path"]) == ("GET", REFERENCE_PATH)
-    if headers.get("sec-fetch-site") in ("cross-site", "same-site") and not is_page:
+    if request.headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site") and not _is_page(request):
         return Forbidden("forbidden_origin", "without keys the server refuses requests from other sites")
     return None
 
 
-def _refuse_strangers(scope: Scope, keys: Keys) -> Response | None:
-    scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
+@lru_cache(maxsize=16)
+def _names_loopback(host: str) -> bool:
+    parts = _HOST.fullmatch(host)
+    return parts is not None and is_loopback(parts[1] or parts[2])
+
+
+def _is_page(request: Request) -> bool:
+    return is_console_request(request) or (request.method, request.path) == ("GET", REFERENCE_PATH)
+
+
+def _bearer(request: Request, keys: Keys) -> Key | Answer:
+    scheme, _, token = request.header(b"authorization").partition(" ")
     # A browser can ask its user for a password, but not for a token. It then sends the password unasked, also on
     # behalf of other sites, so nothing but this page takes one.
-    for_browser = scope["path"] == REFERENCE_PATH
+    for_browser = request.path == REFERENCE_PATH
     if for_browser and scheme.lower() == "basic":
         scheme, token = "bearer", _password(token)
     if scheme.lower() != "bearer":
         message = f"this server needs its secret access key ({SECRET_VARIABLE}) as 'Authorization: Bearer <secret>'"
     elif key := keys.by_secret(token.strip()):
-        scope["key"] = key
-        return None
+        return key
     else:
         message = "the secret access key is wrong"
     challenge = 'Basic realm="Polydex: the password is the secret access key"' if for_browser else "Bearer"

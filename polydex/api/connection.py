@@ -1,24 +1,264 @@
-"""uvicorn's HTTP connection, with a limit on a request's head. Without one, a stranger could fill the memory."""
+"""An HTTP/1.1 connection, which uvicorn runs in place of its own.
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+One task answers all its requests in turn, so a request costs no task and no timer. A request's head has a limit:
+without one, a stranger could fill the memory.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Any
+
+import httptools
+from starlette.types import Message, Scope
 
 from polydex.model import limits
 
+if TYPE_CHECKING:
+    from uvicorn import Config
+    from uvicorn.server import ServerState
 
-class Connection(HttpToolsProtocol):
-    _held = 0
-    """Bytes received since the parser last finished a head, or passed on some of a body."""
+_log = logging.getLogger(__name__)
+
+# Longer than clients and proxies keep an idle connection, so that the server never closes one that is being reused.
+_IDLE_SECONDS = 75
+_UNREAD_BYTES = 2**18
+_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus}
+_ASGI = {"version": "3.0", "spec_version": "2.3"}
+
+
+class Connection(asyncio.Protocol):
+    transport: asyncio.Transport
+
+    def __init__(self, config: "Config", server_state: "ServerState", **_: Any) -> None:
+        self.server = server_state
+        self.exchanges: deque[_Exchange] = deque()
+        """The first is being answered."""
+        self.is_lost = self.is_full = False
+        self._app = config.loaded_app
+        self._loop = asyncio.get_running_loop()
+        self._parser: Any = _parser(self)
+        self._waiters: list[asyncio.Future[None]] = []
+        self._arriving: _Exchange | None = None
+        self._url = b""
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._plain_head = b""
+        self._held = 0  # Bytes received since the parser last finished a head, or passed on some of a body.
+        self._active = time.monotonic()
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport = transport
+        self._scheme = "https" if transport.get_extra_info("sslcontext") else "http"
+        self._timer = self._loop.call_later(_IDLE_SECONDS, self._close_if_idle)
+        self.server.connections.add(self)  # type: ignore[arg-type]
+        task = self._loop.create_task(self._serve())
+        self.server.tasks.add(task)
+        task.add_done_callback(self.server.tasks.discard)
+
+    def connection_lost(self, _: Exception | None) -> None:
+        self.server.connections.discard(self)
+        self._timer.cancel()
+        self.is_lost, self._parser, self._arriving = True, None, None
+        self.wake()
+
+    def shutdown(self) -> None:
+        """The server is stopping."""
+        if self.exchanges:
+            self.exchanges[0].keep_alive = False
+        else:
+            self.transport.close()
+
+    def _close_if_idle(self) -> None:
+        left = _IDLE_SECONDS if self.exchanges else self._active + _IDLE_SECONDS - time.monotonic()
+        if left > 0:
+            self._timer = self._loop.call_later(left, self._close_if_idle)
+        else:
+            self.transport.close()
+
+    def pause_writing(self) -> None:
+        self.is_full = True
+
+    def resume_writing(self) -> None:
+        self.is_full, self._active = False, time.monotonic()
+        self.wake()
+
+    def wait(self) -> asyncio.Future[None]:
+        """Until something happens on this connection."""
+        self._waiters.append(waiter := self._loop.create_future())
+        return waiter
+
+    def wake(self) -> None:
+        while self._waiters:
+            if not (waiter := self._waiters.pop()).done():
+                waiter.set_result(None)
+
+    def wait_for_data(self) -> asyncio.Future[None]:
+        if len(self.exchanges) < 2 and not self.transport.is_closing():
+            self.transport.resume_reading()
+        return self.wait()
+
+    async def _serve(self) -> None:
+        try:
+            while not self.transport.is_closing():
+                if not self.exchanges:
+                    await self.wait_for_data()
+                    continue
+                exchange = self.exchanges[0]
+                await self._app(exchange.scope, exchange.receive, exchange.send)
+                if not (exchange.is_answered and exchange.keep_alive):
+                    break
+                self.exchanges.popleft().drop_body()
+                self._active = time.monotonic()
+                if self.exchanges:  # Requests that were sent ahead take turns with other connections'.
+                    await asyncio.sleep(0)
+        except Exception:
+            _log.exception("a request failed")
+            if not exchange.is_started:
+                self._refuse(500, "the server failed unexpectedly; its log has the cause")
+        finally:
+            self.exchanges.clear()
+            self.transport.close()
+
+    def _refuse(self, status: int, message: str) -> None:
+        if not self.transport.is_closing():
+            described = b"content-type: text/plain; charset=utf-8\r\ncontent-length: %d" % len(message)
+            lines = (_STATUS_LINES[status], described, b"connection: close", b"", message.encode())
+            self.transport.write(b"\r\n".join(lines))
+            self.transport.close()
 
     def data_received(self, data: bytes) -> None:
         self._held += len(data)
-        super().data_received(data)
-        if self._held > limits.HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"over the limit of {limits.HEAD_BYTES:,} bytes in a request's URL and headers")
+        self._active = time.monotonic()
+        try:
+            while data:
+                try:
+                    self._parser.feed_data(data)
+                    break
+                except httptools.HttpParserUpgrade as upgrade:
+                    # The offer is declined. The parser has skipped the body, so a new one reads the request again.
+                    self._parser, data = _parser(self), self._plain_head + data[upgrade.args[0] :]
+        except httptools.HttpParserError:
+            self._refuse(400, "this is not a valid HTTP request")
+        if self._held > limits.HEAD_BYTES:
+            self._refuse(400, f"over the limit of {limits.HEAD_BYTES:,} bytes in a request's URL and headers")
+        is_ahead = len(self.exchanges) > 1 or (self._arriving and self._arriving.unread > _UNREAD_BYTES)
+        if is_ahead and not self.transport.is_closing():
+            self.transport.pause_reading()
+        self.wake()
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
-        self._held = 0
-        super().on_headers_complete()
+        parser, url, headers = self._parser, httptools.parse_url(self._url), self._headers
+        method, version = parser.get_method(), parser.get_http_version()
+        self._held, self._headers = 0, []
+        if parser.should_upgrade():
+            if method == b"CONNECT":
+                raise ValueError(method)
+            lines = [b"%s: %s\r\n" % header for header in headers if header[0] != b"upgrade"]
+            self._plain_head = b"%s %s HTTP/%s\r\n%s\r\n" % (method, self._url, version.encode(), b"".join(lines))
+            return
+        scope = {
+            "type": "http",
+            "asgi": _ASGI,
+            "http_version": version,
+            "scheme": self._scheme,
+            "method": method.decode(),
+            "path": url.path.decode("ascii"),  # Not unquoted, because routes match the path as it was sent.
+            "raw_path": url.path,
+            "query_string": url.query or b"",
+            "headers": headers,
+        }
+        self._arriving = _Exchange(self, scope, version != "1.0" and parser.should_keep_alive())
+        self.exchanges.append(self._arriving)
 
     def on_body(self, body: bytes) -> None:
         self._held = 0
-        super().on_body(body)
+        if (exchange := self._arriving) and not exchange.is_answered:
+            exchange.chunks.append(body)
+            exchange.unread += len(body)
+
+    def on_message_complete(self) -> None:
+        if self._arriving:
+            self._arriving.has_arrived = True
+        self._arriving, self._url = None, b""
+        self._headers.clear()  # Trailers.
+
+
+def _parser(connection: Connection) -> Any:
+    parser = httptools.HttpRequestParser(connection)
+    parser.set_dangerous_leniencies(lenient_data_after_close=True)  # What follows the last request is ignored.
+    return parser
+
+
+class _Exchange:
+    """A request and its answer, as ASGI's `receive` and `send`."""
+
+    unread = 0
+    has_arrived = is_started = is_answered = _is_read = _is_invited = _is_chunked = False
+    _head = b""
+
+    def __init__(self, connection: Connection, scope: Scope, keep_alive: bool) -> None:
+        self._connection = connection
+        self.scope = scope
+        self.keep_alive = keep_alive
+        self.chunks: list[bytes] = []
+
+    def drop_body(self) -> None:
+        self.chunks, self.unread = [], 0
+
+    async def receive(self) -> Message:
+        connection = self._connection
+        while not (connection.is_lost or self.is_answered):
+            if self.chunks or (self.has_arrived and not self._is_read):
+                body, self._is_read, self._is_invited = b"".join(self.chunks), self.has_arrived, True
+                self.drop_body()
+                return {"type": "http.request", "body": body, "more_body": not self.has_arrived}
+            if self._awaits_invitation() and not (self.is_started or connection.transport.is_closing()):
+                connection.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                self._is_invited = True
+            await connection.wait_for_data()
+        return {"type": "http.disconnect"}
+
+    def _awaits_invitation(self) -> bool:
+        if self.has_arrived or self._is_invited or self.chunks:
+            return False
+        return any(name == b"expect" and value.lower() == b"100-continue" for name, value in self.scope["headers"])
+
+    async def send(self, message: Message) -> None:
+        connection = self._connection
+        if message["type"] == "http.response.start":
+            self._head = self._start(message["status"], message.get("headers", ()))
+            return
+        while connection.is_full and not connection.is_lost:
+            await connection.wait()
+        if connection.transport.is_closing():
+            return
+        body, is_last = (
+            b"" if self.scope["method"] == "HEAD" else message.get("body", b""),
+            not message.get("more_body"),
+        )
+        if self._is_chunked:
+            body = (body and b"%x\r\n%s\r\n" % (len(body), body)) + (b"0\r\n\r\n" if is_last else b"")
+        connection.transport.write(self._head + body)
+        self._head, self.is_started, self.is_answered = b"", True, is_last
+        if is_last:
+            connection.wake()
+
+    def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
+        lines = [*map(b": ".join, self._connection.server.default_headers), *map(b": ".join, headers)]
+        head = b"\r\n".join((_STATUS_LINES[status], *lines, b""))
+        if head.count(b"\n") != len(lines) + 1:
+            raise ValueError("a header holds a line break")
+        if b"\ncontent-length:" not in head and status != 304 and self.scope["method"] != "HEAD":
+            self._is_chunked = self.scope["http_version"] != "1.0"
+            head += b"transfer-encoding: chunked\r\n" if self._is_chunked else b""
+        if self._awaits_invitation():  # Whether its body or another request comes next cannot be known.
+            self.keep_alive = False
+        return head + (b"\r\n" if self.keep_alive else b"connection: close\r\n\r\n")

@@ -1,26 +1,27 @@
-"""What every protocol does between its own parsing and the engine: rights, a worker thread, the time limit, counting.
+"""What every protocol does between its own parsing and the engine: rights, a thread, the time limit, counting.
 
-visit = gateway.visit(scope, "tablestore", name if name in OPERATIONS else None)
+visit = gateway.visit(request, "tablestore", name if name in OPERATIONS else None)
 key = gateway.key(key_id)                   # The protocol checks its signature with `key.secret`.
 visit.admit(key)                            # Before the body is read.
-answer = await visit.run(work, body)
+answer = await visit.answer(len(body), work, body)
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import TypeVar, TypeVarTuple
 
-from starlette.types import Scope
-
 from polydex.api.access import DEFAULT_SECRET, Key, Keys
+from polydex.api.messages import Refusal, Request
 from polydex.api.metrics import Metrics
-from polydex.api.operations import Kind, kind_of
+from polydex.api.operations import BRIEF, Kind, kind_of
+from polydex.api.pool import Pool
+from polydex.api.syncer import Syncer
 from polydex.database import Database
-from polydex.model import limits, pacing
-from polydex.model.errors import Forbidden
+from polydex.model import haste, limits, pacing
+from polydex.model.errors import Forbidden, PolydexError, StorageError
 from polydex.query.trace import Trace, tracing
 
 R = TypeVar("R")
@@ -28,6 +29,8 @@ Args = TypeVarTuple("Args")
 
 UNKNOWN = "unknown"
 
+_log = logging.getLogger(__name__)
+_BRIEF_BYTES = 8192
 _current: ContextVar["Visit"] = ContextVar("visit")
 
 
@@ -37,19 +40,20 @@ class Gateway:
         self.keys = keys
         self.metrics = Metrics(db)
         # Apart, so that no kind of request can take the threads of another.
-        self.pools = {kind: ThreadPoolExecutor(limits.THREADS, f"polydex-{kind.value}") for kind in Kind}
+        self.pools = {kind: Pool(f"polydex-{kind.value}", limits.THREADS) for kind in Kind}
+        self.syncer = Syncer()
 
     def key(self, key_id: str) -> Key | None:
         """Without keys, any id has the default secret and every right."""
         return self.keys.by_id(key_id) if self.keys else Key(key_id, DEFAULT_SECRET)
 
-    def visit(self, scope: Scope, protocol: str, operation: str | None) -> "Visit":
+    def visit(self, request: Request, protocol: str, operation: str | None) -> "Visit":
         """`operation` becomes a label of metrics, so it is None unless it is one that the protocol serves."""
-        visit = scope["visit"] = Visit(self, protocol, operation or UNKNOWN)
+        visit = request.visit = Visit(self, protocol, operation or UNKNOWN)
         if visit.kind is Kind.POINT:
             pacing.right_of_way.expect_more()
         else:
-            pacing.right_of_way.give(id(scope))
+            pacing.right_of_way.give(id(request))
         return visit
 
 
@@ -76,25 +80,67 @@ class Visit:
         if self.read_only:
             raise Forbidden("read_only_key", f"this access key is read-only, and {what} needs the full key")
 
+    async def answer(self, size: int, work: Callable[[*Args], R], *args: *Args) -> R:
+        """As `run`, but a brief operation whose body has a small `size` is tried on this thread first."""
+        if size > _BRIEF_BYTES or (self.protocol, self.operation) not in BRIEF:
+            return await self.run(work, *args)
+        deferred: haste.Deferred = []
+        pacing.begin_request(point_read=True)  # This thread gives way to none.
+        haste.begin(deferred)
+        try:
+            return self._work(time.monotonic(), work, args)
+        except haste.Left:
+            deferred.clear()
+        finally:
+            haste.end()
+            if deferred:  # Also after a refusal, which may rest on a commit that is not yet on disk.
+                await self._settle(deferred)
+        return await self.run(work, *args)
+
+    async def _settle(self, deferred: haste.Deferred) -> None:
+        try:
+            await self._gateway.syncer.settle(deferred)
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:
+            raise self._logged(error) from None
+
     async def run(self, work: Callable[[*Args], R], *args: *Args) -> R:
-        """Runs in a worker thread, as the engine blocks, and so does parsing or encoding a large body."""
-        pool = self._gateway.pools[self.kind]
-        return await asyncio.get_running_loop().run_in_executor(pool, self._work, time.monotonic(), work, args)
+        """Runs in a worker thread, as the engine blocks, and so does parsing or encoding a large body.
+
+        It raises nothing but a `Refusal` or a `PolydexError`.
+        """
+        return await self._gateway.pools[self.kind].run(self._work_in_thread, time.monotonic(), work, args)
+
+    def _work_in_thread(self, arrived: float, work: Callable[[*Args], R], args: tuple[*Args]) -> R:
+        pacing.begin_request(point_read=self.kind is Kind.POINT)
+        return self._work(arrived, work, args)
 
     def _work(self, arrived: float, work: Callable[[*Args], R], args: tuple[*Args]) -> R:
         answering = _current.set(self)
-        pacing.begin_request(point_read=self.kind is Kind.POINT)
         try:
             if self.kind is not Kind.QUERY:
                 return work(*args)
             with pacing.time_limit(self._gateway.db.settings.query_seconds, arrived), tracing(self.trace):
                 return work(*args)
+        except (Refusal, haste.Left):
+            raise
+        except BaseException as error:  # A panic in a Rust library is not an `Exception`.
+            raise self._logged(error) from None
         finally:
             _current.reset(answering)
 
+    def _logged(self, error: BaseException) -> PolydexError:
+        if not isinstance(error, PolydexError):
+            _log.error("%s failed", self.operation, exc_info=error)
+            return PolydexError("internal_error", "the server failed unexpectedly; its log has the cause")
+        if isinstance(error, StorageError):
+            _log.error("%s failed: %s", self.operation, error)
+        return error
+
 
 def current() -> Visit:
-    """The request that this worker thread is answering."""
+    """The request that this thread is answering."""
     return _current.get()
 
 

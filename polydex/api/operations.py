@@ -34,5 +34,14 @@ _KINDS = {
 }
 
 
+# Tried on the event loop first. Each commits once at most, and all that it can wait for is known to `haste`.
+_BRIEF = {
+    "native": "get_row get get_versions write delete_row",
+    "tablestore": "GetRow PutRow UpdateRow DeleteRow",
+    "dynamodb": "GetItem PutItem UpdateItem DeleteItem Query",
+}
+BRIEF = frozenset((protocol, name) for protocol, names in _BRIEF.items() for name in names.split())
+
+
 def kind_of(protocol: str, operation: str) -> Kind:
     return _KINDS.get((protocol, operation), Kind.CHANGE)

@@ -1,12 +1,11 @@
 """JSON answers, and the one form that every error takes."""
 
-from collections.abc import Mapping
-
-from starlette.responses import Response
-
 from polydex.api.conventions import API_HEADER, API_VERSION
+from polydex.api.messages import Answer, encode_headers
 from polydex.model import wire
 from polydex.model.errors import InvalidRequest, PolydexError
+
+_HEADERS = encode_headers({API_HEADER: API_VERSION, "Content-Type": "application/json"})
 
 
 class MethodNotAllowed(InvalidRequest):
@@ -21,9 +20,10 @@ class UnsupportedEncoding(InvalidRequest):
     status = 415
 
 
-def json_response(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(wire.encode(content), status, {API_HEADER: API_VERSION, **(headers or {})}, "application/json")
+def json_response(content: object) -> Answer:
+    return Answer(200, _HEADERS, wire.encode(content))
 
 
-def error_response(error: PolydexError, headers: Mapping[str, str] | None = None) -> Response:
-    return json_response({"error": {"code": error.code, "message": error.message}}, error.status, headers)
+def error_response(error: PolydexError, headers: dict[str, str] | None = None) -> Answer:
+    body = wire.encode({"error": {"code": error.code, "message": error.message}})
+    return Answer(error.status, _HEADERS + encode_headers(headers or {}), body)

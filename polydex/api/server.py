@@ -8,42 +8,23 @@ from types import FrameType
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI
-from starlette.routing import Route
 
-from polydex.api.access import REFERENCE_PATH, Access, Keys, check_bind
+from polydex.api.access import Keys, check_bind
 from polydex.api.connection import Connection
-from polydex.api.console.pages import Console
-from polydex.api.console.reference import reference_page
-from polydex.api.dynamodb.app import DynamoDb
+from polydex.api.dispatcher import Dispatcher
 from polydex.api.gateway import Gateway
 from polydex.api.interpreter import adjust_switching, collect_if_due, short_pauses
-from polydex.api.monitor import Monitor
-from polydex.api.native.app import NativeApi
-from polydex.api.tablestore.app import Tablestore
 from polydex.api.tls import check_certificate
 from polydex.database import Database
 from polydex.model.errors import InvalidRequest, Unavailable, shown
 
-# Longer than clients and proxies keep an idle connection, so that the server never closes one that is being reused.
-_KEEP_ALIVE_SECONDS = 75
 _DRAIN_SECONDS = 30
 _TICKS_PER_COLLECTION = 100  # A tick is 0.1 s.
 
 
-def create_app(db: Database, keys: Keys | None) -> FastAPI:
+def create_app(db: Database, keys: Keys | None) -> Dispatcher:
     """The ASGI application. The caller closes `db`, and without keys must bind loopback only."""
-    gateway = Gateway(db, keys)
-    app = NativeApi(gateway)
-    # First, so that it wins over FastAPI's own page, which has no sandbox.
-    app.router.routes.insert(0, Route(REFERENCE_PATH, reference_page, include_in_schema=False))
-    app.add_middleware(Console)
-    app.add_middleware(Access, keys=keys)
-    # Outside `Access`, which asks for a bearer token: these protocols check their own signatures.
-    app.add_middleware(Tablestore, gateway=gateway)
-    app.add_middleware(DynamoDb, gateway=gateway)
-    app.add_middleware(Monitor, gateway=gateway)
-    return app
+    return Dispatcher(Gateway(db, keys))
 
 
 def serve(
@@ -75,7 +56,6 @@ def serve(
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
             ssl_certfile=tls_cert_file,
             ssl_keyfile=tls_key_file,
@@ -111,9 +91,12 @@ class _Server(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         adjust_switching()
-        if counter % _TICKS_PER_COLLECTION == 0 and not self.server_state.tasks:
+        if counter % _TICKS_PER_COLLECTION == 0 and not self._is_busy():
             collect_if_due()
         return await super().on_tick(counter)
+
+    def _is_busy(self) -> bool:
+        return any(isinstance(it, Connection) and it.exchanges for it in list[object](self.server_state.connections))
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn's own handler raises the signal again after draining, which would skip closing the database.

@@ -52,6 +52,9 @@ class CellAccess:
         return self._rows.write(table.id, ops, transaction, guards, atomic).outcomes
 
     def get(self, table: Table, source: RangeRequest, keys: Sequence[bytes]) -> list[Cells | None]:
+        if len(keys) == 1 and _is_direct(source):
+            table, record = self._store.record(table.id, keys[0])
+            return [cells.live(record, table.schema, timestamps.now())]
         view, now = self._open(table, source)
         with view:
             prefix, decode = _decoder(view, source.index, now)
@@ -73,6 +76,9 @@ class CellAccess:
 
     def get_rows(self, places: Sequence[Place]) -> list[Row | None]:
         """All at one position, whichever tables they are in."""
+        if len(places) == 1:
+            table, record = self._store.record(*places[0])
+            return [cells.live_row(record, table.schema, timestamps.now())]
         table_id = places[0][0]
         if any(other != table_id for other, _ in places):
             return self._rows.read(places)
@@ -101,7 +107,7 @@ class CellAccess:
                     yield from ((row, len(it)) for it in found if (row := cells.live_row(it, schema, now)))
 
     def _open(self, table: Table, source: RangeRequest) -> tuple[View, int]:
-        if source.index is None and source.transaction is None and source.min_position is None:
+        if _is_direct(source):
             return self._store.view(table.id), timestamps.now()
         self._store.state(table.id)  # Refuses a table that was dropped, though another may have its name.
         pending = self._rows.pending(source.transaction, table.id)
@@ -110,6 +116,10 @@ class CellAccess:
             view.close()
             raise NotFound("unknown_index", f"index {plan.index.name!r} was dropped")
         return view, situation.now
+
+
+def _is_direct(source: RangeRequest) -> bool:
+    return source.index is None and source.transaction is None and source.min_position is None
 
 
 def _decoder(view: View, index: str | None, now: int) -> tuple[bytes, Callable[[bytes], Cells | None]]:

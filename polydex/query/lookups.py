@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from polydex.model import timestamps
+from polydex.model import haste, timestamps
 from polydex.model.conditions import EVERYTHING
 from polydex.model.errors import invalid
 from polydex.model.keys import successor
@@ -79,6 +79,7 @@ def open_keys(
             view.close()
             raise
         view.close()
+        haste.leave()
         moments.try_waiting_for(index)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import rocksdict
 
+from polydex.model import haste
 from polydex.model.errors import StorageError
 from polydex.store import rocks
 from polydex.store.watermark import Watermark
@@ -93,13 +94,15 @@ class Disk:
     def latest(self, keys: list[bytes]) -> list[bytes | None]:
         """The newest values, synced or not. Only for the one writer of those keys."""
         try:
-            values: list[bytes | None] = self._db.get(keys)
+            # Reading several gives up the interpreter lock, which takes longer to get back than one read takes.
+            values: list[bytes | None] = [self._db.get(keys[0])] if len(keys) == 1 else self._db.get(keys)
         except rocksdict.DbClosedError:
             with self._lock:  # It may just be being reopened.
                 self._admit()
             return self.latest(keys)
         except Exception as error:
             raise rocks.failure(error) from None
+        haste.weigh(values)
         return values
 
     def _check_writable(self) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from polydex.model import haste
 from polydex.model.backups import Pairs
 from polydex.model.errors import NotFound, StorageError, Unavailable, hint
 from polydex.model.keys import successor
@@ -142,12 +143,33 @@ class Store(Disk):
             newest = self._states.get(state.table.id)
             return self.latest(keys) if newest and newest.stats is state.stats else None
 
-    def view(self, table_id: int) -> View:
+    def _readable(self, table_id: int) -> TableState:
+        """Call it under the lock."""
+        self._admit()
+        state = self.state(table_id)
+        if state.table.rebuilding:
+            raise Unavailable("rebuilding", f"this node is still building table {state.table.name!r} from Kafka")
+        return state
+
+    def record(self, table_id: int, key: bytes) -> tuple[Table, bytes | None]:
+        """One row as a view would show it, without the cost of making one."""
+        if self.failure:
+            haste.leave()  # The lock may be held to reopen RocksDB.
         with self._lock:
-            self._admit()
-            state = self.state(table_id)
-            if state.table.rebuilding:
-                raise Unavailable("rebuilding", f"this node is still building table {state.table.name!r} from Kafka")
+            state = self._readable(table_id)
+            try:
+                record = self._db.get(keyspace.rows(table_id) + key)
+            except Exception as error:
+                raise rocks.failure(error) from None
+        haste.weigh((record,))
+        self.sync(state.stats.seq)
+        return state.table, record
+
+    def view(self, table_id: int) -> View:
+        if self.failure:
+            haste.leave()
+        with self._lock:
+            state = self._readable(table_id)
             view = View(state, self._db, self)
             self._views += 1
         if view.state.stats.seq > self._synced:
@@ -160,6 +182,7 @@ class Store(Disk):
 
     def commit(self, batch: Batch, seq: int) -> None:
         """Applies the next commit. It is not on disk, and no view shows it, until `sync`."""
+        haste.stay()
         if seq > self._node.seq:
             self._commit(batch, seq)
             return
@@ -223,6 +246,10 @@ class Store(Disk):
 
     def sync(self, seq: int) -> None:
         """Returns once this commit is on disk. One sync covers every commit that came while the last one ran."""
+        if seq > self._synced:
+            haste.defer(self._sync, seq)
+
+    def _sync(self, seq: int) -> None:
         if seq <= self._synced:
             return
         with self._sync_lock:

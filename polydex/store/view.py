@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol, Self
 
-from polydex.model import pacing
+from polydex.model import haste, pacing
 from polydex.model.keys import successor
 from polydex.store import keyspace, records, rocks
 from polydex.store.catalog import TableState
@@ -42,6 +42,7 @@ class View:
 
     def overlay(self, pending: Mapping[bytes, bytes | None]) -> None:
         """Shows a transaction's records in place of the table's. Indexes and counts know nothing of them."""
+        haste.leave()
         self._pending = {self._rows + key: record for key, record in pending.items()}
 
     def __enter__(self) -> Self:
@@ -65,6 +66,7 @@ class View:
             if str(error) == "key not found":
                 return None
             raise rocks.failure(error) from None
+        haste.weigh((value,))
         return value
 
     def _get_all(self, keys: list[bytes]) -> list[bytes | None]:
@@ -125,6 +127,7 @@ class View:
             pacing.checkpoint()
             began = time.monotonic()
             keys, values, more = rocks.read(self._iterator, start, end, count, reverse)
+            haste.weigh(values)
             if keys:
                 start, end = (start, keys[-1]) if reverse else (keys[-1] + b"\x00", end)
                 yield keys, values

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from polydex.model import limits, pacing, timestamps
+from polydex.model import haste, limits, pacing, timestamps
 from polydex.model.errors import Forbidden, over_limit
 from polydex.model.schema import Schema, check_column_name
 from polydex.model.values import Row
@@ -52,18 +52,21 @@ class Writer:
     @contextmanager
     def exclusive(self, *table_ids: int) -> Iterator[None]:
         """Holds off all other writers. On leaving, all that was committed or read inside is on disk."""
-        seen = 0
+        if self.store.failure:
+            haste.leave()
+        if not self._lock.acquire(blocking=False):
+            haste.leave()
+            self._lock.acquire()
         try:
-            with self._lock:
-                try:
-                    yield
-                finally:
-                    seen = self.store.seq
+            yield
+            haste.stay()
         finally:
+            seen = self.store.seq
+            self._lock.release()
             # Also after a failed condition, whose outcome may rest on a commit that is not yet synced.
             self.store.sync(seen)
             for table_id in table_ids:
-                self._committed(table_id)
+                haste.defer(self._committed, table_id)
 
     def check_writable(self) -> None:
         if self.refusal:

@@ -5,9 +5,7 @@ import hashlib
 from importlib import resources
 from typing import NamedTuple
 
-from starlette.datastructures import Headers
-from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from polydex.api.messages import Answer, Request, encode_headers
 
 # Not `mimetypes`, which follows the machine's own settings.
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -55,24 +53,15 @@ def _files() -> dict[str, _File]:
     return files
 
 
-def is_console_request(scope: Scope) -> bool:
+def is_console_request(request: Request) -> bool:
     """Only reads count, so that other protocols can take `POST /`."""
-    return scope.get("method") in ("GET", "HEAD") and scope["path"] in _files()
+    return request.method in ("GET", "HEAD") and request.path in _files()
 
 
-class Console:
-    """ASGI middleware that answers requests for the console's files, and passes on all others."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (_response(scope) if is_console_request(scope) else self._app)(scope, receive, send)
-
-
-def _response(scope: Scope) -> Response:
-    file = _files()[scope["path"]]
+def console_file(request: Request) -> Answer:
+    file = _files()[request.path]
     headers = _HEADERS | {"ETag": file.etag}
-    if Headers(scope=scope).get("if-none-match") == file.etag:
-        return Response(status_code=304, headers=headers)
-    return Response(file.content, headers=headers, media_type=file.media_type)
+    if request.header(b"if-none-match") == file.etag:
+        return Answer(304, encode_headers(headers), b"")
+    charset = "; charset=utf-8" if file.media_type.startswith("text/") else ""
+    return Answer(200, encode_headers(headers | {"Content-Type": file.media_type + charset}), file.content)

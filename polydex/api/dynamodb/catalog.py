@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from polydex.api.dynamodb import echo, names
 from polydex.api.dynamodb.errors import invalid
 from polydex.database import Database
+from polydex.model import haste
 from polydex.model.items import attribute_of
 from polydex.model.specs import SecondarySpec
 from polydex.store import catalog as native
@@ -81,6 +82,7 @@ def open_index(db: Database, table: Table, name: str) -> Index:
     if index is None:
         raise invalid(f"The table does not have the specified index: {names.check_name(name, 'indexName')}")
     if not index.filled:
+        haste.leave()
         if db.describe_index(table.name, index.native)["state"] != "active":
             raise invalid(f"Cannot read from backfilling global secondary index: {name}")
         index.filled = True

@@ -5,6 +5,7 @@ The SDKs retry by type and status, so only a failure that may pass gets a 5xx.
 
 from typing import Any
 
+from polydex.api.messages import Refusal
 from polydex.model.errors import ConditionFailed, Forbidden, PolydexError, Unavailable
 
 _STATUSES = {"RequestEntityTooLarge": 413, "InternalServerError": 500, "ServiceUnavailable": 503}
@@ -24,7 +25,7 @@ _CAPITALIZED = ("TransactionCanceledException", "IdempotentParameterMismatchExce
 _MESSAGE_CHARS = 4000
 
 
-class DynamoError(Exception):
+class DynamoError(Refusal):
     """A refusal in the service's words. `extra` holds further members of the body, such as `CancellationReasons`."""
 
     def __init__(self, type: str, message: str, **extra: Any) -> None:
@@ -85,5 +86,7 @@ def translate(error: PolydexError | DynamoError) -> DynamoError:
     if isinstance(error, Unavailable):
         return DynamoError("ServiceUnavailable", error.message)
     if error.status >= 500:
-        return DynamoError("InternalServerError", error.message)
+        return DynamoError(
+            "InternalServerError", "Internal server error" if error.code == "internal_error" else error.message
+        )
     return invalid(error.message)

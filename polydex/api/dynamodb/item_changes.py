@@ -1,7 +1,7 @@
 """One write to one item, whichever call it came in, as a native operation on the row as it then is."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from polydex.api.dynamodb import item_keys
@@ -13,6 +13,7 @@ from polydex.api.dynamodb.expressions.updates import updated
 from polydex.api.dynamodb.item_shapes import Attributes
 from polydex.api.dynamodb.operations import Shape
 from polydex.database import Database
+from polydex.model import haste
 from polydex.model.attributes import equal
 from polydex.model.items import Item, check_size, decode_item, encode_item, to_item, to_row
 from polydex.model.requests import Op
@@ -22,6 +23,7 @@ from polydex.write.rows import Place
 Verb: TypeAlias = Literal["put", "update", "delete", "check"]
 
 _DECIDING_SECONDS = 5
+_BRIEF_UPDATE_CHARS = 200
 
 
 class Budget:
@@ -31,6 +33,7 @@ class Budget:
         self._end = time.thread_time() + _DECIDING_SECONDS
 
     def check(self) -> None:
+        haste.leave_if_late()
         if time.thread_time() > self._end:
             raise invalid(
                 f"The request's conditions and updates take over {_DECIDING_SECONDS} seconds to evaluate; "
@@ -66,12 +69,12 @@ class Change:
                 raise invalid_value(f"Cannot update attribute {key.name}. This attribute is part of the key")
         return self.place
 
-    def decide(self, row: Row | None, budget: Budget) -> Op | None:
+    def decide(self, row: Row | None, check_time: Callable[[], None]) -> Op | None:
         """None if it changes nothing, so that it leaves nothing in the log or the stream."""
-        budget.check()
+        check_time()
         before = self.before = self.after = row and to_item(row)
         condition = self.expressions.condition
-        if condition and not holds(condition, before or {}, self.expressions.values, budget.check):
+        if condition and not holds(condition, before or {}, self.expressions.values, check_time):
             raise self._failed()
         if self.verb == "check":
             return None
@@ -93,6 +96,8 @@ class Change:
         legacy = getattr(self._request, "attribute_updates", None)
         if before is None and legacy and all(update.action == "DELETE" for update in legacy.values()):
             return None  # Unlike a REMOVE in an expression, these do not create the item.
+        if len(getattr(self._request, "update_expression", None) or "") > _BRIEF_UPDATE_CHARS:
+            haste.leave()  # Each few characters can copy the whole item.
         after = updated(before or self.given, actions, self.expressions.values)
         check_size(after, "Item size to update")
         item_keys.check_index_keys(self.table, after, before)
@@ -116,7 +121,9 @@ def _keeps_times(table: Table) -> bool:
 
 def commit(db: Database, changes: Sequence[Change]) -> None:
     def decide(rows: list[Row | None]) -> list[Op | None]:
-        budget = Budget()
-        return [change.decide(row, budget) for change, row in zip(changes, rows, strict=True)]
+        # Reading the processor's clock is a system call, and one change without expressions cannot take long.
+        is_plain = len(changes) == 1 and not (changes[0].expressions.condition or changes[0].expressions.update)
+        check_time = (lambda: None) if is_plain else Budget().check
+        return [change.decide(row, check_time) for change, row in zip(changes, rows, strict=True)]
 
     db.cells.rewrite([change.place for change in changes], decide)

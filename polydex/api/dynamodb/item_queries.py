@@ -17,7 +17,7 @@ from polydex.api.dynamodb.item_shapes import Paged, Query, Scan
 from polydex.api.dynamodb.key_ranges import above, key_range, key_tests
 from polydex.api.dynamodb.operations import Operation
 from polydex.database import Database
-from polydex.model import pacing
+from polydex.model import haste, pacing
 from polydex.model.items import Item, decode_item, encode_item, item_size, to_item
 from polydex.model.requests import Json, RangeRequest
 from polydex.model.values import Row
@@ -93,7 +93,7 @@ class _Reader:
         kept = [] if condition else read
         if condition:
             for item in read:
-                if holds(condition, entry(index, item) if self._fetches else item, values, pacing.checkpoint):
+                if holds(condition, entry(index, item) if self._fetches else item, values, _checkpoint):
                     kept.append(item)
         answer: Json = {"Count": len(kept), "ScannedCount": len(read)}
         if request.select != "COUNT":
@@ -107,6 +107,11 @@ class _Reader:
                 meter.read(self._table, [item], request.consistent_read)
             answer |= meter.of_one()
         return answer
+
+
+def _checkpoint() -> None:
+    haste.leave_if_late()
+    pacing.checkpoint()
 
 
 def _take(rows: _Rows, limit: int | None) -> tuple[list[Item], bool]:

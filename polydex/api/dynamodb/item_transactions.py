@@ -88,7 +88,7 @@ def _decide(changes: Sequence[Change], rows: list[Row | None]) -> list[Op | None
     ops, faults, budget = [], {}, Budget()
     for at, (change, row) in enumerate(zip(changes, rows, strict=True)):
         try:
-            ops.append(change.decide(row, budget))
+            ops.append(change.decide(row, budget.check))
         except (DynamoError, InvalidRequest) as error:
             faults[at] = translate(error)
     if faults:

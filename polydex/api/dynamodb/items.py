@@ -13,6 +13,7 @@ from polydex.api.dynamodb.item_keys import place_of_key
 from polydex.api.dynamodb.item_shapes import DeleteItem, GetItem, PutItem, SingleWrite, UpdateItem
 from polydex.api.dynamodb.operations import Operation
 from polydex.database import Database
+from polydex.model import haste
 from polydex.model.items import Item, decode_item, encode_item, to_item
 from polydex.model.requests import Json
 
@@ -45,6 +46,8 @@ def delete_item(db: Database, request: DeleteItem) -> Json:
 def _write(db: Database, request: SingleWrite, change: Change) -> Json:
     if change.verb != "update" and request.return_values not in (None, "NONE", "ALL_OLD"):
         raise invalid("ReturnValues can only be ALL_OLD or NONE")
+    if request.return_item_collection_metrics == "SIZE":
+        haste.leave()  # Describing the table can wait, and would come after the commit.
     change.locate(open_table(db, request.table_name))
     commit(db, [change])
     answer: Json = {}

@@ -22,7 +22,7 @@ _BOUND = re.compile(r"Expected `\w+` (of length )?([<>])= (\S+)")
 
 
 class Operation(Generic[S]):
-    """The handler runs in a worker thread, and returns the answer's members.
+    """The handler returns the answer's members.
 
     It may raise `DynamoError`, or any of the engine's errors.
     """

@@ -4,55 +4,62 @@ import base64
 import re
 from collections.abc import Collection
 from decimal import Decimal
-from urllib.parse import unquote
-
-from starlette.requests import Request
+from urllib.parse import parse_qsl, unquote
 
 from polydex.api.conventions import NUMBERS_HEADER
+from polydex.api.messages import Disconnected, Request
 from polydex.api.native.results import Writer
 from polydex.api.responses import BodyTooLarge, UnsupportedEncoding
 from polydex.database import Database
 from polydex.model import limits, wire
-from polydex.model.errors import hint, invalid, over_limit, shown
+from polydex.model.errors import InvalidRequest, hint, invalid, over_limit, shown
 from polydex.model.requests import Json
 from polydex.model.values import Row, wrong_type
 
 _BLOCK_BYTES = 2**16
+_NUMBERS = NUMBERS_HEADER.lower().encode()
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,4})?")
 
 
 async def read_body(request: Request) -> bytes:
-    encoding = request.headers.get("content-encoding", "identity")
+    encoding = request.header(b"content-encoding", "identity")
     if encoding.lower() != "identity":
         message = f"Content-Encoding {shown(encoding)} is not supported; send the body uncompressed"
         raise UnsupportedEncoding("unsupported_encoding", message)
-    _check_size(int(request.headers.get("content-length", 0)))
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        _check_size(size)
-        chunks.append(chunk)
-    return b"".join(chunks)
-
-
-def _check_size(size: int) -> None:
-    if size > limits.BODY_BYTES:
+    try:
+        fits = int(request.headers.get(b"content-length", 0)) <= limits.BODY_BYTES
+        body = await request.body(limits.BODY_BYTES, to_the_end=False) if fits else None
+    except Disconnected:
+        raise cut_short() from None
+    if body is None:
         raise BodyTooLarge("limit_exceeded", f"over the limit of {limits.BODY_BYTES:,} bytes in a request body")
+    return body
+
+
+def cut_short() -> InvalidRequest:
+    return invalid("the connection closed before the body ended")
 
 
 class Call:
     """One request, as its handler sees it. What the route does not take is refused, never ignored."""
 
     def __init__(
-        self, db: Database, request: Request, data: bytes, *, takes_body: bool, parameters: Collection[str]
+        self,
+        db: Database,
+        request: Request,
+        names: dict[str, str],
+        data: bytes,
+        *,
+        takes_body: bool,
+        parameters: Collection[str],
     ) -> None:
         self.db = db
-        self._path: dict[str, str] = request.path_params
+        self._path = names
         self.parameters = _parameters(request, parameters)
         self.body = _body(data)
         if self.body and not takes_body:
             raise invalid(f"this route takes no body, got {shown(next(iter(self.body)))}")
-        self._numbers = request.headers.get(NUMBERS_HEADER, "plain")
+        self._numbers = request.header(_NUMBERS, "plain")
         if self._numbers not in ("plain", "tagged"):
             raise invalid(f"{NUMBERS_HEADER} is 'plain' or 'tagged', not {shown(self._numbers)}")
 
@@ -66,12 +73,12 @@ class Call:
 
     def key(self) -> Row:
         """The primary key that the path spells, one segment for each column."""
-        columns = self.db.describe_table(self.table)["primary_key"]
-        parts = self._path["key"].split("/")
-        if len(parts) != len(columns):
-            wanted = "/".join(f"{{{column['name']}}}" for column in columns)
+        layout, parts = self.db.cells.table(self.table).schema.key, self._path["key"].split("/")
+        if len(parts) != len(layout.names):
+            wanted = "/".join(f"{{{name}}}" for name in layout.names)
             raise invalid(f"the key in the path must be {wanted}, got {shown(self._path['key'])}")
-        return {column["name"]: _key_value(column, _unquote(part)) for column, part in zip(columns, parts, strict=True)}
+        columns = zip(layout.names, layout.types, parts, strict=True)
+        return {name: _key_value(name, kind, _unquote(part)) for name, kind, part in columns}
 
     def writer(self) -> Writer:
         if self._numbers == "tagged":
@@ -103,7 +110,8 @@ def _body(data: bytes) -> Json:
 
 def _parameters(request: Request, known: Collection[str]) -> dict[str, str]:
     found: dict[str, str] = {}
-    for name, value in request.query_params.multi_items():
+    given = request.scope["query_string"]
+    for name, value in parse_qsl(given.decode("latin-1"), keep_blank_values=True) if given else ():
         if name not in known:
             raise invalid(f"this route takes no query parameter {shown(name)}{hint(name, known)}")
         if name in found:
@@ -119,15 +127,15 @@ def _unquote(segment: str) -> str:
         raise invalid(f"{shown(segment)} in the path is not percent-encoded UTF-8") from None
 
 
-def _key_value(column: Json, text: str) -> str | bytes | Decimal:
+def _key_value(name: str, kind: str, text: str) -> str | bytes | Decimal:
     """Only changes the representation. The engine checks the value, as it does for a key in a body."""
-    if column["type"] in ("integer", "number"):
+    if kind in ("integer", "number"):
         if not _NUMBER.fullmatch(text):
-            raise wrong_type(f"key column {column['name']!r} takes a number, got {shown(text)}")
+            raise wrong_type(f"key column {name!r} takes a number, got {shown(text)}")
         return Decimal(text)
-    if column["type"] == "binary":
+    if kind == "binary":
         try:
             return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
         except ValueError:
-            raise wrong_type(f"key column {column['name']!r} takes base64 text, got {shown(text)}") from None
+            raise wrong_type(f"key column {name!r} takes base64 text, got {shown(text)}") from None
     return text

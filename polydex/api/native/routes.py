@@ -4,10 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from starlette.requests import Request
-from starlette.responses import Response
-
 from polydex.api.gateway import Visit
+from polydex.api.messages import Answer, Request
 from polydex.api.native import safety, shapes, sources
 from polydex.api.native.call import Call
 from polydex.database import Database
@@ -218,7 +216,7 @@ def read_range(call: Call) -> Json:
 
 def query(call: Call) -> Json:
     """Run a query on the cheapest path that can answer it."""
-    return call.writer().page(call.db.query(call.table, **call.body))
+    return call.writer().page(call.db.query_stored(call.table, call.body))
 
 
 def explain(call: Call) -> Json:
@@ -259,7 +257,7 @@ class Route:
     response: Any
     parameters: tuple[str, ...] = ()
     conflicts: bool = False
-    streaming: Callable[[Visit, Database, Request], Awaitable[Response]] | None = None
+    streaming: Callable[[Visit, Database, Request], Awaitable[Answer | safety.Chunks]] | None = None
     """Answers in place of a handler whose body or result is too large for memory."""
 
     @property

@@ -3,6 +3,7 @@
 The SDKs retry by code and status, so only a failure that may pass gets a 5xx or `OTSRowOperationConflict`.
 """
 
+from polydex.api.messages import Refusal
 from polydex.model.errors import ConditionFailed, PolydexError, Unavailable
 
 STATUSES = {
@@ -30,7 +31,7 @@ STATUSES = {
 _MESSAGE_CHARS = 1000
 
 
-class OtsError(Exception):
+class OtsError(Refusal):
     """A refusal in the service's words. `code` is a key of `STATUSES`."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -69,6 +70,8 @@ def translate(error: PolydexError | OtsError) -> OtsError:
         return no_table()
     if isinstance(error, Unavailable):
         return OtsError("OTSServerBusy", error.message)
+    if error.code == "internal_error":
+        return internal()
     if error.status >= 500:
         return OtsError("OTSInternalServerError", error.message)
     return invalid(error.message)

@@ -23,6 +23,7 @@ from polydex.api.tablestore.names import check_name
 from polydex.api.tablestore.plainbuffer import Marker, decode_value
 from polydex.api.tablestore.protobuf import decode
 from polydex.api.tablestore.rows_values import shown_value
+from polydex.model import haste
 from polydex.model.values import Row
 from polydex.store.cells import Version
 
@@ -116,6 +117,7 @@ class Filters:
 
     def _extractor(self, rule: ValueTransferRule) -> Callable[[Any], Any]:
         """Gives None where there is no match, or none that can be cast."""
+        haste.leave()
         import regex  # Unlike `re`, it can stop a match that runs away.
 
         if len(rule.regex.encode()) > _REGEX_BYTES:

@@ -11,7 +11,7 @@ from polydex.database import Database
 
 @dataclass(frozen=True)
 class Operation(Generic[M]):
-    """The handler runs in a worker thread. It may raise `OtsError`, or any of the engine's errors."""
+    """The handler may raise `OtsError`, or any of the engine's errors."""
 
     request: type[M]
     handler: Callable[[Database, M], Message]

@@ -3,47 +3,54 @@
 A signature covers the path and the `x-ots-*` headers. Those hold the date, which bounds a replay, and the body's MD5.
 """
 
-import base64
 import hashlib
 import hmac
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+import time
+from binascii import b2a_base64
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import lru_cache
+
+import msgspec
 
 from polydex.api.access import Key
 from polydex.api.gateway import Gateway
+from polydex.api.messages import Request
 from polydex.api.tablestore.errors import OtsError, invalid
 
 API_VERSION = "2015-12-31"
 
-_CLOCK_SKEW = timedelta(minutes=15)
+_CLOCK_SKEW_SECONDS = 15 * 60
 # The Go SDK fills the fraction with digits that mean nothing.
 _DATE = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2})(?:\.[0-9]{1,9})?Z")
-_V2, _V4 = "x-ots-signature", "x-ots-signaturev4"
+_V2, _V4 = b"x-ots-signature", b"x-ots-signaturev4"
 
 
-@dataclass(frozen=True)
-class Signer:
+class Signer(msgspec.Struct, gc=False):
     """The key that signed a request. The client checks the response with the same one."""
 
-    key_id: str
-    key: bytes = field(repr=False)
+    key_id: bytes
+    key: bytes
 
-    def authorization(self, path: str, headers: Mapping[str, str]) -> str:
-        return f"OTS {self.key_id}:{_sign(self.key, _canonical(headers) + path, 'sha1')}"
+    def __repr__(self) -> str:
+        return f"Signer({self.key_id!r})"
+
+    def authorization(self, path: str, sorted_headers: Iterable[tuple[bytes, bytes]]) -> bytes:
+        return b"OTS %s:%s" % (self.key_id, _sign(self.key, _lines(sorted_headers) + path.encode("latin-1"), "sha1"))
 
 
-def authenticate(path: str, headers: Mapping[str, str], gateway: Gateway) -> tuple[Key, Signer]:
-    key_id = _header(headers, "x-ots-accesskeyid")
-    found = gateway.key(key_id)
+def authenticate(request: Request, gateway: Gateway) -> tuple[Key, Signer]:
+    headers, key_id = request.headers, _header(request, b"x-ots-accesskeyid")
+    found = gateway.key(key_id.decode("latin-1"))
     key = found.secret.encode() if found else b""
-    text = f"{path}\nPOST\n\n{_canonical(headers)}"
+    covered = sorted([it for it in headers.items() if it[0].startswith(b"x-ots-") and it[0] not in (_V2, _V4)])
+    text = b"%s\nPOST\n\n%s" % (request.path.encode("latin-1"), _lines(covered))
     if _V4 in headers:
-        key = _derive(key, _header(headers, "x-ots-signdate"), _header(headers, "x-ots-signregion"))
-        signed = _same(headers[_V4], _sign(key, text + "ots", "sha256"))
+        key = _derive(key, _header(request, b"x-ots-signdate"), _header(request, b"x-ots-signregion"))
+        signed = hmac.compare_digest(headers[_V4], _sign(key, text + b"ots", "sha256"))
     else:
-        signed = _same(_header(headers, _V2), _sign(key, text, "sha1"))
+        signed = hmac.compare_digest(_header(request, _V2), _sign(key, text, "sha1"))
     if found is None:
         raise _refused("The AccessKeyID does not exist.")
     if not signed:
@@ -51,54 +58,55 @@ def authenticate(path: str, headers: Mapping[str, str], gateway: Gateway) -> tup
     return found, Signer(key_id, key)
 
 
-def check_headers(headers: Mapping[str, str]) -> None:
-    _header(headers, "x-ots-instancename")
-    _header(headers, "x-ots-contentmd5")
-    if (version := _header(headers, "x-ots-apiversion")) != API_VERSION:
+def check_headers(request: Request) -> None:
+    _header(request, b"x-ots-instancename")
+    _header(request, b"x-ots-contentmd5")
+    if (version := _header(request, b"x-ots-apiversion").decode("latin-1")) != API_VERSION:
         raise invalid(f"Unsupported API version: {version}. Polydex speaks {API_VERSION}.")
-    date = _header(headers, "x-ots-date")
+    date = _header(request, b"x-ots-date").decode("latin-1")
     parts = _DATE.fullmatch(date)
     try:
-        sent = datetime.fromisoformat(parts[1] if parts else "").replace(tzinfo=UTC)
+        sent = _seconds(parts[1] if parts else "")
     except ValueError:
         raise invalid(f"Invalid date format: {date}.") from None
-    if abs(datetime.now(UTC) - sent) > _CLOCK_SKEW:
+    if abs(time.time() - sent) > _CLOCK_SKEW_SECONDS:
         raise _refused(f"Mismatch between system time and x-ots-date: {date}.")
 
 
-def check_body(headers: Mapping[str, str], body: bytes) -> None:
-    if not _same(headers["x-ots-contentmd5"], content_md5(body)):
+@lru_cache(maxsize=16)
+def _seconds(date: str) -> float:
+    return datetime.fromisoformat(date).replace(tzinfo=UTC).timestamp()
+
+
+def check_body(request: Request, body: bytes) -> None:
+    if request.headers[b"x-ots-contentmd5"] != content_md5(body):
         raise _refused("Mismatch between MD5 value of request body and x-ots-contentmd5 in header.")
 
 
-def content_md5(body: bytes) -> str:
-    return base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
+def content_md5(body: bytes) -> bytes:
+    return b2a_base64(hashlib.md5(body, usedforsecurity=False).digest(), newline=False)
 
 
-def _header(headers: Mapping[str, str], name: str) -> str:
-    if name not in headers:
-        raise invalid(f"Missing header: {name}.")
-    return headers[name]
+def _header(request: Request, name: bytes) -> bytes:
+    if (value := request.headers.get(name)) is None:
+        raise invalid(f"Missing header: {name.decode()}.")
+    return value
 
 
-def _canonical(headers: Mapping[str, str]) -> str:
-    signed = sorted(name for name in headers if name.startswith("x-ots-") and name not in (_V2, _V4))
-    return "".join(f"{name}:{headers[name].strip()}\n" for name in signed)
+def _lines(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
+    return b"\n".join((*map(b":".join, headers), b""))
 
 
-def _derive(secret: bytes, date: str, region: str) -> bytes:
+@lru_cache(maxsize=16)
+def _derive(secret: bytes, date: bytes, region: bytes) -> bytes:
     key = b"aliyun_v4" + secret
-    for part in (date, region, "ots", "aliyun_v4_request"):
-        key = hmac.digest(key, part.encode(), "sha256")
-    return base64.b64encode(key)
+    for part in (date, region, b"ots", b"aliyun_v4_request"):
+        key = hmac.digest(key, part, "sha256")
+    return b2a_base64(key, newline=False)
 
 
-def _sign(key: bytes, text: str, digest: str) -> str:
-    return base64.b64encode(hmac.digest(key, text.encode(), digest)).decode()
-
-
-def _same(given: str, expected: str) -> bool:
-    return hmac.compare_digest(given.encode(), expected.encode())
+def _sign(key: bytes, text: bytes, digest: str) -> bytes:
+    return b2a_base64(hmac.digest(key, text, digest), newline=False)
 
 
 def _refused(message: str) -> OtsError:

@@ -1,0 +1,82 @@
+"""The native API as a FastAPI application. Access has been checked, and `scope["caller"]` has the request and key."""
+
+import functools
+from collections.abc import Awaitable, Callable
+
+from fastapi import FastAPI, Request, Response
+from starlette import routing
+
+from polydex.api import metrics
+from polydex.api.access import REFERENCE_PATH
+from polydex.api.console.reference import reference_page
+from polydex.api.gateway import Gateway
+from polydex.api.messages import Answer
+from polydex.api.native import endpoint, openapi
+from polydex.api.native.download import Download
+from polydex.api.native.routes import ROUTES, Route
+from polydex.api.responses import MethodNotAllowed, error_response
+from polydex.model.errors import NotFound, PolydexError, shown
+from polydex.model.requests import Json
+
+
+class Framework(FastAPI):
+    def __init__(self, gateway: Gateway) -> None:
+        super().__init__(
+            title="Polydex",
+            redoc_url=None,
+            swagger_ui_oauth2_redirect_url=None,
+            redirect_slashes=False,
+            exception_handlers={404: _unknown_route, 405: _wrong_method, PolydexError: _refused},
+        )
+        # First, so that it wins over FastAPI's own page, which has no sandbox.
+        self.router.routes.insert(0, routing.Route(REFERENCE_PATH, reference_page, include_in_schema=False))
+        for route in ROUTES:
+            self.add_api_route(route.path, _endpoint(gateway, route), methods=[route.method], name=route.name)
+        self.add_route("/metrics", functools.partial(_metrics, gateway), include_in_schema=False)
+
+    def openapi(self) -> Json:
+        return openapi.document()
+
+
+def _response(answer: Answer) -> Response:
+    return Response(answer.body, answer.status, {name.decode(): value.decode() for name, value in answer.headers})
+
+
+def _endpoint(gateway: Gateway, route: Route) -> Callable[[Request], Awaitable[Response]]:
+    async def respond(matched: Request) -> Response:
+        request, key = matched.scope["caller"]
+        if not route.streaming:
+            return _response(await endpoint.answer(gateway, route, request, key, matched.path_params))
+        visit = gateway.visit(request, "native", route.name)
+        visit.admit(key)
+        found = await route.streaming(visit, gateway.db, request)
+        return _response(found) if isinstance(found, Answer) else Download(visit, found)
+
+    return respond
+
+
+async def _metrics(gateway: Gateway, matched: Request) -> Response:
+    visit = gateway.visit(matched.scope["caller"][0], "native", "metrics")
+    return Response(await visit.run(gateway.metrics.text), media_type=metrics.MEDIA_TYPE)
+
+
+async def _refused(_: Request, error: PolydexError) -> Response:
+    return _response(error_response(error))
+
+
+@functools.cache
+def _patterns() -> list[tuple[str, Callable[[str], object]]]:
+    return [(route.method, routing.compile_path(route.path)[0].match) for route in ROUTES]
+
+
+async def _unknown_route(request: Request, _: Exception) -> Response:
+    message = f"there is no route {shown(request.scope['path'])}; /docs lists the routes"
+    return _response(error_response(NotFound("unknown_route", message)))
+
+
+async def _wrong_method(request: Request, _: Exception) -> Response:
+    # The router names only the first route with this path. FastAPI's own pages are not in ROUTES, and take GET.
+    path = request.scope["path"]
+    allowed = ", ".join(sorted({method for method, matches in _patterns() if matches(path)})) or "GET"
+    error = MethodNotAllowed("method_not_allowed", f"{shown(path)} takes {allowed}, not {request.method}")
+    return _response(error_response(error, {"Allow": allowed}))
