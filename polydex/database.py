@@ -298,7 +298,9 @@ class Database(Polydex):
         return advise(self, self._engine, self._moments(table, QueryRequest()), asked.workload, asked.prove, Database)
 
     def sql(self, sql: str, /) -> Json:
-        return run_sql(self, parse({"sql": sql}, SqlRequest).sql)
+        parsed = parse({"sql": sql}, SqlRequest)
+        with pacing.time_limit(self.settings.query_seconds):
+            return run_sql(self, parsed.sql)
 
 
 def _join_kafka(store: Store, settings: Settings) -> "KafkaNode | None":

@@ -14,7 +14,7 @@ _READ_BYTES = 2**20
 def save(chunks: Iterable[bytes], path: Path) -> Summary:
     """The file appears only once it is checked and on disk. Only its owner can read it: it has sources' passwords."""
     if os.path.lexists(path):
-        raise Conflict("file_exists", f"{path} exists, and a backup never replaces a file")
+        raise _exists(path)
     if not path.parent.is_dir():
         raise InvalidRequest("invalid_folder", f"there is no folder {path.parent} to put the backup in")
     with tempfile.TemporaryDirectory(prefix=".polydex-", dir=path.parent) as scratch:
@@ -30,9 +30,17 @@ def save(chunks: Iterable[bytes], path: Path) -> Summary:
                 pass
             file.flush()
             os.fsync(file.fileno())
+        try:
+            path.touch(0o600, exist_ok=False)  # Renaming would replace a file that has come meanwhile.
+        except FileExistsError:
+            raise _exists(path) from None
         partial.rename(path)
     sync_folder(path.parent)
     return reader.summary
+
+
+def _exists(path: Path) -> Conflict:
+    return Conflict("file_exists", f"{path} exists, and a backup never replaces a file")
 
 
 def check_exists(path: Path) -> None:

@@ -5,43 +5,58 @@ from contextlib import suppress
 
 import msgspec
 
-from polydex.model.backups import Pairs
-from polydex.model.errors import PolydexError
+from polydex.model.backups import Pairs, Summary
+from polydex.model.errors import InvalidRequest, PolydexError, StorageError
 from polydex.model.requests import Position
 from polydex.store import keyspace
 from polydex.store.batch import Batch
 from polydex.store.store import Node, Store
 
 
-def restore(store: Store, chunks: Iterable[Pairs]) -> None:
+def restore(store: Store, summary: Summary, chunks: Iterable[Pairs]) -> None:
     store.clear()
     store.put_pairs(Pairs(False, [(keyspace.RESTORING, b"")]))
     store.half_restored = True
     try:
         held: dict[bytes, bytes] = {}
         for log, pairs in chunks:
+            if not all(key < keyspace.END for key, _ in pairs):  # Clearing would miss it.
+                raise _inconsistent("it has a key that no store has")
             # These would make the rest visible, so they go last.
             held |= {key: value for key, value in pairs if not log and key[:1] in (keyspace.NODE, keyspace.CATALOG)}
             store.put_pairs(Pairs(log, [pair for pair in pairs if log or pair[0] not in held]))
-        _finish(store, held)
+        _finish(store, summary, held)
     except BaseException:
         with suppress(PolydexError):  # The next attempt clears it, or the next opening.
             store.clear()
         raise
 
 
-def _finish(store: Store, held: dict[bytes, bytes]) -> None:
+def _finish(store: Store, summary: Summary, held: dict[bytes, bytes]) -> None:
     saved, batch = held.pop(keyspace.NODE, None), Batch(0)
     node = Node() if saved is None else msgspec.msgpack.decode(saved, type=Node)
-    for table, _, progress in store.read_states(list(held.values())).values():
+    try:
+        states = store.read_states(list(held.values())).values()
+    except StorageError:
+        if store.failure:
+            raise
+        raise _inconsistent("a part of its catalog is missing") from None
+    position = str(Position(node.epoch, node.seq))
+    if (position, {it.table.name: it.stats.rows for it in states}) != (summary.position, summary.tables):
+        raise _inconsistent("its position or its tables are not those of its summary")
+    for table, _, progress in states:
         for index in table.indexes.values():
             if index.kind == "search":  # Its files are not in a backup.
                 batch.set_progress(index.id, progress[index.id].emptied())
     for key, definition in held.items():
         batch.put(key, definition)
     batch.put(keyspace.NODE, msgspec.msgpack.encode(msgspec.structs.replace(node, epoch=node.epoch + 1)))
-    batch.put(keyspace.RESTORED, str(Position(node.epoch, node.seq)).encode())
+    batch.put(keyspace.RESTORED, position.encode())
     batch.delete(keyspace.RESTORING)
     store.apply(batch)
     store.sync_derived()
     store.load()
+
+
+def _inconsistent(why: str) -> InvalidRequest:
+    return InvalidRequest("invalid_backup", f"the backup passes its checksums, but is not whole: {why}")

@@ -28,8 +28,9 @@ class Backups:
 
     def read(self) -> Generator[bytes, None, None]:
         """The backup is of the moment at which the first chunk is asked for."""
+        was_restoring = self._store.half_restored  # A restore may end just after the dump has begun.
         with closing(self._store.dump()) as dump:
-            if self._store.half_restored:
+            if was_restoring or self._store.half_restored:
                 raise Unavailable("rebuilding", _RESTORING)
             if any(state.table.rebuilding for state in dump.states):
                 raise Unavailable("rebuilding", "this node is still building a table from Kafka")
@@ -57,7 +58,7 @@ class Backups:
         try:
             reader = backups.Reader(chunks)
             backups.check_format(reader.summary, FORMAT)
-            restore(self._store, reader)
+            restore(self._store, reader.summary, reader)
         except msgspec.DecodeError as error:
             raise InvalidRequest("invalid_backup", f"this version cannot read the backup's catalog: {error}") from None
         finally:

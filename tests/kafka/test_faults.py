@@ -1,5 +1,6 @@
 """A broker that is down, topics that are compacted, and topics that are lost."""
 
+import os
 import shutil
 from contextlib import closing
 
@@ -184,3 +185,21 @@ def test_a_broker_that_comes_back_without_its_last_records_is_given_them_again(t
         position = put(db, [4])
         for node in (reader, nodes.reader("new"), db):
             assert contents(node, position) == rows([2, 3, 4])
+
+
+def test_a_record_that_the_broker_refuses_is_not_taken_for_sent(nodes):
+    """kafka-python's `send` and `flush` return normally all the same."""
+    db, topic = nodes.writer(rows(range(3))), f"{nodes.prefix}.t.1"
+
+    def is_held_up():
+        db.put("t", {"id": 3, "v": 0, "raw": os.urandom(20_000)})  # Again, until the broker has the new setting.
+        return db.health()["log"]["error"]
+
+    with nodes.admin() as admin:
+        admin.alter_configs([ConfigResource("TOPIC", topic, {"max.message.bytes": "2000"})])
+        eventually(is_held_up)
+        position = put(db, [4])
+        assert db.health()["log"]["lag"] > 0
+        admin.alter_configs([ConfigResource("TOPIC", topic, {"max.message.bytes": str(2**26)})])
+    relayed(db)
+    assert ids(found := contents(nodes.reader(), position)) == list(range(5)) and found == contents(db)

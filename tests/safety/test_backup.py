@@ -13,13 +13,14 @@ import pytest
 import polydex
 from polydex.api.server import create_app
 from polydex.cli import main
-from polydex.model import backups
+from polydex.model import backup_files, backups
 from tests.servers import server_process, server_thread
 from tests.support import ID, Clock, eventually, fill, ids, on_every_path, refused, search, secondary
 from tests.sync.test_followers import held_back
 
 COLUMNS = {"v": "integer"}
 INDEXES = {"g": secondary("v"), "l": secondary("id", "v", kind="local"), "s": search({"shards": 2}, v="long")}
+KINDS = (b"m", b"c", b"t", b"x")  # Keys of the node, the catalog, tables and indexes.
 ROWS = [{"id": n, "v": n} for n in range(10)]
 
 
@@ -125,6 +126,29 @@ def test_nothing_is_ever_replaced(db, tmp_path):
     with refused("invalid_backup", "no file"):
         db.restore(tmp_path / "nothing")
     assert (list(tmp_path.iterdir()), path.read_bytes(), db.describe_table("t")["rows"]) == ([path], before, 11)
+
+
+def test_a_file_that_appears_during_a_backup_is_not_replaced(embedded, tmp_path):
+    def chunks():
+        yield from embedded.read_backup()
+        (tmp_path / "b").write_text("another backup")
+
+    with refused("file_exists"):
+        backup_files.save(chunks(), tmp_path / "b")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["another backup"]
+
+
+def test_an_edited_backup_with_new_checksums_is_refused(saved, tmp_path):
+    reader = backups.Reader([saved.read_bytes()])
+    chunks = list(reader)
+    edits = [[backups.Pairs(log, [it for it in pairs if it[0][:1] != kind]) for log, pairs in chunks] for kind in KINDS]
+    with polydex.open(tmp_path / "copy") as copy:
+        for edited in (*edits, [], [*chunks, backups.Pairs(False, [(b"\xff" * 9, b"")])]):
+            with refused("invalid_backup", "not whole"):
+                copy.load_backup(backups.encode(reader.summary, edited))
+            assert copy.list_tables() == []
+        copy.restore(saved)
+        assert on_every_path(settled(copy)) == list(range(10))
 
 
 def test_any_damage_is_refused_and_leaves_the_database_new(saved, tmp_path):

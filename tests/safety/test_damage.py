@@ -1,6 +1,7 @@
 """Files that are damaged or gone: the table's are a loud error, and a search index's are made again."""
 
 import os
+import random
 import shutil
 
 import pytest
@@ -9,7 +10,7 @@ import polydex
 from polydex.searchindex.shard import Shard
 from polydex.sync.sources.consumer import Consumer
 from tests.servers import dead_url
-from tests.support import eventually, fill, ids, on_every_path, refused, search
+from tests.support import ID, eventually, fill, ids, on_every_path, refused, search
 from tests.sync.sources.conftest import Feed
 
 COLUMNS = {"v": "integer"}
@@ -84,6 +85,23 @@ def test_an_operator_can_accept_the_loss_of_the_logs_end(crashed):
     (crashed / "SYNCED").unlink()
     with polydex.open(crashed) as db:
         assert 40 < len(kept := ids(db.rows("t"))) < 80 and kept == list(range(len(kept))) and db.verify()["ok"]
+
+
+@pytest.fixture
+def damaged_stream(tmp_path):
+    """The rows are whole, and the table file that has their stream is not."""
+    with polydex.open(tmp_path) as db:
+        db.create_table("t", primary_key=ID, stream={"retention_seconds": 3600})
+        for n in range(20):
+            db.put("t", {"id": 1, "raw": random.Random(n).randbytes(20_000)})
+    overwrite(largest(tmp_path / "store", "*.sst"), 0.5)
+    with polydex.open(tmp_path) as db:
+        yield db
+
+
+def test_verify_finds_damage_to_a_stream(damaged_stream):
+    (check,) = damaged_stream.verify(repair=True)["checks"]
+    assert (check["ok"], check["repaired"], check["rows"]) == (False, False, 1) and "orruption" in check["details"][0]
 
 
 SEARCH_DAMAGE = {

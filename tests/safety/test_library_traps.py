@@ -1,6 +1,8 @@
-"""Ways in which tantivy and rocksdict go wrong silently, and that no other test would meet."""
+"""Ways in which tantivy, rocksdict and kafka-python go wrong, and that no other test would meet."""
 
 import shutil
+
+import pytest
 
 import polydex
 from tests.support import by, eventually, fill, ids, on_every_path, search
@@ -57,3 +59,66 @@ def test_a_scan_shows_no_write_that_came_after_its_view(embedded):
         before = list(view.scan_rows())
         embedded.write("t", [{"put": {"id": 2}}, {"delete": {"id": 3}}])
         assert list(view.scan_rows()) == before and len(before[0]) == 2
+
+
+def test_integers_past_2_to_the_53_keep_their_digits_in_aggregates(embedded):
+    values = [2**53 + 1, 2**53 + 3, 2**62 + 1]
+    fill(embedded, ({"id": n, "v": v} for n, v in enumerate(values)), columns=COLUMNS, s=search(v="long"))
+    for name, exact in {"min": min(values), "max": max(values), "sum": sum(values)}.items():
+        assert embedded.query("t", using="s", limit=0, aggs={"a": {name: "v"}})["aggs"] == {"a": exact}
+
+
+def test_a_sum_of_small_integers_that_passes_2_to_the_53_is_exact(embedded):
+    fill(embedded, ({"id": n, "v": 2**52 + 1} for n in range(5)), columns=COLUMNS, s=search(v="long"))
+    assert embedded.query("t", using="s", limit=0, aggs={"a": {"sum": "v"}})["aggs"] == {"a": 5 * 2**52 + 5}
+
+
+@pytest.fixture
+def words(embedded):
+    rows = [{"id": n, "t": text, "k": text, "x": n / 2, "at": "1,1"} for n, text in enumerate(["ab", "ab cd", "cd ab"])]
+    grams = {"type": "text", "source": "t", "analyzer": "fuzzy"}
+    fill(embedded, rows, s=search(t="text", grams=grams, k="keyword", x="double", at="geo_point"))
+    return embedded
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ({"phrase": {"t": "cd"}}, [1, 2]),
+        ({"phrase": {"t": {"query": "cd", "slop": 2}}}, [1, 2]),
+        ({"phrase": {"t": "..."}}, []),
+        ({"phrase": {"grams": "b c"}}, [1]),
+        ({"range": {"k": {"gt": "ab", "lt": "cd"}}}, [1]),
+        ({"and": [{"not": {"term": {"k": "ab"}}}, {"not": {"match": {"t": "zz"}}}]}, [1, 2]),
+        ({"or": [{"not": {"match": {"t": "cd"}}}, {"term": {"k": "cd ab"}}]}, [0, 2]),
+    ],
+)
+def test_conditions_that_tantivy_refuses_or_gets_wrong(words, where, expected):
+    assert on_every_path(words, where) == expected
+    for sort in (None, by("-x"), [{"field": "_score"}]):  # A limit of 0 would panic.
+        page = words.query("t", where=where, using="s", sort=sort, limit=0, count=True)
+        assert (page["rows"], page["total"]) == ([], len(expected))
+
+
+def test_input_that_would_end_the_process_or_match_everything_never_reaches_tantivy(words):
+    deep, nan = {"exists": "k"}, float("nan")
+    for level in range(1000):
+        deep = {"and" if level % 2 else "or": [deep, {"exists": "x"}]}
+    for request in (
+        {"where": deep},
+        {"limit": 10**9},
+        {"offset": 10**9},
+        {"aggs": {"a": {"top_rows": 10**9}}},
+        {"where": {"range": {"x": {"gt": nan}}}},
+        {"where": {"geo_distance": {"at": {"center": "1,1", "meters": nan}}}},
+        {"where": {"geo_distance": {"at": {"center": "nan,1", "meters": 1}}}},
+    ):
+        with pytest.raises(polydex.InvalidRequest):
+            words.query("t", using="s", **request)
+    assert on_every_path(words) == [0, 1, 2]
+
+
+def test_kafka_checksums_are_not_computed_in_python():
+    from kafka.record import util
+
+    assert util.crc32c_c is not None

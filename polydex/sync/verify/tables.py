@@ -5,13 +5,17 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 from pyroaring import BitMap64
 
+from polydex.model import pacing
 from polydex.model.keys import successor
 from polydex.model.verification import Check
 from polydex.store import keyspace, records
 from polydex.store.batch import Batch
 from polydex.store.keytext import shown_key
+from polydex.store.store import Store
 from polydex.store.view import View
 from polydex.write.writer import Writer
+
+_LOG_BYTES = 2**18
 
 
 def check_table(view: View, check: Check, repairer: Writer | None) -> None:
@@ -49,6 +53,19 @@ def check_table(view: View, check: Check, repairer: Writer | None) -> None:
     if len(row_ids) < check.rows:
         check.fault("some rows have the same id; export the table, and import it into a new one")
         check.repaired = False
+
+
+def read_the_rest(store: Store, table_id: int) -> None:
+    """Raises at damage in what no other check reads: the notes of a table's source, and its log with its stream."""
+    with store.view(table_id) as view:
+        prefix, last = keyspace.notes(table_id), view.state.stats.seq
+        for _ in view.scan(prefix, successor(prefix)):
+            pass
+    after, more = 0, True
+    while more:
+        pacing.checkpoint()
+        commits, more = store.read_log(table_id, after, last, _LOG_BYTES)
+        after = commits[-1][0] if commits else last
 
 
 def _map_ids(writer: Writer, table_id: int, keys: list[bytes]) -> None:

@@ -20,7 +20,7 @@ from polydex.store.catalog import IndexDef
 from polydex.store.view import View
 from polydex.sync.followers import Followers
 from polydex.sync.verify.secondary import check_secondary
-from polydex.sync.verify.tables import check_table
+from polydex.sync.verify.tables import check_table, read_the_rest
 from polydex.sync.worker import Worker
 from polydex.write.writer import Writer
 
@@ -47,7 +47,7 @@ class Verifier:
             for table, _, _ in sorted(self._store.states(), key=lambda state: state.table.name):
                 if wanted in (None, table.id):
                     checks += self._table(table.id, table.name, request.repair)
-            if any(check.repaired for check in checks):
+            if request.repair and not all(check.ok for check in checks):
                 self._store.sync_derived()
         result: Json = msgspec.to_builtins(Verification(all(check.ok for check in checks), checks))
         return result
@@ -58,6 +58,11 @@ class Verifier:
             indexes = view.state.table.indexes
             check_table(view, own, self._writer if repair else None)
             readable = True
+        if readable:
+            mended, own.repaired = own.repaired, False
+            with self._noting(own):
+                read_the_rest(self._store, table_id)
+                own.repaired = mended
         yield own
         for _, index in sorted(indexes.items()):
             kind: Any = index.kind
