@@ -295,7 +295,9 @@ class Database(Polydex):
         from polydex.query.advisor.advice import advise  # Few processes need it.
 
         asked = parse({"workload": workload, "prove": prove}, AdviseRequest)
-        return advise(self, self._engine, self._moments(table, QueryRequest()), asked.workload, asked.prove, Database)
+        with pacing.no_time_limit() if asked.prove else ExitStack():  # A proof builds indexes.
+            moments = self._moments(table, QueryRequest())
+            return advise(self, self._engine, moments, asked.workload, asked.prove, Database)
 
     def sql(self, sql: str, /) -> Json:
         parsed = parse({"sql": sql}, SqlRequest)

@@ -101,6 +101,14 @@ def time_limit(seconds: float, since: float | None = None) -> Iterator[None]:
         _work.deadline, _work.seconds = outer
 
 
+@contextmanager
+def no_time_limit() -> Iterator[None]:
+    """Lifts the outer limit, for work that is long by design."""
+    with time_limit(math.inf):
+        _work.deadline = _work.seconds = math.inf
+        yield
+
+
 def seconds_left() -> float:
     return max(0.0, _work.deadline - time.monotonic())
 

@@ -16,6 +16,7 @@ from tests.api.dynamodb import support as dynamodb
 from tests.api.support import ORDERS, ok, refused
 from tests.api.tablestore import support as tablestore
 from tests.servers import server_thread
+from tests.support import fill
 
 TOO_SLOW = "over the limit of 1e-09 seconds"
 READS = {
@@ -127,3 +128,18 @@ def test_brackets_in_text_are_not_parts(remote, orders):
     row = {"user": "u1", "id": 2, "slash": "\\", "text": '"' + "[{," * limits.BODY_PARTS}
     remote.put("orders", row)
     assert remote.get("orders", {"user": "u1", "id": 2}) == row
+
+
+def test_embedded_sql_has_the_time_limit_in_duckdb_too(tmp_path):
+    with polydex.open(tmp_path, query_seconds=0.2) as db, pytest.raises(polydex.InvalidRequest, match=r"0\.2 seconds"):
+        db.sql("SELECT sum(hash(range)) FROM range(1000000000000)")
+
+
+def test_verify_backup_and_a_proof_of_advice_have_no_time_limit(hasty, tmp_path):
+    workload = "SELECT * FROM large WHERE c = 5"
+    with polydex.connect(hasty[1]) as db:
+        fill(db, ({"id": n, "c": n} for n in range(3000)), columns={"c": "integer"}, table="large")
+        with pytest.raises(polydex.InvalidRequest, match=TOO_SLOW):
+            db.advise("large", workload)
+        assert db.advise("large", workload, prove=True)["recommendations"][0]["measured"]
+        assert db.verify("large")["checks"][0]["rows"] == db.backup(tmp_path / "b")["tables"]["large"] == 3000

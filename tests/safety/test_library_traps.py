@@ -108,7 +108,7 @@ def test_input_that_would_end_the_process_or_match_everything_never_reaches_tant
         {"where": deep},
         {"limit": 10**9},
         {"offset": 10**9},
-        {"aggs": {"a": {"top_rows": 10**9}}},
+        {"aggs": {"a": {"top_rows": {"size": 10**9}}}},
         {"where": {"range": {"x": {"gt": nan}}}},
         {"where": {"geo_distance": {"at": {"center": "1,1", "meters": nan}}}},
         {"where": {"geo_distance": {"at": {"center": "nan,1", "meters": 1}}}},
