@@ -27,8 +27,12 @@ from polydex.sync.worker import Worker
 
 _log = logging.getLogger(__name__)
 _COPY_ROWS = 2000
+_MANY = 500
 _SAVE_SECONDS_WHEN_BEHIND = 2.0
 _TIDY_SECONDS = 5.0
+# While writes keep coming, a step for each would cost more than the writes. So they are gathered for this long.
+_GATHER_SECONDS = 0.002
+_GATHER_SECONDS_IF_SAVES_ARE_DEAR = 0.025
 
 
 class Sink(Protocol):
@@ -67,9 +71,10 @@ class Follower(Worker):
         self._advanced = threading.Condition()
         self._wanted: set[int] = set()
         self._unsaved_since: float | None = None
+        self._missed_since: float | None = None
         self._save_seconds = 0.0
         self._refilled = (0, b"")
-        self._to_empty = False
+        self._to_empty = self._gathering = False
         self._tidied = self._purged = time.monotonic()
 
     def start(self) -> None:
@@ -79,6 +84,10 @@ class Follower(Worker):
         except Exception as error:
             self.error = str(error)
         super().start()
+
+    def hear_of_commit(self) -> None:
+        if not self._gathering:
+            self.wake()
 
     def wait_for(self, seq: int, seconds: float, patient: bool = False) -> None:
         """Returns once queries see the table's commit `seq` in the index. All who wait share one save.
@@ -135,12 +144,17 @@ class Follower(Worker):
             self._advanced.notify_all()
 
     def step(self) -> float | None:
+        self._gathering, changes = False, self.applied.changes
         try:
-            return self._step()
+            rest = self._step()
         except Exception:
             if any(self._index_id in state.progress for state in self._store.states()):
                 raise
             return None  # It was dropped meanwhile.
+        if not rest or not 0 < self.applied.changes - changes < _MANY:
+            return rest
+        self._gathering = True
+        return min(rest, _GATHER_SECONDS if self.sink.saves_every_batch else _GATHER_SECONDS_IF_SAVES_ARE_DEAR)
 
     def _step(self) -> float | None:
         if self._to_empty:
@@ -235,13 +249,16 @@ class Follower(Worker):
         if self.sink.saves_every_batch:
             return since + lag - time.monotonic()
         # A save that takes long is spaced out, so that most of the time goes to indexing.
-        delay = _SAVE_SECONDS_WHEN_BEHIND if behind else min(3 * self._save_seconds, _SAVE_SECONDS_WHEN_BEHIND)
-        return since + max(delay, lag, self._settings.refresh_ms / 1000) - time.monotonic()
+        delay = _SAVE_SECONDS_WHEN_BEHIND if behind else min(2 * self._save_seconds, _SAVE_SECONDS_WHEN_BEHIND)
+        due = (self._missed_since or since) + max(delay, self._settings.refresh_ms / 1000)
+        return max(due, since + lag) - time.monotonic()
 
     def _save(self, table: Table) -> None:
         started = time.monotonic()
         self.sink.save(table, self.applied)
         self._unsaved_since, self._save_seconds = None, time.monotonic() - started
+        # A write that came during the save has been waiting since then, though no step has seen it yet.
+        self._missed_since = started if self._store.state(self.table_id).stats.seq > self.applied.position else None
         with self._advanced:
             self.saved = self.applied
             self._wanted = {seq for seq in self._wanted if seq > self.saved.position}

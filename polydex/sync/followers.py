@@ -77,7 +77,7 @@ class Followers:
 
     def wake(self, table_id: int) -> None:
         for follower in self.of(table_id).values():
-            follower.wake()
+            follower.hear_of_commit()
 
     def throttle(self, table_id: int) -> None:
         for follower in self.of(table_id).values():
