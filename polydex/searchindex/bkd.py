@@ -6,7 +6,7 @@ inside its range by term alone, and tests the exact range only in those that cro
 Documents cannot be changed, so a full leaf keeps them, and its cell is split for the values still to come. A leaf's
 capacity grows with its number. The early, wide leaves are therefore small, and a boundary crosses O(sqrt(rows))
 documents. Queries rely only on each leaf's bounding box, never on the splits, so the splits can be rebalanced
-freely. The boxes are recomputed from the index itself after a restart, so no crash can put them out of step.
+freely. The boxes are saved at a clean stop. After a crash they are recomputed from the index, so none is out of step.
 """
 
 from typing import NamedTuple, TypeAlias

@@ -8,10 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import msgspec
+
 Checked: TypeAlias = dict[Path, dict[str, tuple[int, int]]]
 """By shard and file: its size and time of change when it was found whole."""
 
 _META = "meta.json"
+_NOTE = "checked.json"
+_WORTH_NOTING = 2**20
 _PARTS = ("idx", "pos", "term", "store", "fast", "fieldnorm")
 _FOOTER_END = struct.Struct("<II")  # The length of the footer's JSON, and a magic number.
 
@@ -48,6 +52,22 @@ def last_commit(folder: Path, checked: Checked | None = None) -> int:
             raise Damaged(f"{file.name} is missing") from None
         except (ValueError, KeyError, TypeError, AttributeError, struct.error):
             raise Damaged(f"{file.name} is damaged") from None
+
+
+def recall(folder: Path) -> dict[str, tuple[int, int]]:
+    """What `note` left of a shard's `Checked`. A note that is damaged or out of date only matches fewer files."""
+    try:
+        return msgspec.json.decode((folder / _NOTE).read_bytes(), type=dict[str, tuple[int, int]])
+    except (OSError, ValueError, msgspec.DecodeError):
+        return {}
+
+
+def note(folder: Path, known: dict[str, tuple[int, int]]) -> None:
+    """Spares the next start the reading of large files that nothing has touched since."""
+    large = {name: state for name, state in known.items() if state[0] >= _WORTH_NOTING}
+    if large != recall(folder):
+        with suppress(OSError):
+            (folder / _NOTE).write_bytes(msgspec.json.encode(large))
 
 
 def schema_of(folder: Path) -> list[dict[str, Any]]:

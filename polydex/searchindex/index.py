@@ -106,7 +106,9 @@ class SearchIndex:
         self._table_id = table_id
         self._index = index
         self._folders = shard_folders(store.folder, index)
-        self._checked: files.Checked = {}
+        self._checked: files.Checked = {folder: files.recall(folder) for folder in self._folders}
+        self._trusting = any(self._checked.values())
+        """Whether some files were last read by an earlier run. A disk can lose bits without a change of time."""
         self._shards: list[Shard] = []
         self._pending: dict[bytes, bytes | None] = {}
         self._pending_bytes = 0
@@ -154,7 +156,10 @@ class SearchIndex:
 
     def _look_at_files(self) -> list[int]:
         """Each shard's last commit. It reads the files that are new, or that something has touched since."""
-        return [files.last_commit(folder, self._checked) for folder in self._folders]
+        marks = [files.last_commit(folder, self._checked) for folder in self._folders]
+        for folder in self._folders:
+            files.note(folder, self._checked[folder])
+        return marks
 
     def empty(self, progress: Progress) -> Progress:
         # Saved before the files go: were they made anew and this lost, empty shards could pass for the old ones.
@@ -203,6 +208,8 @@ class SearchIndex:
 
     def tidy(self, table: Table, purge: bool) -> bool:
         """Called when all is saved. Tells whether it left something to save."""
+        if self._trusting:
+            self._checked, self._trusting = {}, False
         self._look_at_files()
         layout = layouts(table)[self._index.id]
         for shard in self._shards:

@@ -16,8 +16,8 @@ from polydex.searchindex.clauses import both, one_of
 from polydex.searchindex.columns import to_hex
 from polydex.searchindex.layout import KEY, ROW_ID
 from polydex.searchindex.search import Search
-from polydex.searchindex.shard import ShardView
 from polydex.searchindex.vectors import Vectors
+from polydex.searchindex.view import ShardView
 
 Places = NDArray[np.intp]
 

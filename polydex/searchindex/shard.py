@@ -10,12 +10,12 @@ from tantivy import Query
 
 from polydex.model import pacing
 from polydex.model.backup_files import sync_folder
-from polydex.searchindex import documents, files
+from polydex.searchindex import documents, files, measures
 from polydex.searchindex.bkd import Tree
 from polydex.searchindex.columns import TOKENIZER, Column, to_hex
 from polydex.searchindex.layout import KEY, ORDER_SAMPLE, ROW_ID, Layout
 from polydex.searchindex.vectors import Vectors, VectorStore
-from polydex.searchindex.view import ShardView as ShardView
+from polydex.searchindex.view import ShardView
 
 _IDLE_SECONDS = 10
 _FEW = 100
@@ -50,7 +50,6 @@ class Shard:
         self._trees: dict[str, Tree] = {}
         self._added: set[str] = set()
         self._sampled: list[str] = []
-        self._deleted = 0
         self.dirty = False
         self.mark = mark or 0
         self.fields = files.fields_checksum(folder)
@@ -59,6 +58,7 @@ class Shard:
         for name, store in self._vectors.items():
             store.load(self._index.searcher(), name)
         self.view = ShardView(self._index, {}, None, self._frozen_vectors())
+        self._deleted = measures.restore(folder, self.view, self.mark)
 
     def _frozen_vectors(self) -> dict[str, Vectors]:
         return {name: store.freeze() for name, store in self._vectors.items()}
@@ -134,6 +134,8 @@ class Shard:
 
     def close(self) -> None:
         """Drops what is not committed. After a failed commit a writer must not be used again: it would lose adds."""
+        if not self.dirty:
+            measures.save(self._folder, self.view, self.mark, self._deleted)
         writer, self._writer = self._writer, None
         if writer:
             writer.wait_merging_threads()
