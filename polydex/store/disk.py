@@ -11,7 +11,7 @@ from typing import Any
 import rocksdict
 
 from polydex.model import haste
-from polydex.model.errors import StorageError
+from polydex.model.errors import PolydexError, StorageError
 from polydex.store import rocks
 from polydex.store.watermark import Watermark
 
@@ -29,6 +29,8 @@ class Disk:
         self.closed = False
         self.failure: str | None = None
         """Why writes are refused, if they are."""
+        self.damage: str | None = None
+        """What a read has found damaged, if any has. Writes and other reads go on."""
         self._cache_mb = cache_mb
         self._lock = threading.Lock()  # Keeps the states in memory in step with RocksDB. It is never held for a sync.
         self._idle = threading.Condition(self._lock)
@@ -101,9 +103,15 @@ class Disk:
                 self._admit()
             return self.latest(keys)
         except Exception as error:
-            raise rocks.failure(error) from None
+            raise self.noted(rocks.failure(error)) from None
         haste.weigh(values)
         return values
+
+    def noted(self, error: PolydexError) -> PolydexError:
+        """Gives a read's error back, after keeping it if it is damage."""
+        if rocks.is_damage(error.message):
+            self.damage = error.message
+        return error
 
     def _check_writable(self) -> None:
         if self.closed:

@@ -7,7 +7,7 @@ import msgspec
 
 from polydex.model import haste
 from polydex.model.backups import Pairs
-from polydex.model.errors import NotFound, StorageError, Unavailable, hint
+from polydex.model.errors import InvalidRequest, NotFound, StorageError, Unavailable, hint
 from polydex.model.keys import successor
 from polydex.model.requests import Position
 from polydex.model.schema import check_name
@@ -39,6 +39,10 @@ class Store(Disk):
             self.load()
             if self.half_restored:
                 self.clear()
+        except msgspec.DecodeError as error:
+            self.close()
+            message = f"{folder} has a definition from a newer version of Polydex: {error}"
+            raise InvalidRequest("invalid_folder", message) from None
         except BaseException:
             self.close()
             raise
@@ -160,7 +164,7 @@ class Store(Disk):
             try:
                 record = self._db.get(keyspace.rows(table_id) + key)
             except Exception as error:
-                raise rocks.failure(error) from None
+                raise self.noted(rocks.failure(error)) from None
         haste.weigh((record,))
         self.sync(state.stats.seq)
         return state.table, record
@@ -272,7 +276,10 @@ class Store(Disk):
         """The table's commits in (after, upto], and whether more remain. `upto` must be on disk."""
         start, end = keyspace.log(table_id, after + 1), keyspace.log(table_id, upto + 1)
         with self.view(table_id):  # Only so that closing waits for the iterator.
-            keys, values, more = rocks.read(self._log.iter(), start, end, 4096, most_bytes=most_bytes)
+            try:
+                keys, values, more = rocks.read(self._log.iter(), start, end, 4096, most_bytes=most_bytes)
+            except StorageError as error:
+                raise self.noted(error) from None
         return [(int.from_bytes(key[4:]), _decode_log(value)) for key, value in zip(keys, values, strict=True)], more
 
     def trim_log(self, table_id: int, upto: int) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol, Self
 
 from polydex.model import haste, pacing
+from polydex.model.errors import PolydexError, StorageError
 from polydex.model.keys import successor
 from polydex.store import keyspace, records, rocks
 from polydex.store.catalog import TableState
@@ -20,6 +21,8 @@ class Owner(Protocol):
     def closed(self) -> bool: ...
 
     def release_view(self) -> None: ...
+
+    def noted(self, error: PolydexError) -> PolydexError: ...
 
     def replaced_since(self, state: TableState, position: int) -> dict[bytes, bytes | None] | None: ...
 
@@ -65,7 +68,7 @@ class View:
         except Exception as error:
             if str(error) == "key not found":
                 return None
-            raise rocks.failure(error) from None
+            raise self._owner.noted(rocks.failure(error)) from None
         haste.weigh((value,))
         return value
 
@@ -126,7 +129,10 @@ class View:
                 raise rocks.closed()
             pacing.checkpoint()
             began = time.monotonic()
-            keys, values, more = rocks.read(self._iterator, start, end, count, reverse)
+            try:
+                keys, values, more = rocks.read(self._iterator, start, end, count, reverse)
+            except StorageError as error:
+                raise self._owner.noted(error) from None
             haste.weigh(values)
             if keys:
                 start, end = (start, keys[-1]) if reverse else (keys[-1] + b"\x00", end)
