@@ -7,7 +7,6 @@ this machine: the server binds loopback only, and refuses what a browser sends o
 
 import base64
 import hashlib
-import hmac
 import os
 import re
 from dataclasses import dataclass, field
@@ -31,7 +30,7 @@ _HOST_CHARS = 255
 _SET_KEYS = f"set {KEY_ID_VARIABLE} and {SECRET_VARIABLE}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Key:
     id: str
     secret: str = field(repr=False)
@@ -42,11 +41,14 @@ class Keys:
     """The key with every right, and perhaps one that can only read."""
 
     def __init__(self, key_id: str, secret: str, reader: tuple[str, str] | None = None) -> None:
-        self._keys = [Key(key_id, check_secret(secret))]
+        keys = [Key(key_id, check_secret(secret))]
         if reader:
             if reader[0] == key_id or reader[1] == secret:
                 raise InvalidRequest("invalid_setting", "the read-only key needs an id and a secret of its own")
-            self._keys.append(Key(reader[0], check_secret(reader[1]), read_only=True))
+            keys.append(Key(reader[0], check_secret(reader[1]), read_only=True))
+        # By digest, so that the time of a look-up tells nothing of the text or its length.
+        self._ids = {_digest(key.id): key for key in keys}
+        self._secrets = {_digest(key.secret): key for key in keys}
 
     @classmethod
     def from_environment(cls) -> "Keys | None":
@@ -56,10 +58,10 @@ class Keys:
         return cls(*full, reader) if full else None
 
     def by_id(self, key_id: str) -> Key | None:
-        return next((key for key in self._keys if _same(key_id, key.id)), None)
+        return self._ids.get(_digest(key_id))
 
     def by_secret(self, secret: str) -> Key | None:
-        return next((key for key in self._keys if _same(secret, key.secret)), None)
+        return self._secrets.get(_digest(secret))
 
 
 def _pair(id_variable: str, secret_variable: str) -> tuple[str, str] | None:
@@ -72,11 +74,6 @@ def _pair(id_variable: str, secret_variable: str) -> tuple[str, str] | None:
     return None
 
 
-def _same(given: str, expected: str) -> bool:
-    # Comparing digests hides the length too.
-    return hmac.compare_digest(_digest(given), _digest(expected))
-
-
 def _digest(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
 
@@ -86,14 +83,14 @@ def check_bind(host: str, keys: Keys | None) -> None:
         raise Forbidden("keys_required", f"without keys the server binds loopback only, not {shown(host)}; {_SET_KEYS}")
 
 
-_OWNER, _STRANGER = Key("", DEFAULT_SECRET), Key("", "", read_only=True)
+OWNER, _STRANGER = Key("", DEFAULT_SECRET), Key("", "", read_only=True)
 
 
 def native_key(request: Request, keys: Keys | None) -> Key | Answer:
     """Guards the native API and the console, before the body is read. An answer is a refusal."""
     if keys is None:
         error = web_page_refusal(request)
-        return _OWNER if error is None else error_response(error)
+        return OWNER if error is None else error_response(error)
     if request.path in OPEN_PATHS or is_console_request(request):
         return _STRANGER
     return _bearer(request, keys)

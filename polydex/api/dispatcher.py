@@ -50,7 +50,7 @@ class Dispatcher:
             right_of_way.give(id(request))
             seconds, visit = time.perf_counter() - started, request.visit
             protocol, operation = (visit.protocol, visit.operation) if visit else ("native", UNKNOWN)
-            self._gateway.metrics.count(protocol, operation, status, seconds)
+            self._gateway.tally.count(protocol, operation, status, seconds)
             if visit and 0 < self._slow_seconds <= seconds:
                 _log_slow(visit, status, seconds)
 

@@ -13,12 +13,12 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeVar, TypeVarTuple
 
-from polydex.api.access import DEFAULT_SECRET, Key, Keys
+from polydex.api.access import OWNER, Key, Keys
 from polydex.api.messages import Refusal, Request
-from polydex.api.metrics import Metrics
 from polydex.api.operations import BRIEF, Kind, kind_of
 from polydex.api.pool import Pool
 from polydex.api.syncer import Syncer
+from polydex.api.tally import Tally
 from polydex.database import Database
 from polydex.model import haste, limits, pacing
 from polydex.model.errors import Forbidden, PolydexError, StorageError
@@ -38,14 +38,14 @@ class Gateway:
     def __init__(self, db: Database, keys: Keys | None) -> None:
         self.db = db
         self.keys = keys
-        self.metrics = Metrics(db)
+        self.tally = Tally()
         # Apart, so that no kind of request can take the threads of another.
         self.pools = {kind: Pool(f"polydex-{kind.value}", limits.THREADS) for kind in Kind}
         self.syncer = Syncer()
 
     def key(self, key_id: str) -> Key | None:
         """Without keys, any id has the default secret and every right."""
-        return self.keys.by_id(key_id) if self.keys else Key(key_id, DEFAULT_SECRET)
+        return self.keys.by_id(key_id) if self.keys else OWNER
 
     def visit(self, request: Request, protocol: str, operation: str | None) -> "Visit":
         """`operation` becomes a label of metrics, so it is None unless it is one that the protocol serves."""

@@ -1,18 +1,19 @@
 """Prometheus metrics. Labels hold only names that the server defines or that its catalog has, so they stay few."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
+from polydex.api.tally import BUCKETS, Series, Tally
 from polydex.database import Database
 from polydex.model.errors import StorageError
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _TABLE_GAUGES = {"rows": "Rows in the table.", "bytes": "Size of the table's rows."}
 _INDEX_GAUGES = {
     "rows": "Rows in the index.",
@@ -22,28 +23,32 @@ _INDEX_GAUGES = {
 }
 
 
-class Metrics:
-    def __init__(self, db: Database) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._registry = registry = CollectorRegistry()
-        labels = ("protocol", "operation")
-        self._requests = Counter("polydex_requests", "Requests answered.", (*labels, "status"), registry=registry)
-        self._seconds = Histogram(
-            "polydex_request_seconds", "Time to answer a request.", labels, registry=registry, buckets=_BUCKETS
-        )
-        self._series: dict[tuple[str, str, int], tuple[Counter, Histogram]] = {}
-        registry.register(_State(db))
-        ProcessCollector(registry=registry)
+def text(db: Database, tally: Tally) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Requests(tally))
+    registry.register(_State(db))
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
 
-    def count(self, protocol: str, operation: str, status: int, seconds: float) -> None:
-        # `labels` costs more than counting does.
-        if (series := self._series.get(name := (protocol, operation, status))) is None:
-            series = self._series[name] = self._requests.labels(*name), self._seconds.labels(protocol, operation)
-        series[0].inc()
-        series[1].observe(seconds)
 
-    def text(self) -> bytes:
-        return generate_latest(self._registry)
+class _Requests(Collector):
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally.copy()
+
+    def collect(self) -> Iterator[Metric]:
+        labels = ["protocol", "operation"]
+        requests = CounterMetricFamily("polydex_requests", "Requests answered.", labels=[*labels, "status"])
+        seconds = HistogramMetricFamily("polydex_request_seconds", "Time to answer a request.", labels=labels)
+        by_operation: dict[tuple[str, str], list[Series]] = {}
+        for (protocol, operation, status), series in self._tally.items():
+            requests.add_metric([protocol, operation, str(status)], sum(series.counts))
+            by_operation.setdefault((protocol, operation), []).append(series)
+        for names, found in by_operation.items():
+            counts = accumulate(map(sum, zip(*(it.counts for it in found), strict=True)))
+            buckets = list(zip((*map(str, BUCKETS), "+Inf"), counts, strict=True))
+            seconds.add_metric(names, buckets, sum(it.seconds for it in found))
+        yield requests
+        yield seconds
 
 
 class _State(Collector):

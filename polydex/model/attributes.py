@@ -21,6 +21,7 @@ TYPES = ("S", "N", "B", "BOOL", "NULL", "M", "L", "SS", "NS", "BS")
 UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
 _NUMERAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_is_canonical_fraction = re.compile(r"-?[0-9]{1,19}\.[0-9]{0,18}[1-9]").fullmatch
 _TYPE_OF = {str: "S", int: "N", float: "N", Decimal: "N", bytes: "B", bool: "BOOL", type(None): "NULL"}
 _TYPE_OF |= {dict: "M", list: "L"}
 _CONTENT = {"S": str, "N": str, "B": str, "BOOL": bool, "NULL": bool, "M": dict}
@@ -39,6 +40,8 @@ def too_deep() -> InvalidRequest:
 def read_number(text: str) -> int | Decimal:
     if len(text) < 19 and text.isdigit() and text.isascii():
         return int(text)
+    if _is_canonical_fraction(text):
+        return Decimal(text)
     try:
         if _NUMERAL.fullmatch(text):
             return checked_number(Decimal(text))
@@ -121,10 +124,10 @@ def _binary(text: str) -> bytes:
 
 def number_text(number: Number) -> str:
     """With no exponent, plus sign or padding."""
-    text = str(value := exact(number))
-    if isinstance(value, int) or ("E" not in text and text[-1] != "0"):
+    text = str(value := exact(number) if type(number) is float else number)
+    if "E" not in text and (text[-1] != "0" or ("." not in text and text != "-0")):
         return text
-    return format(UNROUNDED.normalize(value), "f") if value else "0"
+    return format(UNROUNDED.normalize(Decimal(value)), "f") if value else "0"
 
 
 def encode(value: Any) -> Attribute:

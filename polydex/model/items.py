@@ -20,6 +20,7 @@ ITEM_BYTES = 409_600
 NAME_BYTES = 65_535
 
 _LONG_NAMES = "~"
+_may_need_escape = re.compile(r"\0[$_~]").search
 _needs_escape = re.compile(r"~*(?:\$.*|_score|~|~[0-9a-f]{64})", re.DOTALL).fullmatch
 
 
@@ -39,10 +40,7 @@ def attribute_of(column: str) -> str:
 
 def to_row(item: Item) -> Row:
     """It may be the same object."""
-    for name in item:
-        if len(name) > 63 or name[0] in "$_~":
-            break
-    else:
+    if not _may_need_escape("\0" + "\0".join(item)) and max(map(len, item), default=0) < 64:
         return item
     columns = {name: column_of(name) for name in item}
     row = {column: item[name] for name, column in columns.items()}
@@ -53,7 +51,7 @@ def to_row(item: Item) -> Row:
 
 def to_item(row: Row) -> Item:
     """It may be the same object."""
-    if max(row, default="") < "~":
+    if "~" not in "".join(row):
         return row
     names = row.get(_LONG_NAMES)
     if type(names) is not dict or not all(name and type(name) is str for name in names.values()):
@@ -62,8 +60,17 @@ def to_item(row: Row) -> Item:
 
 
 def decode_item(given: dict[str, Any]) -> Item:
-    item = {name: attributes.decode(attribute) for name, attribute in given.items()}
-    if "" in item or max(map(len, item), default=0) > NAME_BYTES // 4:
+    item: Item = {}
+    for name, attribute in given.items():
+        # Most values are strings or numbers, and a call for each would double the cost.
+        is_single = type(attribute) is dict and len(attribute) == 1
+        if is_single and type(text := attribute.get("S")) is str:
+            item[name] = text
+        elif is_single and type(text := attribute.get("N")) is str:
+            item[name] = attributes.read_number(text)
+        else:
+            item[name] = attributes.decode(attribute)
+    if "" in item or len("".join(item)) > NAME_BYTES // 4:
         for name in item:
             check_attribute_name(name)
     return item
@@ -78,14 +85,16 @@ def check_attribute_name(name: str) -> None:
 
 def encode_item(item: Item) -> dict[str, Attribute]:
     encode = attributes.encode
-    return {name: {"S": value} if type(value) is str else encode(value) for name, value in item.items()}
+    return {
+        name: {"S": value} if (kind := type(value)) is str else {"N": str(value)} if kind is int else encode(value)
+        for name, value in item.items()
+    }
 
 
 def item_size(item: Item) -> int:
     return size_of("".join(item)) + sum(map(size_of, item.values()))
 
 
-def check_size(item: Item, what: str = "Item size") -> int:
-    if (size := item_size(item)) > ITEM_BYTES:
+def check_size(item: Item, what: str = "Item size") -> None:
+    if item_size(item) > ITEM_BYTES:
         raise invalid(f"{what} has exceeded the maximum allowed size")
-    return size

@@ -19,6 +19,7 @@ from polydex.model.values import Digits, Row
 
 _TAGS = frozenset({"$binary", "$set", "$number", "$map"})
 _PLAIN = frozenset({str, int, float, bool, type(None)})
+_UNCHECKED = _PLAIN - {float}
 _DEPTH = 128
 
 
@@ -65,13 +66,18 @@ def tag_row(row: Row, decimal_columns: Container[str] = ()) -> Row:
     """A row ready for `encode`. Decimals in the named (declared) columns stay plain JSON numbers."""
     if is_plain(row):
         return row
-    return {name: value if name in decimal_columns else tag(value) for name, value in row.items()}
+    return {
+        name: value if type(value) in _UNCHECKED or name in decimal_columns else tag(value)
+        for name, value in row.items()
+    }
 
 
 def tag(value: Any, depth: int = 0) -> Any:
     kind = type(value)
     if kind is str or kind is int or kind is bool or value is None:
         return value
+    if kind is Decimal:
+        return {"$number": str(values.clean(value))}
     if kind is Digits:
         return msgspec.Raw(value.text)
     if depth > _DEPTH:
@@ -113,10 +119,9 @@ def untag(value: Any, depth: int = 0) -> Any:
 def untag_stored(row: Row) -> Row:
     """Undoes `tag_row` in place. A stored decimal is canonical, and checking it again would cost most of a read."""
     for name, value in row.items():
-        if type(value) is dict and len(value) == 1 and "$number" in value:
-            row[name] = Decimal(value["$number"])
-        elif type(value) not in _PLAIN:
-            row[name] = untag(value, 1)
+        if type(value) not in _PLAIN:
+            is_number = type(value) is dict and len(value) == 1 and "$number" in value
+            row[name] = Decimal(value["$number"]) if is_number else untag(value, 1)
     return row
 
 

@@ -60,6 +60,8 @@ def live(record: bytes | None, schema: Schema, now: int) -> Cells | None:
     oldest = now // 1000 - schema.cell_seconds * 1000 if schema.cell_seconds else -1
     if not cells.columns:
         return cells if written // 1000 > oldest else None
+    if not (schema.cell_seconds or records.cells_of(record)):
+        return cells
     columns = {
         name: [version for version in versions[:most] if version[0] > oldest]
         for name, versions in cells.columns.items()

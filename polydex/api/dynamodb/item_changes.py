@@ -13,9 +13,9 @@ from polydex.api.dynamodb.expressions.updates import updated
 from polydex.api.dynamodb.item_shapes import Attributes
 from polydex.api.dynamodb.operations import Shape
 from polydex.database import Database
-from polydex.model import haste
+from polydex.model import haste, wire
 from polydex.model.attributes import equal
-from polydex.model.items import Item, check_size, decode_item, encode_item, to_item, to_row
+from polydex.model.items import ITEM_BYTES, Item, check_size, decode_item, encode_item, to_item, to_row
 from polydex.model.requests import Op
 from polydex.model.values import Row
 from polydex.write.rows import Place
@@ -53,15 +53,17 @@ class Change:
         self.verb = verb
         self.given = decode_item(given)
         """The item of a put, or else the key."""
-        self.size = check_size(self.given)
+        # No item measures three times its JSON, which is much quicker to come by.
+        if len(wire.encode(self.given)) > ITEM_BYTES // 3:
+            check_size(self.given)
         self.expressions = bind(request)
         self._request = request
 
     def locate(self, table: Table) -> Place:
         self.table = table
         if self.verb == "put":
+            item_keys.check_item(table, self.given)
             self.place = item_keys.place_of_item(table, self.given)
-            item_keys.check_index_keys(table, self.given)
         else:
             self.place = item_keys.place_of_key(table, self.given)
         for key in table.keys if self.expressions.update else ():
@@ -117,6 +119,12 @@ def _keeps_times(table: Table) -> bool:
     """In such a table, which only another API makes, writing the same item again renews it."""
     spec = table.native.spec
     return bool(spec.versions or (spec.ttl and spec.ttl.field is None))
+
+
+def overwrite(db: Database, table: Table, item: Item) -> None:
+    """A put that nothing depends on the old item for: no condition, no answer and no stream."""
+    item_keys.check_item(table, item)
+    db.cells.write(table.native, [Op(put=to_row(item))], (), None, atomic=True)
 
 
 def commit(db: Database, changes: Sequence[Change]) -> None:

@@ -26,27 +26,30 @@ def key_row(table: Table, item: Item) -> Row:
 
 
 def matches(keys: tuple[Key, ...], given: Item) -> bool:
-    return len(given) == len(keys) and all(type_of(given.get(key.name)) == key.type for key in keys)
+    return len(given) == len(keys) and not [key for key in keys if type_of(given.get(key.name)) != key.type]
 
 
 def place_of_key(table: Table, given: Item) -> Place:
     if not matches(table.keys, given):
         raise Mismatch(NOT_THE_SCHEMA)
-    return _place(table, given)
+    for key in table.keys:
+        check_key_size(key, given[key.name])
+    return place_of_item(table, given)
 
 
-def place_of_item(table: Table, item: Item) -> Place:
+def check_item(table: Table, item: Item) -> None:
     for key in table.keys:
         if key.name not in item:
             raise _mismatch(f"Missing the key {key.name} in the item")
         if (kind := type_of(item[key.name])) != key.type:
             raise _mismatch(f"Type mismatch for key {key.name} expected: {key.type} actual: {kind}")
-    return _place(table, item)
-
-
-def _place(table: Table, item: Item) -> Place:
     for key in table.keys:
         check_key_size(key, item[key.name])
+    check_index_keys(table, item)
+
+
+def place_of_item(table: Table, item: Item) -> Place:
+    """For one that has been checked."""
     return table.native.id, table.native.schema.check_row(key_row(table, item))[0]
 
 

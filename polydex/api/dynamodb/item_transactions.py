@@ -43,7 +43,7 @@ def transact_get_items(db: Database, request: TransactGetItems) -> Json:
 
 def transact_write_items(db: Database, request: TransactWriteItems) -> Json:
     names, changes = zip(*map(_change, request.transact_items), strict=True)
-    _check_payload(change.size + item_size(change.expressions.values) for change in changes)
+    _check_payload(item_size(change.given) + item_size(change.expressions.values) for change in changes)
     places = _places([partial(it.locate, open_table(db, name)) for it, name in zip(changes, names, strict=True)])
     receipt = _receipt(request)
     earlier = db.cells.rewrite(places, partial(_decide, changes), receipt)

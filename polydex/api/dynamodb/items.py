@@ -8,7 +8,7 @@ from polydex.api.dynamodb.errors import invalid
 from polydex.api.dynamodb.expressions.binding import bind
 from polydex.api.dynamodb.expressions.evaluation import project
 from polydex.api.dynamodb.expressions.updates import without_removals
-from polydex.api.dynamodb.item_changes import Change, commit
+from polydex.api.dynamodb.item_changes import Change, commit, overwrite
 from polydex.api.dynamodb.item_keys import place_of_key
 from polydex.api.dynamodb.item_shapes import DeleteItem, GetItem, PutItem, SingleWrite, UpdateItem
 from polydex.api.dynamodb.operations import Operation
@@ -23,7 +23,7 @@ def get_item(db: Database, request: GetItem) -> Json:
     table = open_table(db, request.table_name)
     (row,) = db.cells.get_rows([place_of_key(table, key)])
     item = row and to_item(row)
-    answer = {"Item": encode_item(project(item, projection))} if item else {}
+    answer = {"Item": encode_item(project(item, projection) if projection else item)} if item else {}
     if request.return_consumed_capacity:
         meter = Meter(request.return_consumed_capacity)
         meter.read(table, [item], request.consistent_read)
@@ -48,7 +48,14 @@ def _write(db: Database, request: SingleWrite, change: Change) -> Json:
         raise invalid("ReturnValues can only be ALL_OLD or NONE")
     if request.return_item_collection_metrics == "SIZE":
         haste.leave()  # Describing the table can wait, and would come after the commit.
-    change.locate(open_table(db, request.table_name))
+    table = open_table(db, request.table_name)
+    asks = (
+        request.return_values == "ALL_OLD" or request.return_consumed_capacity or request.return_item_collection_metrics
+    )
+    if change.verb == "put" and not (asks or change.expressions.condition or table.native.spec.stream):
+        overwrite(db, table, change.given)
+        return {}
+    change.locate(table)
     commit(db, [change])
     answer: Json = {}
     if request.return_values and (returned := _returned(request.return_values, change)):

@@ -30,6 +30,8 @@ def check_name(name: str, member: str) -> str:
 
 def table_name(given: str) -> str:
     """Requests may name a table by its ARN."""
+    if is_name(given):
+        return given
     parts = split_arn(given)
     return check_name(parts[0] if parts and parts[1] is None else given, "tableName")
 

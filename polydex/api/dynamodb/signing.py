@@ -79,8 +79,9 @@ def verify(claim: Claim, secret: str, scope: Scope, body: bytes) -> None:
         hashlib.sha256(body).hexdigest().encode(),
     ]
     text = "\n".join((_ALGORITHM, claim.date, claim.scope, hashlib.sha256(b"\n".join(request)).hexdigest()))
-    expected = hmac.digest(_signing_key(secret, claim.scope), text.encode("latin-1"), "sha256").hex()
-    if not hmac.compare_digest(expected, claim.signature):
+    expected = _keyed(secret, claim.scope).copy()
+    expected.update(text.encode("latin-1"))
+    if not hmac.compare_digest(expected.hexdigest(), claim.signature):
         raise _wrong(
             "The request signature we calculated does not match the signature you provided. "
             "Check your AWS Secret Access Key and signing method."
@@ -88,11 +89,11 @@ def verify(claim: Claim, secret: str, scope: Scope, body: bytes) -> None:
 
 
 @lru_cache(maxsize=16)
-def _signing_key(secret: str, scope: str) -> bytes:
+def _keyed(secret: str, scope: str) -> hmac.HMAC:
     key = f"AWS4{secret}".encode()
     for part in scope.split("/"):
         key = hmac.digest(key, part.encode("latin-1"), "sha256")
-    return key
+    return hmac.new(key, digestmod="sha256")
 
 
 def unknown_key() -> DynamoError:

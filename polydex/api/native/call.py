@@ -21,18 +21,18 @@ _NUMBERS = NUMBERS_HEADER.lower().encode()
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,4})?")
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(request: Request, most: int) -> bytes:
     encoding = request.header(b"content-encoding", "identity")
     if encoding.lower() != "identity":
         message = f"Content-Encoding {shown(encoding)} is not supported; send the body uncompressed"
         raise UnsupportedEncoding("unsupported_encoding", message)
     try:
-        fits = int(request.headers.get(b"content-length", 0)) <= limits.BODY_BYTES
-        body = await request.body(limits.BODY_BYTES, to_the_end=False) if fits else None
+        fits = int(request.headers.get(b"content-length", 0)) <= most
+        body = await request.body(most, to_the_end=False) if fits else None
     except Disconnected:
         raise cut_short() from None
     if body is None:
-        raise BodyTooLarge("limit_exceeded", f"over the limit of {limits.BODY_BYTES:,} bytes in a request body")
+        raise BodyTooLarge("limit_exceeded", f"over the limit of {most:,} bytes in a request body")
     return body
 
 

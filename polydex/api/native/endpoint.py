@@ -8,7 +8,10 @@ from polydex.api.native.routes import Route
 from polydex.api.operations import Kind
 from polydex.api.responses import error_response, json_response
 from polydex.database import Database
+from polydex.model import limits
 from polydex.model.errors import PolydexError
+
+_UNWANTED_BYTES = 2**16  # For a route that takes no body, as /health, which strangers reach.
 
 
 async def answer(gateway: Gateway, route: Route, request: Request, key: Key, names: dict[str, str]) -> Answer:
@@ -17,7 +20,7 @@ async def answer(gateway: Gateway, route: Route, request: Request, key: Key, nam
     visit.table = names.get("table")
     try:
         visit.admit(key)
-        data = await read_body(request)
+        data = await read_body(request, _UNWANTED_BYTES if route.request is None else limits.BODY_BYTES)
         return await visit.answer(len(data), _handle, visit, gateway.db, route, request, names, data)
     except PolydexError as error:
         return error_response(error)

@@ -2,8 +2,9 @@
 
 import random
 import re
+import time
 import zlib
-from datetime import UTC, datetime
+from functools import lru_cache
 
 import msgspec
 
@@ -97,12 +98,18 @@ def _error_body(error: OtsError, request: Request) -> bytes:
     return write(Error(error.code, error.message))
 
 
+@lru_cache(maxsize=1)
+def _date(seconds: int) -> bytes:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)).encode()
+
+
 def _response(path: str, status: int, body: bytes, signer: signing.Signer | None) -> Answer:
+    seconds, micros = divmod(time.time_ns() // 1000, 10**6)
     unique = _random_bytes(16).hex().encode()
     headers = [  # In the order in which they are signed.
         (b"x-ots-contentmd5", signing.content_md5(body)),
         (b"x-ots-contenttype", b"protocol buffer"),
-        (b"x-ots-date", datetime.now(UTC).isoformat(timespec="microseconds")[:-6].encode() + b"Z"),
+        (b"x-ots-date", b"%s.%06dZ" % (_date(seconds), micros)),
         (b"x-ots-requestid", b"-".join((unique[:8], unique[8:12], unique[12:16], unique[16:20], unique[20:]))),
     ]
     if signer:

@@ -1,8 +1,8 @@
 """The service's names: which are valid, and what each stands for. Tables and secondary indexes share one name space."""
 
 import re
-from contextlib import suppress
-from dataclasses import dataclass
+
+import msgspec
 
 from polydex.api.tablestore.errors import invalid, no_table
 from polydex.database import Database
@@ -11,8 +11,7 @@ from polydex.model.errors import NotFound
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,254}")
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(msgspec.Struct, frozen=True):
     table: str
     index: str | None
 
@@ -23,7 +22,7 @@ def is_name(name: str) -> bool:
 
 def check_name(name: str, what: str) -> str:
     """`what` is "table", "index" or "column"."""
-    if not is_name(name):
+    if not _NAME.fullmatch(name):
         raise invalid(f"Invalid {what} name: '{name}'.")
     return name
 
@@ -31,9 +30,10 @@ def check_name(name: str, what: str) -> str:
 def resolve(db: Database, name: str) -> Target:
     """The table of this name, or else the secondary index."""
     check_name(name, "table")
-    with suppress(NotFound):
+    try:
         return Target(db.cells.table(name).name, None)
-    owners = [it.name for it in db.cells.tables() if name in it.indexes and it.indexes[name].kind != "search"]
+    except NotFound:
+        owners = [it.name for it in db.cells.tables() if name in it.indexes and it.indexes[name].kind != "search"]
     if len(owners) > 1:  # The native API lets tables repeat an index's name.
         raise invalid(f"Several tables have an index named '{name}': {', '.join(sorted(owners))}.")
     if not owners:

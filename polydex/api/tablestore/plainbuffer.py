@@ -13,6 +13,7 @@ checksums and a byte that says whether it is deleted.
 import struct
 from collections.abc import Iterable, Sequence
 from enum import Enum, IntEnum
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from fastcrc import crc8
@@ -45,6 +46,10 @@ class Cell(NamedTuple):
     op: CellOp | None = None
 
 
+Parts: TypeAlias = tuple[str, Value | None, int | None, CellOp | None]
+"""A cell as a plain tuple, which is quicker to make."""
+
+
 class SequenceInfo(NamedTuple):
     """A stream record's place in its shard. The timestamp is in microseconds."""
 
@@ -67,7 +72,26 @@ _MARKERS = {marker.value: marker for marker in Marker}
 # Each packs a tag or a type byte, and what follows it.
 _SIZED, _LONG, _FLOAT = struct.Struct("<BI"), struct.Struct("<Bq"), struct.Struct("<Bd")
 _SEQUENCE = struct.Struct("<IBIBiBqBi")
+_STARTS, _LENGTH = struct.Struct("<BBI"), struct.Struct("<I")
+_ENDS = [bytes((_CELL_SUM, checksum)) for checksum in range(256)]
+_NUMBER_FOLLOWS = _SIZED.pack(_VALUE, 9)
+_REMEMBERED_NAMES = 4096
 _crc = crc8.smbus
+_new_cell = partial(tuple.__new__, Cell)
+
+
+class _Names(dict[str, tuple[bytes, bytes]]):
+    """By name: how its cell starts, and its bytes."""
+
+    def __missing__(self, name: str) -> tuple[bytes, bytes]:
+        if len(self) >= _REMEMBERED_NAMES:
+            self.clear()
+        text = name.encode()
+        found = self[name] = _STARTS.pack(_CELL, _NAME, len(text)) + text, text
+        return found
+
+
+_names = _Names()
 
 
 def encode_value(value: Value) -> bytes:
@@ -87,53 +111,69 @@ def encode_value(value: Value) -> bytes:
 
 
 def encode_row(row: PlainRow) -> bytes:
-    return encode_rows((row,))
+    return encode_cells(*row)
 
 
-def encode_rows(rows: Iterable[PlainRow]) -> bytes:
+def encode_cells(
+    key: Iterable[Parts], cells: Iterable[Parts], deleted: bool = False, sequence: SequenceInfo | None = None
+) -> bytes:
+    """A buffer of one row."""
+    sums = bytearray()
+    written = [_HEADER, bytes((_KEY,)), _cells(key, sums)]
+    if columns := _cells(cells, sums):
+        written += bytes((_CELLS,)), columns
+    if deleted:
+        written.append(bytes((_DELETED,)))
+    if sequence is not None:
+        epoch, timestamp, index = sequence
+        written += bytes((_EXTENSION,)), _SEQUENCE.pack(24, 0x0C, 19, 0x0D, epoch, 0x0E, timestamp, 0x0F, index)
+    sums.append(deleted)
+    written.append(bytes((_ROW_SUM, _crc(bytes(sums)))))
+    return b"".join(written)
+
+
+def encode_rows(rows: Iterable[PlainRow | tuple[Iterable[Parts], Iterable[Parts]]]) -> bytes:
     """No rows give no bytes, which is how a response says "nothing"."""
-    out = bytearray(_HEADER)
-    for row in rows:
-        out.append(_KEY)
-        sums = [_write_cell(out, cell) for cell in row.key]
-        if row.cells:
-            out.append(_CELLS)
-            sums += [_write_cell(out, cell) for cell in row.cells]
-        if row.deleted:
-            out.append(_DELETED)
-        if row.sequence is not None:
-            epoch, timestamp, index = row.sequence
-            out.append(_EXTENSION)
-            out += _SEQUENCE.pack(24, 0x0C, 19, 0x0D, epoch, 0x0E, timestamp, 0x0F, index)
-        out += bytes((_ROW_SUM, _crc(bytes((*sums, row.deleted)))))
-    return bytes(out) if len(out) > len(_HEADER) else b""
+    written = b"".join([encode_cells(*row)[len(_HEADER) :] for row in rows])
+    return written and _HEADER + written
 
 
-def _write_cell(out: bytearray, cell: Cell) -> int:
-    """Returns the cell's checksum."""
-    summed = cell.name.encode()
-    out.append(_CELL)
-    out += _SIZED.pack(_NAME, len(summed)) + summed
-    if cell.value is not None:
-        value = encode_value(cell.value)
-        out += _SIZED.pack(_VALUE, len(value)) + value
-        summed += value
-    if cell.op is not None:
-        out += bytes((_OP, cell.op))
-    if cell.timestamp is not None:
-        stamp = _LONG.pack(_TIMESTAMP, cell.timestamp)
-        out += stamp
-        summed += stamp[1:]
-    checksum: int = _crc(summed if cell.op is None else summed + bytes((cell.op,)))
-    out += bytes((_CELL_SUM, checksum))
-    return checksum
+def _cells(cells: Iterable[Parts], sums: bytearray) -> bytes:
+    """Adds their checksums to `sums`. This loop is most of what a search costs, so it avoids calls."""
+    written: list[bytes] = []
+    names, sized, long, double, crc = _names, _SIZED.pack, _LONG.pack, _FLOAT.pack, _crc
+    for name, value, timestamp, op in cells:
+        start, summed = names[name]
+        if type(value) is str:
+            text = value.encode()
+            data = sized(_STRING, len(text)) + text
+            size = sized(_VALUE, len(data))
+        elif type(value) is int:
+            size, data = _NUMBER_FOLLOWS, long(_INTEGER, value)
+        elif type(value) is float:
+            size, data = _NUMBER_FOLLOWS, double(_DOUBLE, value)
+        else:
+            data = b"" if value is None else encode_value(value)
+            size = data and sized(_VALUE, len(data))
+        summed += data
+        if op is not None:
+            data += bytes((_OP, op))
+        if timestamp is not None:
+            stamp = long(_TIMESTAMP, timestamp)
+            data += stamp
+            summed += stamp[1:]
+        sums.append(checksum := crc(summed if op is None else summed + bytes((op,))))
+        written += start, size, data, _ENDS[checksum]
+    return b"".join(written)
 
 
 def decode_value(data: bytes) -> Value:
-    kind = data[0] if data else None
-    if kind in (_STRING, _BINARY) and len(data) >= 5 and _ends_at(data, end := 5 + _SIZED.unpack_from(data)[1]):
-        return _text(data[5:end]) if kind == _STRING else data[5:end]
-    if kind in (_INTEGER, _DOUBLE) and _ends_at(data, 9):
+    kind, size = data[0] if data else None, len(data)
+    if kind in (_STRING, _BINARY) and size >= 5:
+        end = 5 + _SIZED.unpack_from(data)[1]
+        if size == end or _ends_at(data, end):
+            return _text(data[5:end]) if kind == _STRING else data[5:end]
+    if kind in (_INTEGER, _DOUBLE) and (size == 9 or _ends_at(data, 9)):
         number: int | float = (_LONG if kind == _INTEGER else _FLOAT).unpack_from(data)[1]
         return number
     if kind == _BOOLEAN and _ends_at(data, 2) and data[1] <= 1:
@@ -180,32 +220,46 @@ class _Reader:
         sums = bytearray()
         self._expect(_KEY)
         key = self._cells(sums)
-        if any(cell.value is None or cell.timestamp is not None or cell.op is not None for cell in key):
-            raise _damaged("a key column must have a value, and no timestamp or operation")
+        for _, value, timestamp, op in key:
+            if value is None or timestamp is not None or op is not None:
+                raise _damaged("a key column must have a value, and no timestamp or operation")
         cells = self._cells(sums) if self._skip(_CELLS) else []
         deleted = self._skip(_DELETED)
         sequence = SequenceInfo(*_SEQUENCE.unpack(self._take(_SEQUENCE.size))[4::2]) if self._skip(_EXTENSION) else None
         sums.append(deleted)
-        self._check(_ROW_SUM, bytes(sums))
+        self._expect(_ROW_SUM)
+        if self._take(1)[0] != _crc(bytes(sums)):
+            raise _damaged("a checksum does not match")
         return PlainRow(key, cells, deleted, sequence)
 
     def _cells(self, sums: bytearray) -> list[Cell]:
-        cells = []
-        while self._skip(_CELL):
-            self._expect(_NAME)
-            name = self._sized()
-            value = self._sized() if self._skip(_VALUE) else None
-            op = self._take(1) if self._skip(_OP) else b""
-            stamp = self._take(8) if self._skip(_TIMESTAMP) else b""
-            sums.append(self._check(_CELL_SUM, b"".join((name, value or b"", stamp, op))))
-            cells.append(
-                Cell(
-                    _text(name),
-                    None if value is None else decode_value(value),
-                    int.from_bytes(stamp, "little", signed=True) if stamp else None,
-                    _operation(op[0]) if op else None,
-                )
-            )
+        cells: list[Cell] = []
+        data, at, length = self._data, self._at, _LENGTH.unpack_from
+        try:
+            while data[at] == _CELL:
+                if data[at + 1] != _NAME:
+                    raise _missing(_NAME, at + 1)
+                summed = name = data[at + 6 : (at := at + 6 + length(data, at + 2)[0])]
+                value = op = timestamp = None
+                if data[at] == _VALUE:
+                    value = data[at + 5 : (at := at + 5 + length(data, at + 1)[0])]
+                    summed += value
+                if data[at] == _OP:
+                    op, at = data[at + 1], at + 2
+                if data[at] == _TIMESTAMP:
+                    timestamp = _LONG.unpack_from(data, at)[1]
+                    summed += data[at + 1 : (at := at + 9)]
+                if data[at] != _CELL_SUM:
+                    raise _missing(_CELL_SUM, at)
+                if data[at + 1] != _crc(summed if op is None else summed + bytes((op,))):
+                    raise _damaged("a checksum does not match")
+                sums.append(data[at + 1])
+                at += 2
+                decoded = None if value is None else decode_value(value)
+                cells.append(_new_cell((_text(name), decoded, timestamp, None if op is None else _operation(op))))
+        except (IndexError, struct.error):
+            raise _damaged("it ends too soon") from None
+        self._at = at
         return cells
 
     def _skip(self, tag: int) -> bool:
@@ -215,7 +269,7 @@ class _Reader:
 
     def _expect(self, tag: int) -> None:
         if not self._skip(tag):
-            raise _damaged(f"tag {tag} is missing at byte {self._at}")
+            raise _missing(tag, self._at)
 
     def _take(self, size: int) -> bytes:
         start = self._at
@@ -223,16 +277,6 @@ class _Reader:
         if self._at > len(self._data):
             raise _damaged("it ends too soon")
         return self._data[start : self._at]
-
-    def _sized(self) -> bytes:
-        return self._take(int.from_bytes(self._take(4), "little"))
-
-    def _check(self, tag: int, summed: bytes) -> int:
-        self._expect(tag)
-        checksum = self._take(1)[0]
-        if checksum != _crc(summed):
-            raise _damaged("a checksum does not match")
-        return checksum
 
 
 def _operation(code: int) -> CellOp:
@@ -247,6 +291,10 @@ def _text(data: bytes) -> str:
         return data.decode()
     except UnicodeDecodeError:
         raise invalid("Column names and string values must be UTF8 encoding.") from None
+
+
+def _missing(tag: int, at: int) -> OtsError:
+    return _damaged(f"tag {tag} is missing at byte {at}")
 
 
 def _damaged(why: str) -> OtsError:

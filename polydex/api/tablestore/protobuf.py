@@ -7,7 +7,6 @@ required if it has no default, optional if its type allows None, and repeated if
 import functools
 import typing
 from collections.abc import Callable
-from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -19,6 +18,8 @@ from polydex.api.tablestore.errors import invalid
 
 INT64 = "int64"
 FLOAT32 = "float32"
+
+_AS_THEY_ARE = frozenset({bytes, int, float, bool})
 
 
 class Message(msgspec.Struct):
@@ -103,15 +104,17 @@ def _reader(kind: type) -> Callable[[Any], Any]:
     if kind is str:
         return bytes.decode
     if not issubclass(kind, Message):
-        return kind if issubclass(kind, IntEnum) else lambda value: value
-    fields = {field.number: field for field in _fields(kind)}
+        return kind  # An enum.
+    fields = {field.number: (field.name, field.kind, field.repeated) for field in _fields(kind)}
 
     def read(wire: Any) -> Message:
         values = {}
         for descriptor, value in wire.ListFields():
-            field = fields[descriptor.number]
-            convert = _reader(field.kind)
-            values[field.name] = [convert(item) for item in value] if field.repeated else convert(value)
+            name, inner, repeated = fields[descriptor.number]
+            if inner in _AS_THEY_ARE:
+                values[name] = list(value) if repeated else value
+            else:
+                values[name] = list(map(_reader(inner), value)) if repeated else _reader(inner)(value)
         return kind(**values)
 
     return read
@@ -120,7 +123,7 @@ def _reader(kind: type) -> Callable[[Any], Any]:
 def _fill(wire: Any, message: Message) -> None:
     for name, _, kind, repeated, _ in _fields(type(message)):
         value = getattr(message, name)
-        if value is None:
+        if value is None or (repeated and not value):
             continue
         if not issubclass(kind, Message):
             if repeated:
@@ -131,5 +134,5 @@ def _fill(wire: Any, message: Message) -> None:
             for item in value:
                 _fill(getattr(wire, name).add(), item)
         else:
-            getattr(wire, name).SetInParent()
-            _fill(getattr(wire, name), value)
+            (inner := getattr(wire, name)).SetInParent()
+            _fill(inner, value)

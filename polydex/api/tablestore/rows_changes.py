@@ -18,7 +18,7 @@ from polydex.api.tablestore.messages.rows import (
     RowInBatchWriteRowRequest,
 )
 from polydex.api.tablestore.names import check_name
-from polydex.api.tablestore.plainbuffer import Cell, CellOp, Marker, PlainRow, encode_row
+from polydex.api.tablestore.plainbuffer import Cell, CellOp, Marker, PlainRow, Value, encode_row
 from polydex.api.tablestore.rows_values import (
     COLUMNS,
     DECLARED_TYPES,
@@ -115,20 +115,19 @@ def _check_cells(table: Table, kind: OperationType, row: PlainRow) -> None:
             if has_secondary_index(table):  # The service's rule. The engine refuses only a TTL with any index.
                 raise invalid("A table with a secondary index does not take timestamps.")
         if op in (None, CellOp.INCREMENT):
-            _check_value(Cell(name, value, None, op), table.schema.types.get(name, ""))
+            _check_value(name, value, op, table.schema.types.get(name, ""))
         elif value is not None:
             raise invalid(f"Column value cannot be given when column '{name}' is deleted.")
 
 
-def _check_value(cell: Cell, declared: str) -> None:
-    name, value, _, op = cell
+def _check_value(name: str, value: Value | None, op: CellOp | None, declared: str) -> None:
     if value is None or isinstance(value, Marker):
         raise invalid(f"{type_name(value)} is an invalid type for the attribute column: '{name}'.")
     if op and type(value) is not int:
         raise invalid(f"Column '{name}' can only be incremented by an integer.")
     if isinstance(value, float) and not math.isfinite(value):
         raise invalid(f"{'NaN' if math.isnan(value) else 'Infinity'} can't be set to double value.")
-    if (length := value_size(value)) > _VALUE_BYTES:
+    if isinstance(value, (str, bytes)) and (length := value_size(value)) > _VALUE_BYTES:
         limit = f"exceeds the MaxLength:{_VALUE_BYTES} with CurrentLength:{length}."
         raise invalid(f"The length of attribute column: '{name}' {limit}")
     if (wanted := DECLARED_TYPES.get(declared)) and wanted != type_name(value):

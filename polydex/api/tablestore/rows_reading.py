@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from polydex.api.tablestore.errors import OtsError, invalid
 from polydex.api.tablestore.filters import Filters
@@ -21,9 +21,10 @@ from polydex.api.tablestore.messages.rows import (
 )
 from polydex.api.tablestore.names import check_name, resolve
 from polydex.api.tablestore.operations import Operation
-from polydex.api.tablestore.plainbuffer import Cell, Marker, PlainRow, decode_row, encode_row, encode_rows
+from polydex.api.tablestore.plainbuffer import Cell, Marker, Parts, decode_row, encode_cells, encode_rows
 from polydex.api.tablestore.rows_values import (
     COLUMNS,
+    UNIT_BYTES,
     check_distinct_tables,
     check_key,
     check_transaction,
@@ -45,7 +46,11 @@ from polydex.store.cells import Cells
 _BATCH_ROWS = 100
 _RANGE_ROWS = 5000
 _RANGE_BYTES = 4 * 2**20
+_ALL_TIMES = range(2**63)
 _INFINITIES = (Marker.INF_MIN, Marker.INF_MAX)
+
+_Row: TypeAlias = tuple[list[Parts], list[Parts]]
+"""The cells of its key, and the others."""
 
 
 class _Selection:
@@ -69,29 +74,33 @@ class _Selection:
         self._test, self._page = filters.for_reading(request.filter)
         self._narrowed = bool(self._names or self._first or self._stop or request.time_range)
 
-    def of(self, found: Cells | None) -> PlainRow | None:
+    def of(self, found: Cells | None) -> _Row | None:
         if found is None:
             return None
+        stored, times, most = found.columns, self._times, self._most
+        names = sorted(self._names & stored.keys() if self._names else stored)
+        if self._first or self._stop:
+            names = [name for name in names if name >= self._first and not (self._stop and name >= self._stop)]
         columns = {}
-        for name in sorted(self._names & found.columns.keys() if self._names else found.columns):
-            if name >= self._first and not (self._stop and name >= self._stop):
-                # A native null counts as missing, as it does in native conditions.
-                versions = [it for it in found.columns[name] if it[0] in self._times and it[1] is not None]
-                if versions:
-                    columns[name] = versions[: self._most]
+        for name in names:
+            # A native null counts as missing, as it does in native conditions.
+            if len(versions := stored[name]) > 1:
+                versions = [it for it in versions if it[0] in times and it[1] is not None][:most]
+            if versions and versions[0][1] is not None and times.start <= versions[0][0] < times.stop:
+                columns[name] = versions
         if not columns and self._narrowed and self._names.isdisjoint(found.key):
             return None
         if self._test and not self._test(found.key, columns):
             return None
-        cells = [
-            Cell(name, shown_value(value), at) for name in list(columns)[self._page] for at, value in columns[name]
+        cells: list[Parts] = [
+            (name, shown_value(value), at, None) for name in list(columns)[self._page] for at, value in columns[name]
         ]
-        return PlainRow(key_cells(found.key), cells)
+        return [(name, shown_value(value), None, None) for name, value in found.key.items()], cells
 
 
 def _times(given: TimeRange | None) -> range:
     if given is None:
-        return range(2**63)
+        return _ALL_TIMES
     start, end, exact = given.start_time, given.end_time, given.specific_time
     if exact is not None and start is None and end is None:
         start, end = exact, exact + 1
@@ -131,20 +140,24 @@ def _key_only(data: bytes) -> Sequence[Cell]:
     return row.key
 
 
-def _answer(row: PlainRow | None) -> GetRowResponse:
+def _answer(row: _Row | None) -> GetRowResponse:
     if row is None:
         return GetRowResponse(consumed(read=0), b"")
-    return GetRowResponse(consumed(read=size_of(row.key) + size_of(row.cells)), encode_row(row))
+    encoded = encode_cells(*row)
+    # A row measures less than its encoding, so a small one need not be measured.
+    return GetRowResponse(
+        consumed(read=len(encoded) if len(encoded) <= UNIT_BYTES else sum(map(size_of, row))), encoded
+    )
 
 
-@service_errors()
+@service_errors
 def get_row(db: Database, request: GetRowRequest) -> GetRowResponse:
     selection, source = _Selection(request, Filters()), _source(db, request.table_name, request.transaction_id)
     (found,) = db.cells.get(source.table, source.request, [source.key(request.primary_key)])
     return _answer(selection.of(found))
 
 
-@service_errors()
+@service_errors
 def batch_get_row(db: Database, request: BatchGetRowRequest) -> BatchResponse:
     if not request.tables or not all(part.primary_key for part in request.tables):
         raise invalid("No row specified in the request of BatchGetRow.")
@@ -188,7 +201,7 @@ def _bound(data: bytes, layout: KeyLayout, reverse: bool) -> _Bound:
     return _Bound(order, prefix)
 
 
-@service_errors()
+@service_errors
 def get_range(db: Database, request: GetRangeRequest) -> GetRangeResponse:
     if request.limit is not None and request.limit <= 0:
         raise invalid("The limit must be greater than 0.")
@@ -201,16 +214,16 @@ def get_range(db: Database, request: GetRangeRequest) -> GetRangeResponse:
         raise invalid(f"Begin key must {'more' if reverse else 'less'} than end key in {request.direction.name}")
     if low.point is None:
         return GetRangeResponse(consumed(read=0), b"")
-    rows: list[PlainRow] = []
+    rows: list[_Row] = []
     size, following = 0, None
     with closing(db.cells.scan(source.table, source.request, low.point, high.point, min(limit + 1, 256))) as scan:
         for scanned, found in enumerate(scan):
             if len(rows) == limit or scanned == _RANGE_ROWS or size >= _RANGE_BYTES:
-                following = encode_row(PlainRow(key_cells(found.key)))
+                following = encode_cells(key_cells(found.key), ())
                 break
             if row := selection.of(found):
                 rows.append(row)
-            size += size_of(row.key) + size_of(row.cells) if row else size_of(key_cells(found.key))
+            size += sum(map(size_of, row)) if row else size_of(key_cells(found.key))
     return GetRangeResponse(consumed(read=size), encode_rows(rows), following)
 
 

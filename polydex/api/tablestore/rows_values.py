@@ -1,23 +1,25 @@
 """What the row calls share: keys and values in the service's types, capacity units, and their errors."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar, TypeVarTuple
 
 from polydex.api.tablestore.errors import OtsError, invalid, translate, unsupported
 from polydex.api.tablestore.messages.common import CapacityUnit, ConsumedCapacity, Error
 from polydex.api.tablestore.messages.rows import RowInBatchResponse
-from polydex.api.tablestore.plainbuffer import Cell, Marker, Value
+from polydex.api.tablestore.plainbuffer import Cell, Marker, Parts, Value
 from polydex.model import wire
 from polydex.model.errors import PolydexError
 from polydex.model.schema import KeyLayout
 from polydex.model.values import Row
 
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+
 COLUMNS = 1024
 _KEY_BYTES = 1024
-_UNIT_BYTES = 4096
+UNIT_BYTES = 4096
 _TRANSACTION = re.compile(r"[0-9a-f]{32}")
 _TYPES = {int: "VT_INTEGER", float: "VT_DOUBLE", bool: "VT_BOOLEAN", str: "VT_STRING", bytes: "VT_BLOB"}
 DECLARED_TYPES = {
@@ -42,12 +44,14 @@ def in_service_terms(error: PolydexError | OtsError) -> OtsError:
     return OtsError(*_ERRORS[error.code]) if error.code in _ERRORS else translate(error)
 
 
-@contextmanager
-def service_errors() -> Iterator[None]:
-    try:
-        yield
-    except PolydexError as error:
-        raise in_service_terms(error) from None
+def service_errors(handler: Callable[[*Args], R]) -> Callable[[*Args], R]:
+    def translating(*args: *Args) -> R:
+        try:
+            return handler(*args)
+        except PolydexError as error:
+            raise in_service_terms(error) from None
+
+    return translating
 
 
 def failed_row(error: PolydexError | OtsError) -> RowInBatchResponse:
@@ -70,7 +74,7 @@ def check_distinct_tables(names: Iterable[str]) -> None:
 
 
 def type_name(value: Value | None) -> str:
-    return f"VT_{value.name}" if isinstance(value, Marker) else _TYPES.get(type(value), "VT_NULL")
+    return _TYPES.get(type(value)) or (f"VT_{value.name}" if isinstance(value, Marker) else "VT_NULL")
 
 
 def check_key(cells: Sequence[Cell], layout: KeyLayout, markers: Sequence[Marker] = (), size: int | None = None) -> Row:
@@ -103,8 +107,8 @@ def check_key_lengths(cells: Sequence[Cell]) -> None:
 
 def shown_value(value: Any) -> Value:
     """A decimal is given as its digits, and a list, map or set as the native API's JSON."""
-    if isinstance(value, str | int | float | bytes):
-        return value
+    if type(value) in _TYPES:
+        return value  # type: ignore[no-any-return]
     return format(value, "f") if isinstance(value, Decimal) else wire.dumps(value).decode()
 
 
@@ -120,10 +124,14 @@ def value_size(value: Value | None) -> int:
     return 0 if value is None else 1 if isinstance(value, bool) else 8
 
 
-def size_of(cells: Iterable[Cell]) -> int:
-    return sum([len(cell.name) + value_size(cell.value) for cell in cells])
+def size_of(cells: Iterable[Parts]) -> int:
+    return sum([len(name) + value_size(value) for name, value, _, _ in cells])
 
 
 def consumed(read: int | None = None, write: int | None = None) -> ConsumedCapacity:
     """From sizes in bytes. Whatever is read or written at all costs one unit."""
-    return ConsumedCapacity(CapacityUnit(*(0 if it is None else max(1, -(-it // _UNIT_BYTES)) for it in (read, write))))
+    return ConsumedCapacity(CapacityUnit(_units(read), _units(write)))
+
+
+def _units(size: int | None) -> int:
+    return 0 if size is None else -(-size // UNIT_BYTES) or 1

@@ -63,11 +63,16 @@ def _result(change: Change, outcome: Outcome) -> RowInBatchResponse:
     return RowInBatchResponse(True, None, change.cost, change.answer(key, outcome))
 
 
-@service_errors()
+@service_errors
 def write_row(kind: OperationType, db: Database, request: WriteRowRequest) -> WriteRowResponse:
     table, transaction = _table(db, request.table_name), check_transaction(request.transaction_id)
     asked = RowInBatchWriteRowRequest(kind, request.row, request.condition, request.return_content)
     change = change_of(table, asked, decode_row(request.row), Filters())
+    if change.guard is None and not (
+        change.returned and change.returned.return_type
+    ):  # No outcome is needed, which spares the engine work.
+        db.cells.write(table, [change.op], (), transaction, atomic=True)
+        return WriteRowResponse(change.cost, None)
     (result,) = _apply(db, table, [change], transaction, atomic=True)
     return WriteRowResponse(change.cost, result.row)
 
@@ -127,7 +132,7 @@ class _Part:
         return TableInBatchResponse(self.table.name, rows)
 
 
-@service_errors()
+@service_errors
 def batch_write_row(db: Database, request: BatchWriteRowRequest) -> BatchResponse:
     transaction, filters = check_transaction(request.transaction_id), Filters()
     if not request.tables:
@@ -144,7 +149,7 @@ def batch_write_row(db: Database, request: BatchWriteRowRequest) -> BatchRespons
     return BatchResponse([part.write(db, transaction, bool(request.is_atomic)) for part in parts])
 
 
-@service_errors()
+@service_errors
 def start_transaction(db: Database, request: StartLocalTransactionRequest) -> TransactionId:
     table, row = _table(db, request.table_name), decode_row(request.key)
     if len(row.key) != 1 or row.cells:
@@ -152,7 +157,7 @@ def start_transaction(db: Database, request: StartLocalTransactionRequest) -> Tr
     return TransactionId(db.begin(table.name, check_key(row.key, table.schema.key, size=1)))
 
 
-@service_errors()
+@service_errors
 def end_transaction(commit: bool, db: Database, request: TransactionId) -> Empty:
     check_transaction(request.transaction_id)
     (db.commit if commit else db.abort)(request.transaction_id)

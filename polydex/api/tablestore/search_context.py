@@ -7,13 +7,13 @@ from typing import Any
 from polydex.api.tablestore.errors import OtsError, invalid
 from polydex.api.tablestore.messages.queries import Query, Sort
 from polydex.api.tablestore.messages.search import ColumnsToGet, ReturnType
-from polydex.api.tablestore.plainbuffer import Cell, PlainRow, encode_row
+from polydex.api.tablestore.plainbuffer import encode_cells
 from polydex.api.tablestore.rows_values import shown_value
 from polydex.api.tablestore.search_queries import Conditions
 from polydex.api.tablestore.search_schema import SearchIndex, brother, open_index
 from polydex.api.tablestore.search_sorts import NativeSort, native_sort
 from polydex.database import Database
-from polydex.model import pacing
+from polydex.model import pacing, wire
 from polydex.model.errors import InvalidRequest
 from polydex.model.requests import Json
 from polydex.model.values import Row
@@ -51,10 +51,11 @@ class Context:
 
     def row(self, row: Row) -> bytes:
         key, wanted = self.index.key, self.returned
-        names = (name for name, value in row.items() if value is not None and name not in key)
-        shown = sorted(names if wanted is None else (name for name in names if name in wanted))
-        cells = [Cell(name, shown_value(row[name])) for name in (*key, *shown)]
-        return encode_row(PlainRow(cells[: len(key)], cells[len(key) :]))
+        if not wire.is_plain(row):
+            row = {name: None if value is None else shown_value(value) for name, value in row.items()}
+        names = sorted(row if wanted is None else row.keys() & wanted)
+        cells = [(name, value, None, None) for name in names if (value := row[name]) is not None and name not in key]
+        return encode_cells([(name, row[name], None, None) for name in key], cells)
 
     def query(self, db: Database, timeout_ms: int | None, **request: Any) -> Json:
         table, name = self.index.table, self.index.name

@@ -31,6 +31,8 @@ def highlight_options(given: Highlight | None, index: SearchIndex) -> Json | Non
 def search_hits(page: Json) -> list[SearchHit]:
     beside = {"score": "scores", "highlights": "highlights", "inner_hits": "inner_hits"}
     given = {name: page[plural] for name, plural in beside.items() if plural in page}
+    if not given:
+        return [_hit({})] * len(page["rows"])
     return [_hit({name: values[at] for name, values in given.items()}) for at in range(len(page["rows"]))]
 
 

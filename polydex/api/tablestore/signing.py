@@ -106,7 +106,15 @@ def _derive(secret: bytes, date: bytes, region: bytes) -> bytes:
 
 
 def _sign(key: bytes, text: bytes, digest: str) -> bytes:
-    return b2a_base64(hmac.digest(key, text, digest), newline=False)
+    mac = _keyed(key, digest).copy()
+    mac.update(text)
+    return b2a_base64(mac.digest(), newline=False)
+
+
+@lru_cache(maxsize=16)
+def _keyed(key: bytes, digest: str) -> hmac.HMAC:
+    """A copy of it signs sooner than `hmac.digest`, which also gives up the interpreter lock."""
+    return hmac.new(key, digestmod=digest)
 
 
 def _refused(message: str) -> OtsError:

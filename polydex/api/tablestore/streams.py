@@ -72,7 +72,7 @@ def describe_stream(db: Database, request: DescribeStreamRequest) -> DescribeStr
     )
 
 
-@service_errors()
+@service_errors
 def get_shard_iterator(db: Database, request: GetShardIteratorRequest) -> GetShardIteratorResponse:
     table = _table(db, request.stream_id)
     _check_shard(request.shard_id)
@@ -82,7 +82,7 @@ def get_shard_iterator(db: Database, request: GetShardIteratorRequest) -> GetSha
     return GetShardIteratorResponse(f"{request.stream_id}:{page['next_token']}")
 
 
-@service_errors()
+@service_errors
 def get_stream_record(db: Database, request: GetStreamRecordRequest) -> GetStreamRecordResponse:
     stream_id, _, token = request.shard_iterator.partition(":")
     table = _table(db, stream_id)
