@@ -50,7 +50,7 @@ def _encode_number(number: Number) -> bytes:
     if not number:
         return b"\x02"
     value = number if isinstance(number, Decimal) else Decimal(exact(number))
-    digits = bytes(digit + 48 for digit in value.as_tuple().digits).rstrip(b"0")
+    digits = f"{value:E}".partition("E")[0].replace(".", "").strip("-0").encode()
     body = bytes((value.adjusted() + 130,)) + digits + b"\x00"
     return b"\x03" + body if value > 0 else b"\x01" + invert(body)
 

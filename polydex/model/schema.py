@@ -157,6 +157,8 @@ class Schema:
                 kind = type(value)
                 if kind is usual(name) and (value.isascii() if kind is str else value and -1e18 < value < 1e18):
                     row[name] = value  # Most values need no change, and a call for each would double the cost.
+                elif kind is str and name not in coercers and type(name) is str and name.isascii() and value.isascii():
+                    row[name] = value
                 else:
                     coerce = coercers.get(name)
                     row[name if coerce else clean(name)] = None if value is None else (coerce or clean)(value)

@@ -98,6 +98,8 @@ def _written(value: Any, wanted: str) -> int | Decimal:
 
 
 def to_number(value: Any) -> Decimal:
+    if type(value) is int and INT_MIN <= value <= INT_MAX:
+        return Decimal(value)
     return _canonical(_written(value, "a number"))
 
 
@@ -156,13 +158,15 @@ def clean(value: Any, depth: int = 0) -> Any:
         return value if value.isascii() else _to_string(value)
     if value is None or kind is bool or kind is bytes:
         return value
+    if kind is int and INT_MIN <= value <= INT_MAX:
+        return value
+    if isinstance(value, Decimal):
+        return _canonical(value)
     if isinstance(value, float):
         return to_double(value)
     if isinstance(value, Integral):
         whole = operator.index(value)
         return int(whole) if INT_MIN <= whole <= INT_MAX else _canonical(whole)
-    if isinstance(value, Decimal):
-        return _canonical(value)
     if isinstance(value, str):
         return _to_string(str.__str__(value))
     if isinstance(value, bytearray):

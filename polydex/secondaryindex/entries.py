@@ -105,17 +105,18 @@ class Layout:
             return 0
         if (entry_key := self.entry_key(row)) is None:
             return self._mask(row)
-        held = row if self.columns is None else {name: row[name] for name in self.columns if name in row}
         fixed = _HEADER.pack(row_id, self._schema.stamp(row, time), len(key)) + key
-        return entry_key, records.pack_part(fixed, held, record)
+        if self.columns is None:
+            return entry_key, records.pack_whole(fixed, record)
+        return entry_key, records.pack_part(fixed, {name: row[name] for name in self.columns if name in row}, record)
 
     @cached_property
     def decode(self) -> Callable[[bytes], Row]:
         """Reads as much of a record as `entry` needs."""
         expiry = self._schema.expiry
-        names = {*(self.columns or ()), *(expiry.field.sources if expiry and expiry.field else ())}
+        names = {*(self.columns or self.key.names), *(expiry.field.sources if expiry and expiry.field else ())}
         # msgspec takes only names that JSON writes as they are, and a dotted one can lead into another column.
-        return records.decoder(names) if self.columns and all(map(str.isidentifier, names)) else records.decode
+        return records.decoder(names) if all(map(str.isidentifier, names)) else records.decode
 
 
 def _test(wanted: KeyType) -> Callable[[Any], bool]:

@@ -43,6 +43,14 @@ def pack_part(fixed: bytes, part: Row, record: bytes) -> bytes:
     return pack(fixed, part) if record[0] & _TAGGED else b"\x00" + fixed + wire.encode(part)
 
 
+def pack_whole(fixed: bytes, record: bytes) -> bytes:
+    """As `pack`, for a record's row, whose JSON it copies."""
+    body, tagged = json_of(record), record[0] & _TAGGED
+    if tagged and b'{"$' not in body:  # Text that looks like a tag, for which `from_json` and `pack` can differ.
+        return pack(fixed, decode(record))
+    return (b"\x01" if tagged else b"\x00") + fixed + body
+
+
 def unpack(packed: bytes, body: int) -> Row:
     row: Row = _decode(packed[body : _json_end(packed)] if packed[0] & _CELLS else packed[body:])
     return wire.untag_stored(row) if packed[0] & _TAGGED else row
@@ -82,10 +90,15 @@ def decode(record: bytes) -> Row:
 
 
 def decoder(columns: Iterable[str]) -> Callable[[bytes], Row]:
-    """Reads at least these columns of a record, and skips the others where it can."""
+    """Reads these columns of a record, and skips the others."""
     make: Any = TypedDict
     decode_part = msgspec.json.Decoder(make("Part", dict.fromkeys(columns, Any), total=False)).decode
-    return lambda record: decode(record) if record[0] else decode_part(record[_BODY:])
+
+    def read(record: bytes) -> Row:
+        part: Row = decode_part(json_of(record))
+        return wire.untag_stored(part) if record[0] & _TAGGED else part
+
+    return read
 
 
 def decode_all(records: Sequence[bytes]) -> list[Row]:

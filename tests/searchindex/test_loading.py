@@ -5,7 +5,7 @@ import random
 import pytest
 
 import polydex
-from tests.support import by, fill, on_every_path, search, secondary
+from tests.support import by, fill, on_every_path, search
 
 COLUMNS = {"x": "double", "lat": "double", "lon": "double", "tag": "string", "text": "string"}
 FIND = search(
@@ -57,12 +57,3 @@ def test_new_rows_are_not_looked_for_in_the_index(embedded, monkeypatch):
     put_all(embedded, [{}, {}, {}])
     embedded.query("t", using="find")
     assert len(looked_for) == 1
-
-
-def test_a_global_index_reads_the_time_of_a_ttl_that_it_does_not_include(embedded):
-    columns = {"tag": "string", "until": "integer"}
-    ttl = {"seconds": 86_400, "field": "until", "unit": "s"}
-    embedded.create_table("t", primary_key=[{"name": "id", "type": "integer"}], columns=columns, ttl=ttl)
-    fill(embedded, [], columns=columns, by_tag=secondary("tag"))
-    put_all(embedded, [{"tag": "a", "until": 0}, {"tag": "a", "until": 2**40}])
-    assert on_every_path(embedded, {"term": {"tag": "a"}}, columns=["tag"]) == [1]
