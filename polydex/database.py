@@ -124,7 +124,7 @@ class Database(Polydex):
     def health(self) -> Json:
         workers = [*self._followers.all(), self._backfill]
         failing = sum(worker.error is not None for worker in workers)
-        sources, storage = self._sources.failing(), self._store.failure
+        sources, storage = self._sources.failing(), self._storage_error()
         degraded = failing or sources or storage or any(chore.error for chore in self._chores)
         embedded = {"kind": "embedded", "role": "writer", "epoch": self._store.epoch, "lag": 0, "error": None}
         log = self._kafka.health() if self._kafka else embedded
@@ -133,16 +133,20 @@ class Database(Polydex):
             "version": version("polydex"),
             "failing_indexes": failing,
             "failing_sources": sources,
-            "storage_error": storage and rocks.cause(storage),
+            "storage_error": storage,
             "log": log,
         }
+
+    def _storage_error(self) -> str | None:
+        message = self._store.damage or self._store.failure
+        return message and rocks.cause(message)
 
     def check_ready(self) -> None:
         """Raises `not_ready` if requests should go to another node.
 
         A failing index is no reason, as the table answers; nor is a full disk, as reads go on.
         """
-        storage = self._store.failure and rocks.cause(self._store.failure)
+        storage = self._storage_error()
         if storage and storage != "full":
             raise Unavailable("not_ready", f"its storage is {storage}")
         if reason := "it is being restored" if self._store.half_restored else self._kafka and self._kafka.unready():

@@ -8,7 +8,7 @@ import msgspec
 
 from polydex.model import backups, timestamps
 from polydex.model.backups import Summary
-from polydex.model.errors import Conflict, InvalidRequest, Unavailable
+from polydex.model.errors import Conflict, InvalidRequest, StorageError, Unavailable
 from polydex.model.requests import Position
 from polydex.store.restoring import restore
 from polydex.store.rocks import FORMAT
@@ -36,7 +36,10 @@ class Backups:
                 raise Unavailable("rebuilding", "this node is still building a table from Kafka")
             tables = dict(sorted((state.table.name, state.stats.rows) for state in dump.states))
             summary = Summary(FORMAT, self._store.position(dump.seq), timestamps.from_micros(timestamps.now()), tables)
-            yield from backups.encode(summary, dump)
+            try:
+                yield from backups.encode(summary, dump)
+            except StorageError as error:
+                raise self._store.noted(error) from None
 
     def restore(self, chunks: Iterable[bytes]) -> Summary:
         if self._uses_kafka:

@@ -143,3 +143,8 @@ def test_verify_backup_and_a_proof_of_advice_have_no_time_limit(hasty, tmp_path)
             db.advise("large", workload)
         assert db.advise("large", workload, prove=True)["recommendations"][0]["measured"]
         assert db.verify("large")["checks"][0]["rows"] == db.backup(tmp_path / "b")["tables"]["large"] == 3000
+
+
+def test_the_route_that_strangers_reach_holds_no_large_body(server_url):
+    response = httpx.request("GET", f"{server_url}/health", content=b" " * (2**16 + 1), trust_env=False)
+    refused(response, 413, "limit_exceeded")

@@ -7,7 +7,9 @@ import shutil
 import pytest
 
 import polydex
+from polydex.model.backups import Pairs
 from polydex.searchindex.shard import Shard
+from polydex.store import keyspace
 from polydex.sync.sources.consumer import Consumer
 from tests.servers import dead_url
 from tests.support import ID, eventually, fill, ids, on_every_path, refused, search
@@ -102,6 +104,40 @@ def damaged_stream(tmp_path):
 def test_verify_finds_damage_to_a_stream(damaged_stream):
     (check,) = damaged_stream.verify(repair=True)["checks"]
     assert (check["ok"], check["repaired"], check["rows"]) == (False, False, 1) and "orruption" in check["details"][0]
+    assert damaged_stream.health()["storage_error"] == "damaged"
+
+
+READS = {
+    "rows one by one": lambda db: [db.get("t", {"id": n}) for n in range(20)],
+    "a scan": lambda db: list(db.rows("t")),
+    "updates": lambda db: [db.update("t", {"id": n}, set={"v": 1}) for n in range(20)],
+    "a backup": lambda db: list(db.read_backup()),
+}
+
+
+@pytest.mark.parametrize("read", READS)
+def test_damage_that_a_read_meets_shows_in_the_health(tmp_path, read):
+    with polydex.open(tmp_path) as db:
+        fill(db, ({"id": n, "raw": random.Random(n).randbytes(20_000)} for n in range(20)))
+    overwrite(largest(tmp_path / "store", "*.sst"), 0.5)
+    with polydex.open(tmp_path) as db:
+        assert db.health()["status"] == "ok"
+        with refused("storage_failed", "orruption"):
+            READS[read](db)
+        assert (db.health()["status"], db.health()["storage_error"]) == ("degraded", "damaged")
+        with refused("not_ready", "damaged"):
+            db.check_ready()
+        assert db.get("t", {"id": 0})["id"] == 0
+
+
+def test_a_definition_with_an_option_from_a_newer_version_is_refused(tmp_path):
+    with polydex.open(tmp_path) as db:
+        fill(db, ROWS)
+        (saved,) = db._store.latest([key := keyspace.definition(db._store.table_id("t"))])
+        db._store.put_pairs(Pairs(False, [(key, saved.replace(b'"primary_key"', b'"novelty":1,"primary_key"'))]))
+    for _ in range(2):  # The first attempt has released the folder.
+        with refused("invalid_folder", "newer version"):
+            polydex.open(tmp_path)
 
 
 SEARCH_DAMAGE = {
