@@ -1,19 +1,22 @@
 """The ASGI application: hands each request to its protocol, counts it, times it, and logs it if it is slow."""
 
+import importlib
 import json
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeAlias
 
 from starlette.types import Receive, Scope, Send
 
-from polydex.api.dynamodb import app as dynamodb
 from polydex.api.gateway import UNKNOWN, Gateway, Visit
-from polydex.api.messages import Request
+from polydex.api.messages import Answer, Request
 from polydex.api.native.app import NativeApi
-from polydex.api.tablestore import app as tablestore
+from polydex.api.operations import Kind
 from polydex.model import limits
 from polydex.model.pacing import right_of_way
+
+Respond: TypeAlias = Callable[[Gateway, Request], Awaitable[Answer]]
 
 _slow_log = logging.getLogger("polydex.slow")
 
@@ -22,6 +25,7 @@ class Dispatcher:
     def __init__(self, gateway: Gateway) -> None:
         self._native = NativeApi(gateway)
         self._gateway = gateway
+        self._protocols: dict[str, Respond] = {}
         self._slow_seconds = gateway.db.settings.slow_query_ms / 1000
 
     @property
@@ -36,16 +40,13 @@ class Dispatcher:
         # Until it turns out to be more than a point read.
         right_of_way.take(id(request))
         try:
-            if b"x-amz-target" in request.headers:
-                answer = await dynamodb.respond(self._gateway, request)
-            # Judged by the headers, because the paths of Tunnel and the like follow no pattern.
-            elif b" x-ots-" in b" ".join((b"", *request.headers)):
-                answer = await tablestore.respond(self._gateway, request)
+            if name := _protocol_of(request):
+                respond = self._protocols.get(name) or await self._load(name)
+                answer = await respond(self._gateway, request)
+                status = answer.status
+                await answer.send(send)
             else:
                 status = await self._native.serve(request, send)
-                return
-            status = answer.status
-            await answer.send(send)
         finally:
             right_of_way.give(id(request))
             seconds, visit = time.perf_counter() - started, request.visit
@@ -53,6 +54,18 @@ class Dispatcher:
             self._gateway.tally.count(protocol, operation, status, seconds)
             if visit and 0 < self._slow_seconds <= seconds:
                 _log_slow(visit, status, seconds)
+
+    async def _load(self, name: str) -> Respond:
+        """On first use, so that the server starts sooner."""
+        module = await self._gateway.pools[Kind.DESCRIPTION].run(importlib.import_module, f"polydex.api.{name}.app")
+        return self._protocols.setdefault(name, module.respond)
+
+
+def _protocol_of(request: Request) -> str | None:
+    """Judged by the headers, because the paths of Tablestore's Tunnel and the like follow no pattern."""
+    if b"x-amz-target" in request.headers:
+        return "dynamodb"
+    return "tablestore" if b" x-ots-" in b" ".join((b"", *request.headers)) else None
 
 
 def _log_slow(visit: Visit, status: int, seconds: float) -> None:

@@ -10,14 +10,13 @@ from collections.abc import Sequence
 
 import typer
 
+from polydex.cli.app import build
 from polydex.cli.common import printable
 from polydex.model.errors import PolydexError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status. A failure is one line on standard error."""
-    from polydex.cli.app import app
-
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     # Batches of rows are many objects with no cycles. At the default, collecting nearly doubles the time of a load.
     gc.set_threshold(100_000)
@@ -27,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Exiting unwinds the stack, which removes scratch copies of rows. A running server puts its own handler over this.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        status = app(arguments, prog_name="polydex", standalone_mode=False)
+        status = build(*arguments[:1])(arguments, prog_name="polydex", standalone_mode=False)
     except PolydexError as error:
         status, code, message = 1, error.code, error.message
     except typer.TyperException as error:

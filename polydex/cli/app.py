@@ -1,63 +1,83 @@
 """The list of commands."""
 
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
 import typer
 
-from polydex.cli import advise, demo, indexes, promote, queries, rows, safety, serve, sources, sql, tables, transfer
+# Each command's module in this package, and its function.
+_COMMANDS = {
+    "demo": "demo.demo",
+    "serve": "serve.serve",
+    "promote": "promote.promote",
+    "import": "transfer.import_command",
+    "export": "transfer.export_command",
+    "query": "queries.query",
+    "explain": "queries.explain",
+    "compare": "queries.compare",
+    "advise": "advise.advise",
+    "sql": "sql.sql",
+    "verify": "safety.verify",
+    "backup": "safety.backup",
+    "restore": "safety.restore",
+    "table create": "tables.create",
+    "table list": "tables.list_all",
+    "table show": "tables.show",
+    "table drop": "tables.drop",
+    "table get": "rows.get",
+    "table put": "rows.put",
+    "table update": "rows.update",
+    "table delete": "rows.delete",
+    "table write": "rows.write",
+    "table range": "rows.read_range",
+    "index create": "indexes.create",
+    "index list": "indexes.list_all",
+    "index show": "indexes.show",
+    "index switch": "indexes.switch",
+    "index tenant": "indexes.tenant",
+    "index drop": "indexes.drop",
+    "source add": "sources.add",
+    "source status": "sources.status",
+    "source pause": "sources.pause",
+    "source resume": "sources.resume",
+    "source reset": "sources.reset",
+    "source remove": "sources.remove",
+    "source rejects": "sources.rejects",
+    "source retry": "sources.retry",
+}
+_GROUPS = {
+    "": ("A wide table with secondary and search indexes, kept in step through a change log.", "demo"),
+    "table": ("Manage tables, and read and write rows by key.", "table list"),
+    "index": ("Manage local, global and search indexes.", "index list orders"),
+    "source": ("Fill tables from other databases' change topics.", "source status orders"),
+}
 
-# Plain help keeps examples pasteable, and starts faster than rich's.
-app = typer.Typer(
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
-)
-table = typer.Typer()
-index = typer.Typer()
-source = typer.Typer()
+
+def build(first: str = "") -> typer.Typer:
+    """If the `first` argument is a command or a group, the others are left out, as loading them takes long."""
+    # Plain help keeps examples pasteable, and starts faster than rich's.
+    app = _group(
+        "",
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
+    )
+    groups = {"": app}
+    for command in [command for command in _COMMANDS if command.split()[0] == first] or _COMMANDS:
+        group, _, name = command.rpartition(" ")
+        if group not in groups:
+            groups[group] = _group(group)
+            app.add_typer(groups[group], name=group)
+        groups[group].command(name)(_function(_COMMANDS[command]))
+    return app
 
 
-@app.callback(invoke_without_command=True)
-def _root(context: typer.Context) -> None:
-    """A wide table with secondary and search indexes, kept in step through a change log.
-
-    \b
-    Example:
-      polydex demo
-    """
-    _help_if_alone(context)
-
-
-@table.callback(invoke_without_command=True)
-def _table(context: typer.Context) -> None:
-    """Manage tables, and read and write rows by key.
-
-    \b
-    Example:
-      polydex table list
-    """
-    _help_if_alone(context)
-
-
-@index.callback(invoke_without_command=True)
-def _index(context: typer.Context) -> None:
-    """Manage local, global and search indexes.
-
-    \b
-    Example:
-      polydex index list orders
-    """
-    _help_if_alone(context)
-
-
-@source.callback(invoke_without_command=True)
-def _source(context: typer.Context) -> None:
-    """Fill tables from other databases' change topics.
-
-    \b
-    Example:
-      polydex source status orders
-    """
-    _help_if_alone(context)
+def _group(name: str, **options: Any) -> typer.Typer:
+    group, (summary, example) = typer.Typer(**options), _GROUPS[name]
+    group.callback(invoke_without_command=True, help=f"{summary}\n\n\b\nExample:\n  polydex {example}")(_help_if_alone)
+    return group
 
 
 def _help_if_alone(context: typer.Context) -> None:
@@ -65,46 +85,7 @@ def _help_if_alone(context: typer.Context) -> None:
         typer.echo(context.get_help())
 
 
-app.command("demo")(demo.demo)
-app.command("serve")(serve.serve)
-app.command("promote")(promote.promote)
-app.command("import")(transfer.import_command)
-app.command("export")(transfer.export_command)
-app.command("query")(queries.query)
-app.command("explain")(queries.explain)
-app.command("compare")(queries.compare)
-app.command("advise")(advise.advise)
-app.command("sql")(sql.sql)
-app.command("verify")(safety.verify)
-app.command("backup")(safety.backup)
-app.command("restore")(safety.restore)
-
-app.add_typer(table, name="table")
-table.command("create")(tables.create)
-table.command("list")(tables.list_all)
-table.command("show")(tables.show)
-table.command("drop")(tables.drop)
-table.command("get")(rows.get)
-table.command("put")(rows.put)
-table.command("update")(rows.update)
-table.command("delete")(rows.delete)
-table.command("write")(rows.write)
-table.command("range")(rows.read_range)
-
-app.add_typer(index, name="index")
-index.command("create")(indexes.create)
-index.command("list")(indexes.list_all)
-index.command("show")(indexes.show)
-index.command("switch")(indexes.switch)
-index.command("tenant")(indexes.tenant)
-index.command("drop")(indexes.drop)
-
-app.add_typer(source, name="source")
-source.command("add")(sources.add)
-source.command("status")(sources.status)
-source.command("pause")(sources.pause)
-source.command("resume")(sources.resume)
-source.command("reset")(sources.reset)
-source.command("remove")(sources.remove)
-source.command("rejects")(sources.rejects)
-source.command("retry")(sources.retry)
+def _function(place: str) -> Callable[..., Any]:
+    module, _, name = place.partition(".")
+    function: Callable[..., Any] = getattr(import_module(f"polydex.cli.{module}"), name)
+    return function

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from polydex.cli import kafka_options as options
-from polydex.cli.common import DataOption, JsonOption, data_folder, print_json
-from polydex.cli.display import say
+from polydex.cli.common import DataOption, JsonOption, data_folder, print_json, printable
 
 
 def serve(
@@ -57,8 +56,10 @@ def serve(
         if as_json:
             print_json({"url": url, "data": str(folder)})
         else:
-            say(f"Polydex is serving {folder} at {url}")
-            say(f"Open that address for the console, or {url}/docs for the API. Press Ctrl-C to stop.", "dim")
+            typer.echo(printable(f"Polydex is serving {folder} at {url}"))
+            typer.secho(
+                f"Open that address for the console, or {url}/docs for the API. Press Ctrl-C to stop.", dim=True
+            )
 
     flags: dict[str, Any] = {
         "tls_cert_file": tls_cert_file,

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import typer.main
 
-from polydex.cli.app import app
+from polydex.cli.app import build
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "cli.md").read_text(encoding="utf-8")
 
@@ -18,7 +18,7 @@ def _commands(group, prefix=""):
             yield prefix + name
 
 
-COMMANDS = list(_commands(typer.main.get_command(app)))
+COMMANDS = list(_commands(typer.main.get_command(build())))
 
 
 def _examples(shell, command):
