@@ -162,7 +162,7 @@ class Knn:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Chosen:
-    """Holds for the rows that a Knn chose, whose scores it has by encoded key."""
+    """Holds for certain rows, such as those that a Knn chose, whose scores it has by encoded key."""
 
     field: Field
     key_of: Callable[[Row], bytes]

@@ -13,6 +13,7 @@ from polydex.model.evaluation import predicate
 from polydex.model.ordering import Cursor
 from polydex.model.requests import Json
 from polydex.query.binding import Query
+from polydex.query.bridge import BridgedReader
 from polydex.query.hits import Hit, Reader, Summary
 from polydex.query.key_reader import KeyReader
 from polydex.query.plans import INTERSECT, SPLIT, OutOfStep, Plan, Situation
@@ -24,6 +25,8 @@ from polydex.store.view import View
 
 
 def open_reader(query: Query, plan: Plan, view: View, situation: Situation) -> Reader:
+    if plan.bridged is not None:
+        return BridgedReader(query, plan, view, situation)
     kind = (
         KeyReader
         if plan.keys

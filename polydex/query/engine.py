@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from polydex.model.errors import InvalidRequest, Unavailable
 from polydex.model.requests import Json, QueryRequest
 from polydex.model.sort_values import has_options
-from polydex.query import tokens
+from polydex.query import bridge, tokens
 from polydex.query.binding import Query, bind
 from polydex.query.chooser import Chooser
 from polydex.query.held import Moment
@@ -133,12 +133,16 @@ class Engine:
                     ranking, snapshot = self._pins.find(prepared.token.pin)
                     if snapshot and not in_step:
                         situation = situation._replace(snapshots={pinned.id: snapshot}, needed=0)
+                if not prepared.named and bridge.suits(prepared.query):
+                    situation = situation._replace(bridging=True)
                 while not (behind := _stale_indexes(prepared, situation)):
                     plan = self.choose(prepared, view, situation, given_up)
                     if plan.reason:
                         raise refuse(plan, situation)
                     if behind := [index for index in plan.indexes if situation.is_behind(index)]:
-                        break
+                        plan.bridged = bridge.changed_keys(plan, view, situation)
+                        if plan.bridged is None:
+                            break
                     try:
                         result = self._answer(prepared, plan, view, situation, ranking)
                     except OverBudget:

@@ -1,7 +1,7 @@
 """What the planner is given, and what it gives back."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from polydex.store.catalog import IndexDef, TableState
 
 TABLE = "table"
 INTERSECT, UNITE, SPLIT = "&", "|", "+"
+_MOST_BRIDGED = 500  # Reading more rows than this takes about as long as a commit.
 
 
 class Situation(NamedTuple):
@@ -28,6 +29,8 @@ class Situation(NamedTuple):
     """Indexes that cannot be expected to catch up, and why."""
     deadline: float = math.inf
     """By `time.monotonic`."""
+    bridging: bool = False
+    """Whether the query can read the rows that a search index lacks from the table, in place of waiting."""
 
     def position(self, index: IndexDef | None) -> int:
         if index is None or index.kind == "local":
@@ -38,6 +41,9 @@ class Situation(NamedTuple):
 
     def is_behind(self, index: IndexDef) -> bool:
         return self.position(index) < self.needed
+
+    def can_bridge(self, index: IndexDef) -> bool:
+        return self.bridging and index.kind == "search" and self.state.lag(index) <= _MOST_BRIDGED
 
 
 class Estimate(NamedTuple):
@@ -85,6 +91,8 @@ class Plan:
     """Whether the order is by the time that a split divides, so that one part comes before the other."""
     budget: float = math.inf
     """The rows that it may examine before it is given up for a safer plan."""
+    bridged: Collection[bytes] | None = None
+    """The keys of the rows that its index is behind on, if it is read without waiting for them."""
 
     @property
     def path(self) -> str:

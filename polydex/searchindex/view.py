@@ -1,5 +1,6 @@
 """A shard as queries read it: frozen at one commit."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,14 @@ from tantivy import Query
 
 from polydex.model.caching import cached_property
 from polydex.searchindex.bkd import Leaves
-from polydex.searchindex.columns import MOST_TERMS, SKIPPED, Column
-from polydex.searchindex.layout import FLAGS, ORDER_SAMPLE, ROW_ID
+from polydex.searchindex.columns import MOST_TERMS, SKIPPED, Column, to_hex
+from polydex.searchindex.layout import FLAGS, KEY, ORDER_SAMPLE, ROW_ID
 from polydex.searchindex.vectors import Vectors
 
 # Every document lacks this field, so each counts once and no column is read. A search would also rank the matches.
 _COUNT = {"count": {"value_count": {"field": "_absent", "missing": 0}}}
 _MISSES_PER_MEASURE = 64
+_MOST_HELD = 1000
 
 
 class ShardView:
@@ -31,6 +33,7 @@ class ShardView:
         self.known_sample = sample
         self.vectors = vectors
         self._flagged: dict[str, int] = {}
+        self._held: dict[bytes, bool] = {}
         self._misses: dict[str, int] = {}
 
     def flag(self, flag: str) -> Query:
@@ -47,6 +50,14 @@ class ShardView:
         if flag not in self._flagged:
             self._flagged[flag] = self.searcher.doc_freq(FLAGS, flag) and self.count(self.flag(flag))
         return self._flagged[flag]
+
+    def holding(self, keys: Collection[bytes]) -> list[bytes]:
+        """Those of these rows that it may have. One query after another asks about the same few."""
+        known = self._held if len(self._held) < _MOST_HELD else {}
+        for key in keys:
+            if key not in known:
+                known[key] = bool(self.searcher.doc_freq(KEY, to_hex(key)))
+        return [key for key in keys if known[key]]
 
     @cached_property
     def has_skipped(self) -> bool:

@@ -76,7 +76,8 @@ PRICES = {
     "vector compared": 0.008,
     "vector listed": 0.3,
 }
-_CATCH_UP = {"global": (200.0, 8.0), "search": (6000.0, 40.0)}  # Once, and for each change.
+# Once, and for each change.
+_CATCH_UP = {"global": (200.0, 8.0), "search": (6000.0, 40.0), "bridged": (50.0, 8.0)}
 _OVERSHOOT = 1.4  # A scan reads in chunks that double, so it passes the row that would have been its last.
 
 

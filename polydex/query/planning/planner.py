@@ -66,7 +66,8 @@ def total_cost(plan: Plan, situation: Situation) -> float:
     cost = plan.estimate.micros
     for index in plan.indexes:
         if situation.is_behind(index):
-            cost += costs.of_waiting(index.kind, situation.state.lag(index))
+            bridged = index is plan.index and situation.can_bridge(index)
+            cost += costs.of_waiting("bridged" if bridged else index.kind, situation.state.lag(index))
     return cost
 
 

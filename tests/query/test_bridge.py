@@ -1,0 +1,98 @@
+"""Strong reads of a search index that is behind, which take the changed rows from the table."""
+
+import random
+
+import pytest
+
+from polydex.query import plans
+from polydex.query.moments import Moments
+from polydex.query.planning import costs
+from polydex.store import history
+from tests.support import Clock, add_index, by, fill, ids, search
+from tests.sync.test_followers import held_back
+
+FIELDS = {"id": "long", "side": "keyword", "n": "long", "text": "text"}
+REQUESTS = [
+    {"sort": by("-n")},
+    {"where": {"term": {"side": "a"}}, "sort": by("n", "-id"), "offset": 3},
+    {"where": {"range": {"n": {"gte": 5, "lt": 30}}}, "sort": by("side")},
+    {"where": {"not": {"match": {"text": "red"}}}, "sort": by("id"), "columns": ["n"]},
+    {"sort": by("n"), "collapse": "n"},
+    {"sort": by("id"), "slice": {"id": 1, "of": 3}},
+]
+
+
+class Waited(Exception):
+    pass
+
+
+@pytest.fixture
+def db(embedded, monkeypatch):
+    def wait_for(*_):
+        raise Waited
+
+    monkeypatch.setitem(costs.PRICES, "table row", 1e6)  # Scanning so few rows would be the cheapest.
+    monkeypatch.setattr(Moments, "wait_for", wait_for)
+    return embedded
+
+
+def row(chance, number):
+    words = " ".join(chance.sample(["red", "green", "blue"], 2))
+    return {"id": number, "side": chance.choice("ab"), "n": chance.choice([None, *range(40)]), "text": words}
+
+
+def pages(db, **request):
+    found = [db.query("t", **request)]
+    while token := found[-1]["next_token"]:
+        found.append(db.query("t", **request, token=token))
+    return found
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_rows_and_counts_are_those_of_the_table(db, shards):
+    chance = random.Random(shards)
+    index = search({"shards": shards, "presort": by("-n")}, **FIELDS)
+    fill(db, [row(chance, number) for number in range(150)], columns={"n": "integer"}, find=index)
+    with held_back():
+        for _ in range(3):
+            for number in chance.sample(range(180), 25):
+                gone = chance.random() < 0.3
+                db.write("t", [{"delete": {"id": number}} if gone else {"put": row(chance, number)}])
+            db.put("t", {"id": 500, "side": 7.5})  # The index could not take this value.
+            written = db.write("t", [{"put": row(chance, 501)}])
+            for request in REQUESTS:
+                found, expected = (pages(db, **request, limit=17, count=True, using=path) for path in (None, "table"))
+                assert [(it["rows"], it["total"]) for it in found] == [(it["rows"], it["total"]) for it in expected]
+                assert {(it["plan"]["path"], it["plan"]["position"]) for it in found} == {("find", written["position"])}
+
+
+def test_a_changed_row_that_has_expired_is_left_out(db, monkeypatch):
+    clock = Clock(monkeypatch)
+    db.create_table("t", primary_key=[{"name": "id", "type": "integer"}], ttl={"seconds": 10})
+    db.put("t", {"id": 0, "side": "b"})
+    add_index(db, "find", search(**FIELDS))
+    with held_back():
+        for number in (1, 2):
+            db.put("t", {"id": number, "side": "a"})
+            clock.seconds += 6
+        page = db.query("t", where={"term": {"side": "a"}}, count=True)
+    assert (ids(page["rows"]), page["total"], page["plan"]["path"]) == ([2], 1, "find")
+
+
+@pytest.mark.parametrize(
+    ("request_", "limit"),
+    [
+        ({"aggs": {"most": {"max": "n"}}}, None),
+        ({"sort": by("_score")}, None),
+        ({"using": "find"}, None),
+        ({}, (plans, "_MOST_BRIDGED")),
+        ({}, (history, "_MOST_BYTES")),
+    ],
+)
+def test_other_queries_wait(db, monkeypatch, request_, limit):
+    fill(db, [{"id": 1, "n": 1, "text": "red"}], find=search(**FIELDS))
+    if limit:
+        monkeypatch.setattr(*limit, 0)
+    with held_back(), pytest.raises(Waited):
+        db.put("t", {"id": 2, "n": 2, "text": "red"})
+        db.query("t", where={"match": {"text": "red"}}, **request_)
