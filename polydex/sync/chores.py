@@ -1,5 +1,6 @@
-"""Background work beside the followers: backfilling local indexes, trimming the log and purging expired rows."""
+"""Background work beside the followers: local backfills, trimming the log and the heap, and purging expired rows."""
 
+import ctypes
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +13,9 @@ from polydex.sync.log import ChangeLog
 from polydex.sync.worker import Worker
 from polydex.write.purge import purge
 from polydex.write.writer import Writer
+
+_QUIET_SECONDS = 5.0
+_LONGEST_UNTRIMMED_SECONDS = 60.0
 
 
 class Repeating(Worker):
@@ -61,6 +65,26 @@ class LogTrimmer(Worker):
                 trimmed[table.id] = upto if upto == self._trimmed.get(table.id) else self._log.trim(table.id, upto)
         self._trimmed, self._passed = trimmed, passed
         return 1.0
+
+
+class MemoryTrimmer(Worker):
+    """glibc keeps what merges and compactions have freed, which after a load is half of the process's memory."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__("the release of free memory")
+        self._store = store
+        self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        self._trimmed = time.monotonic()
+
+    def step(self) -> float | None:
+        seq = self._store.seq
+        if not self._trim or self.stopping.wait(_QUIET_SECONDS):
+            return None
+        # While writes go on, the memory would soon be taken again.
+        if self._store.seq == seq or time.monotonic() - self._trimmed > _LONGEST_UNTRIMMED_SECONDS:
+            self._trim(0)
+            self._trimmed = time.monotonic()
+        return 0
 
 
 class Purger(Worker):
