@@ -30,6 +30,9 @@ from polydex.store.store import Store
 _log = logging.getLogger(__name__)
 _BATCH = 2000
 _BATCH_BYTES = 8 * 2**20
+# Of records, between commits. Larger segments need less merging, but a writer whose heap is full writes one by itself,
+# and adding a document then waits for it with the interpreter lock held.
+_UNSAVED_BYTES = 20 * 2**20
 
 
 class Snapshot(NamedTuple):
@@ -111,13 +114,17 @@ class SearchIndex:
         """Whether some files were last read by an earlier run. A disk can lose bits without a change of time."""
         self._shards: list[Shard] = []
         self._pending: dict[bytes, bytes | None] = {}
-        self._pending_bytes = 0
+        self._pending_bytes = self._unsaved_bytes = 0
         self._sees_every_delete = sees_every_delete
         self._last_id = 0
         """No shard holds a row with a greater id."""
         self._outdated: set[bytes] = set()
         """The pending keys that a shard may hold."""
         self.snapshot: Snapshot | None = None
+
+    @property
+    def is_full(self) -> bool:
+        return self._unsaved_bytes >= _UNSAVED_BYTES
 
     def recover(self, table: Table, progress: Progress) -> Progress:
         """Returns to the last save. If its files are gone, damaged or older, it starts again from nothing."""
@@ -179,6 +186,7 @@ class SearchIndex:
 
     def _index_pending(self, table: Table) -> None:
         index = next(index for index in table.followed if index.id == self._index.id)
+        self._unsaved_bytes += self._pending_bytes
         pending, self._pending, self._pending_bytes = self._pending, {}, 0
         outdated, self._outdated = list(self._outdated), set()
         self._last_id = max(self._last_id, int.from_bytes(max(map(records.id_bytes, pending.values()), default=b"")))
@@ -193,6 +201,7 @@ class SearchIndex:
         self._index_pending(table)
         for shard in self._shards:
             shard.commit()
+        self._unsaved_bytes = 0
         seals = tuple((shard.view.size, shard.fields) for shard in self._shards)
         progress = replace(progress, marks=tuple(shard.mark for shard in self._shards), seals=seals)
         self._publish(progress)
@@ -225,7 +234,7 @@ class SearchIndex:
         return sum(shard.size_in_bytes() for shard in self._shards)
 
     def close(self) -> None:
-        self._pending, self._pending_bytes, self._outdated = {}, 0, set()
+        self._pending, self._pending_bytes, self._unsaved_bytes, self._outdated = {}, 0, 0, set()
         for shard in self._shards:
             with suppress(ValueError):  # A writer that has failed reports it again here.
                 shard.close()

@@ -54,6 +54,7 @@ class GlobalIndex:
     """Takes changes from one follower. Entries and progress are written in one batch, so a crash cannot part them."""
 
     saves_every_batch = True
+    is_full = False
 
     def __init__(self, store: Store, table_id: int, index_id: int) -> None:
         self._store = store

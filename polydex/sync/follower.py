@@ -28,7 +28,8 @@ from polydex.sync.worker import Worker
 _log = logging.getLogger(__name__)
 _COPY_ROWS = 2000
 _MANY = 500
-_SAVE_SECONDS_WHEN_BEHIND = 2.0
+_SAVE_SECONDS_WHEN_BEHIND = 5.0
+_LONGEST_SPACING = 2.0
 _TIDY_SECONDS = 5.0
 # While writes keep coming, a step for each would cost more than the writes. So they are gathered for this long.
 _GATHER_SECONDS = 0.002
@@ -40,6 +41,10 @@ class Sink(Protocol):
 
     saves_every_batch: bool
     """False if a save is dear, and should wait for a reader or for more changes."""
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it holds as much as it should between saves."""
 
     def recover(self, table: Table, progress: Progress) -> Progress:
         """Drops all that is not saved, and tells where to go on from."""
@@ -74,7 +79,7 @@ class Follower(Worker):
         self._missed_since: float | None = None
         self._save_seconds = 0.0
         self._refilled = (0, b"")
-        self._to_empty = self._gathering = False
+        self._to_empty = self._gathering = self._saving = False
         self._tidied = self._purged = time.monotonic()
 
     def start(self) -> None:
@@ -113,10 +118,13 @@ class Follower(Worker):
 
     def wait_for_room(self, seconds: float) -> None:
         """Back pressure. A failing index holds no writer up; its changes wait on disk."""
+        # A dear save leaves the interpreter idle. Some room is kept for then, or writers would be idle too.
+        most = self._settings.max_lag
+        kept = 0 if self.sink.saves_every_batch else most // 4
 
         def has_room() -> bool:
             lag = self._store.state(self.table_id).stats.changes - self.applied.changes
-            return lag <= self._settings.max_lag or self._is_down() or self._log.error is not None
+            return lag <= most - (0 if self._saving else kept) or self._is_down() or self._log.error is not None
 
         if not has_room():
             haste.leave()
@@ -139,7 +147,7 @@ class Follower(Worker):
         return self._log.error is not None and self._log.ready(self.table_id) < seq
 
     def interrupt(self) -> None:
-        """Has those who wait look again, after the log has failed."""
+        """Has those who wait look again, as after the log has failed."""
         with self._advanced:
             self._advanced.notify_all()
 
@@ -248,14 +256,21 @@ class Follower(Worker):
         lag = 0 if behind else self._settings.index_lag_ms / 1000
         if self.sink.saves_every_batch:
             return since + lag - time.monotonic()
+        if behind and self.sink.is_full:
+            return 0
         # A save that takes long is spaced out, so that most of the time goes to indexing.
-        delay = _SAVE_SECONDS_WHEN_BEHIND if behind else min(2 * self._save_seconds, _SAVE_SECONDS_WHEN_BEHIND)
+        delay = _SAVE_SECONDS_WHEN_BEHIND if behind else min(2 * self._save_seconds, _LONGEST_SPACING)
         due = (self._missed_since or since) + max(delay, self._settings.refresh_ms / 1000)
         return max(due, since + lag) - time.monotonic()
 
     def _save(self, table: Table) -> None:
         started = time.monotonic()
-        self.sink.save(table, self.applied)
+        self._saving = True
+        try:
+            self.interrupt()
+            self.sink.save(table, self.applied)
+        finally:
+            self._saving = False
         self._unsaved_since, self._save_seconds = None, time.monotonic() - started
         # A write that came during the save has been waiting since then, though no step has seen it yet.
         self._missed_since = started if self._store.state(self.table_id).stats.seq > self.applied.position else None
