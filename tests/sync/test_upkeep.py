@@ -1,0 +1,55 @@
+"""When background work is done: saves during a load, syncs during a backfill, and the release of memory."""
+
+import threading
+
+import polydex
+from polydex.searchindex.index import SearchIndex
+from polydex.sync import chores
+from tests.support import eventually, fill, refused, search
+from tests.sync.test_followers import held_back
+
+COLUMNS = {"v": "integer"}
+
+
+def test_freed_memory_is_released_while_nothing_is_written(embedded, monkeypatch):
+    monkeypatch.setattr(chores, "_QUIET_SECONDS", 0)
+    trimmer, calls = chores.MemoryTrimmer(embedded._store), []
+    trimmer._trim = calls.append
+    trimmer.step()
+    monkeypatch.setattr(trimmer.stopping, "wait", lambda _: fill(embedded, []))
+    trimmer.step()
+    assert calls == [0]
+
+
+def test_a_search_index_that_is_behind_saves_once_it_is_full(embedded, monkeypatch):
+    monkeypatch.setattr("polydex.searchindex.index._UNSAVED_BYTES", 1)
+    monkeypatch.setattr("polydex.sync.follower._SAVE_SECONDS_WHEN_BEHIND", 3600)
+    monkeypatch.setattr("polydex.sync.follower._COPY_ROWS", 2000)
+    saved, save = [], SearchIndex.save
+    monkeypatch.setattr(SearchIndex, "save", lambda *given: (saved.append(given[2].copied), save(*given)))
+    fill(embedded, ({"id": n} for n in range(5000)), columns=COLUMNS, s=search(v="long"))
+    assert 2000 <= saved[0] < 5000
+
+
+def test_writers_get_the_last_of_their_room_while_a_search_index_saves(tmp_path, monkeypatch):
+    saving, proceed, save = threading.Event(), threading.Event(), SearchIndex.save
+    with polydex.open(tmp_path, max_lag=8, wait_seconds=0.2) as db:
+        db.create_table("t", primary_key=[{"name": "id", "type": "integer"}], columns=COLUMNS)
+        db.create_index("t", "s", **search(v="long"))
+        eventually(lambda: db.describe_index("t", "s")["state"] == "active")
+        seven = [{"put": {"id": n}} for n in range(7)]
+        with held_back():
+            db.write("t", seven)
+            with refused("overloaded"):
+                db.put("t", {"id": 7})
+        eventually(lambda: db.describe_index("t", "s")["lag"] == 0)
+        monkeypatch.setattr(SearchIndex, "save", lambda *given: (saving.set(), proceed.wait(60), save(*given)))
+        try:
+            db.put("t", {"id": 7})
+            assert saving.wait(60)
+            db.write("t", seven)
+            db.write("t", seven)
+            with refused("overloaded"):
+                db.put("t", {"id": 7})
+        finally:
+            proceed.set()
