@@ -22,7 +22,8 @@ def test_writes_go_on_while_the_broker_is_down(nodes, broker_process):
     broker_process.kill()
 
     put(db, [1], v=7)
-    found = db.query("t", where={"term": {"v": 7}})
+    assert ids(db.query("t", where={"term": {"v": 7}})["rows"]) == [1]
+    found = db.query("t", where={"term": {"v": 7}}, aggs={"most": {"max": "v"}})  # No index can give this while behind.
     assert (ids(found["rows"]), found["plan"]["path"]) == ([1], "table")
     for number in range(2, 12):
         put(db, [number], v=7)
