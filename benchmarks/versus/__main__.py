@@ -4,6 +4,7 @@ It needs Linux, and micromamba and npm to fetch the peers.
 """
 
 import argparse
+import compileall
 import json
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import polydex
 from benchmarks.harness import data_folder
 from benchmarks.versus import protocols, reads, report, services, writes
 from benchmarks.versus.kinds import SELECTIVE, kinds
@@ -86,6 +88,7 @@ def on_orders(given: argparse.Namespace, folder: Path, peers: Path, found: dict[
 def main() -> None:
     given = arguments()
     services.fetch(peers := given.peers.resolve())
+    compileall.compile_dir(Path(polydex.__file__).parent, quiet=1)  # As an installation does.
     found: dict[str, Any] = {"rows": given.rows}
     with data_folder(given.data) as folder:
         folder.mkdir(exist_ok=True)
