@@ -9,6 +9,7 @@ from polydex.model.errors import NotFound, Unavailable
 from polydex.settings import Settings
 from polydex.store.store import Store
 from polydex.sync import streams
+from polydex.sync.backfill_syncs import BackfillSyncs
 from polydex.sync.log import ChangeLog
 from polydex.sync.worker import Worker
 from polydex.write.purge import purge
@@ -33,6 +34,7 @@ class LocalBackfill(Worker):
     def __init__(self, writer: Writer) -> None:
         super().__init__("the backfill of local indexes")
         self._writer = writer
+        self._syncs = BackfillSyncs(writer.store)
 
     def step(self) -> float | None:
         remaining = False
@@ -41,6 +43,7 @@ class LocalBackfill(Worker):
                 if index.kind == "local" and not state.progress[index.id].active:
                     with suppress(NotFound):
                         remaining |= self._writer.backfill_local(state.table.id, index.id)
+                    self._syncs.between_chunks()
         return 0.001 if remaining else None  # The pause lets a waiting writer have the lock.
 
 

@@ -22,6 +22,7 @@ from polydex.store.batch import Batch
 from polydex.store.catalog import IndexDef, Progress, Table, TableState
 from polydex.store.records import Change
 from polydex.store.store import Store
+from polydex.sync.backfill_syncs import BackfillSyncs
 from polydex.sync.log import ChangeLog, LogReader
 from polydex.sync.worker import Worker
 
@@ -72,6 +73,7 @@ class Follower(Worker):
         self._log = log
         self._index_id = index.id
         self._settings = settings
+        self._syncs = BackfillSyncs(store)
         self._reader: LogReader | None = None
         self._advanced = threading.Condition()
         self._wanted: set[int] = set()
@@ -222,6 +224,8 @@ class Follower(Worker):
         return self._reader
 
     def _copy(self, cursor: bytes) -> None:
+        if self.sink.saves_every_batch:
+            self._syncs.between_chunks()
         with self._store.view(self.table_id) as view:
             chunk = next(view.scan_rows(cursor, first=pacing.step(_COPY_ROWS)), [])
         self.sink.apply(view.state.table, [Change(*row) for row in chunk])

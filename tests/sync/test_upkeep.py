@@ -2,10 +2,12 @@
 
 import threading
 
+import pytest
+
 import polydex
 from polydex.searchindex.index import SearchIndex
 from polydex.sync import chores
-from tests.support import eventually, fill, refused, search
+from tests.support import add_index, eventually, fill, refused, search, secondary
 from tests.sync.test_followers import held_back
 
 COLUMNS = {"v": "integer"}
@@ -53,3 +55,13 @@ def test_writers_get_the_last_of_their_room_while_a_search_index_saves(tmp_path,
                 db.put("t", {"id": 7})
         finally:
             proceed.set()
+
+
+@pytest.mark.parametrize("kind", ["local", "global"])
+def test_a_backfill_syncs_its_entries_as_it_goes(embedded, monkeypatch, kind):
+    monkeypatch.setattr("polydex.sync.backfill_syncs._SECONDS", 0)
+    fill(embedded, ({"id": n, "v": n} for n in range(4001)), columns=COLUMNS)
+    syncs = []
+    monkeypatch.setattr(embedded._store, "sync_derived", lambda: syncs.append(1))
+    add_index(embedded, "i", secondary("id", "v", kind=kind))
+    assert len(syncs) >= 3
