@@ -115,7 +115,7 @@ class Connection(asyncio.Protocol):
                     await asyncio.sleep(0)
         except Exception:
             _log.exception("a request failed")
-            if not exchange.is_started:
+            if self.exchanges and not self.exchanges[0].is_started:
                 self._refuse(500, "the server failed unexpectedly; its log has the cause")
         finally:
             self.exchanges.clear()

@@ -49,13 +49,19 @@ class RightOfWay:
     def take(self, holder: int) -> None:
         self._holders.add(holder)
         self.until = time.monotonic() + _RIGHT_OF_WAY_SECONDS
-        self.free.clear()
 
     def give(self, holder: int) -> None:
         self._holders.discard(holder)
         if not self._holders:
             self.until = 0.0
-            self.free.set()
+            if not self.free.is_set():
+                self.free.set()
+
+    def wait(self, seconds: float) -> None:
+        """The waiter clears the event, so that requests do not pay for it while no work is waiting."""
+        self.free.clear()
+        if self.until:
+            self.free.wait(seconds)
 
     def is_expected(self) -> bool:
         return time.monotonic() < self.wary_until
@@ -132,13 +138,13 @@ def _give_way(now: float) -> None:
             time.sleep(start - now)
             now = time.monotonic()
     if _work.undisturbed_until <= now < (until := right_of_way.until) and _has_worked(_SHORT_SECONDS):
-        right_of_way.free.wait(until - now)
+        right_of_way.wait(until - now)
         resumed = time.monotonic()
         _work.undisturbed_until = resumed + _SHARE * min(resumed - now, _RIGHT_OF_WAY_SECONDS)
 
 
 def _has_worked(seconds: float) -> bool:
-    return time.thread_time() - _work.began >= seconds
+    return _work.began < math.inf and time.thread_time() - _work.began >= seconds
 
 
 def paced(items: Iterable[T]) -> Iterator[T]:

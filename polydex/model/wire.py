@@ -19,7 +19,6 @@ from polydex.model.values import Digits, Row
 
 _TAGS = frozenset({"$binary", "$set", "$number", "$map"})
 _PLAIN = frozenset({str, int, float, bool, type(None)})
-_UNCHECKED = _PLAIN - {float}
 _DEPTH = 128
 
 
@@ -63,21 +62,20 @@ def is_plain(row: Row) -> bool:
 
 
 def tag_row(row: Row, decimal_columns: Container[str] = ()) -> Row:
-    """A row ready for `encode`. Decimals in the named (declared) columns stay plain JSON numbers."""
+    """A checked row, ready for `encode`. Decimals in the named (declared) columns stay plain JSON numbers."""
     if is_plain(row):
         return row
-    return {
-        name: value if type(value) in _UNCHECKED or name in decimal_columns else tag(value)
-        for name, value in row.items()
-    }
+    tagged = row.copy()
+    for name, value in row.items():
+        if type(value) not in _PLAIN and name not in decimal_columns:
+            tagged[name] = {"$number": str(value)} if type(value) is Decimal else tag(value)
+    return tagged
 
 
 def tag(value: Any, depth: int = 0) -> Any:
     kind = type(value)
     if kind is str or kind is int or kind is bool or value is None:
         return value
-    if kind is Decimal:
-        return {"$number": str(values.clean(value))}
     if kind is Digits:
         return msgspec.Raw(value.text)
     if depth > _DEPTH:

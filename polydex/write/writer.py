@@ -23,6 +23,7 @@ from polydex.write.drafts import Draft, condition_failed
 from polydex.write.operations import Operation
 
 _REMEMBERED_NAMES = 10_000
+_BRIEF_ROWS = 16
 
 
 class Joint(NamedTuple):
@@ -78,6 +79,8 @@ class Writer:
 
     def stored(self, table_id: int, keys: Sequence[bytes]) -> dict[bytes, bytes | None]:
         """The newest records. Call it inside `exclusive`."""
+        if len(keys) > _BRIEF_ROWS:
+            haste.leave()
         prefix = keyspace.rows(table_id)
         return dict(zip(keys, self.store.latest([prefix + key for key in keys]), strict=True))
 
