@@ -75,6 +75,8 @@ _SEQUENCE = struct.Struct("<IBIBiBqBi")
 _STARTS, _LENGTH = struct.Struct("<BBI"), struct.Struct("<I")
 _ENDS = [bytes((_CELL_SUM, checksum)) for checksum in range(256)]
 _NUMBER_FOLLOWS = _SIZED.pack(_VALUE, 9)
+_SHORT_TEXTS = [(_SIZED.pack(_VALUE, 5 + length), _SIZED.pack(_STRING, length)) for length in range(256)]
+_BYTE = [bytes((value,)) for value in range(256)]
 _REMEMBERED_NAMES = 4096
 _crc = crc8.smbus
 _new_cell = partial(tuple.__new__, Cell)
@@ -100,7 +102,7 @@ def encode_value(value: Value) -> bytes:
         text = value.encode()
         return _SIZED.pack(_STRING, len(text)) + text
     if isinstance(value, bool):
-        return bytes((_BOOLEAN, value))
+        return _BYTE[_BOOLEAN] + _BYTE[value]
     if isinstance(value, int):
         return _LONG.pack(_INTEGER, value)
     if isinstance(value, float):
@@ -119,16 +121,16 @@ def encode_cells(
 ) -> bytes:
     """A buffer of one row."""
     sums = bytearray()
-    written = [_HEADER, bytes((_KEY,)), _cells(key, sums)]
+    written = [_HEADER, _BYTE[_KEY], _cells(key, sums)]
     if columns := _cells(cells, sums):
-        written += bytes((_CELLS,)), columns
+        written += _BYTE[_CELLS], columns
     if deleted:
-        written.append(bytes((_DELETED,)))
+        written.append(_BYTE[_DELETED])
     if sequence is not None:
         epoch, timestamp, index = sequence
-        written += bytes((_EXTENSION,)), _SEQUENCE.pack(24, 0x0C, 19, 0x0D, epoch, 0x0E, timestamp, 0x0F, index)
+        written += _BYTE[_EXTENSION], _SEQUENCE.pack(24, 0x0C, 19, 0x0D, epoch, 0x0E, timestamp, 0x0F, index)
     sums.append(deleted)
-    written.append(bytes((_ROW_SUM, _crc(bytes(sums)))))
+    written += _BYTE[_ROW_SUM], _BYTE[_crc(bytes(sums))]
     return b"".join(written)
 
 
@@ -141,20 +143,19 @@ def encode_rows(rows: Iterable[PlainRow | tuple[Iterable[Parts], Iterable[Parts]
 def _cells(cells: Iterable[Parts], sums: bytearray) -> bytes:
     """Adds their checksums to `sums`. This loop is most of what a search costs, so it avoids calls."""
     written: list[bytes] = []
-    names, sized, long, double, crc = _names, _SIZED.pack, _LONG.pack, _FLOAT.pack, _crc
+    long, double, crc = _LONG.pack, _FLOAT.pack, _crc
     for name, value, timestamp, op in cells:
-        start, summed = names[name]
-        if type(value) is str:
-            text = value.encode()
-            data = sized(_STRING, len(text)) + text
-            size = sized(_VALUE, len(data))
+        start, summed = _names[name]
+        if type(value) is str and len(text := value.encode()) < 256:
+            size, data = _SHORT_TEXTS[len(text)]
+            data += text
         elif type(value) is int:
             size, data = _NUMBER_FOLLOWS, long(_INTEGER, value)
         elif type(value) is float:
             size, data = _NUMBER_FOLLOWS, double(_DOUBLE, value)
         else:
             data = b"" if value is None else encode_value(value)
-            size = data and sized(_VALUE, len(data))
+            size = data and _SIZED.pack(_VALUE, len(data))
         summed += data
         if op is not None:
             data += bytes((_OP, op))
@@ -162,7 +163,7 @@ def _cells(cells: Iterable[Parts], sums: bytearray) -> bytes:
             stamp = long(_TIMESTAMP, timestamp)
             data += stamp
             summed += stamp[1:]
-        sums.append(checksum := crc(summed if op is None else summed + bytes((op,))))
+        sums.append(checksum := crc(summed if op is None else summed + _BYTE[op]))
         written += start, size, data, _ENDS[checksum]
     return b"".join(written)
 
@@ -214,7 +215,7 @@ class _Reader:
         self._at = len(_HEADER)
 
     def done(self) -> bool:
-        return not self._data.startswith(bytes((_KEY,)), self._at) and _ends_at(self._data, self._at)
+        return not self._data.startswith(_BYTE[_KEY], self._at) and _ends_at(self._data, self._at)
 
     def row(self) -> PlainRow:
         sums = bytearray()
@@ -251,7 +252,7 @@ class _Reader:
                     summed += data[at + 1 : (at := at + 9)]
                 if data[at] != _CELL_SUM:
                     raise _missing(_CELL_SUM, at)
-                if data[at + 1] != _crc(summed if op is None else summed + bytes((op,))):
+                if data[at + 1] != _crc(summed if op is None else summed + _BYTE[op]):
                     raise _damaged("a checksum does not match")
                 sums.append(data[at + 1])
                 at += 2

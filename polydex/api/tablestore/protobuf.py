@@ -7,12 +7,13 @@ required if it has no default, optional if its type allows None, and repeated if
 import functools
 import typing
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 from google.protobuf.message import DecodeError
+from msgspec.structs import astuple
 
 from polydex.api.tablestore.errors import invalid
 
@@ -29,7 +30,7 @@ class Message(msgspec.Struct):
 M = TypeVar("M", bound=Message)
 
 
-class _Field(NamedTuple):
+class _Field(msgspec.Struct):
     name: str
     number: int
     kind: type
@@ -54,11 +55,11 @@ def encode(message: Message) -> bytes:
 @functools.cache
 def _fields(shape: type[Message]) -> list[_Field]:
     fields = []
-    for name, hint in typing.get_type_hints(shape, include_extras=True).items():
-        if name in shape.__struct_fields__:
-            outer, number, *marks = typing.get_args(hint)
-            kind = next(iter(typing.get_args(outer)), outer)
-            fields.append(_Field(name, number, kind, typing.get_origin(outer) is list, marks))
+    hints = typing.get_type_hints(shape, include_extras=True)
+    for name in shape.__struct_fields__:
+        outer, number, *marks = typing.get_args(hints[name])
+        kind = next(iter(typing.get_args(outer)), outer)
+        fields.append(_Field(name, number, kind, typing.get_origin(outer) is list, marks))
     return fields
 
 
@@ -121,10 +122,10 @@ def _reader(kind: type) -> Callable[[Any], Any]:
 
 
 def _fill(wire: Any, message: Message) -> None:
-    for name, _, kind, repeated, _ in _fields(type(message)):
-        value = getattr(message, name)
-        if value is None or (repeated and not value):
+    for field, value in zip(_fields(type(message)), astuple(message), strict=True):
+        if value is None or (field.repeated and not value):
             continue
+        name, kind, repeated = field.name, field.kind, field.repeated
         if not issubclass(kind, Message):
             if repeated:
                 getattr(wire, name).extend(map(str.encode, value) if kind is str else value)
