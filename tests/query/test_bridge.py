@@ -66,6 +66,47 @@ def test_rows_and_counts_are_those_of_the_table(db, shards):
                 assert {(it["plan"]["path"], it["plan"]["position"]) for it in found} == {("find", written["position"])}
 
 
+def assert_bridged(db, **request):
+    found, expected = (pages(db, **request, limit=2, count=True, using=path) for path in (None, "table"))
+    assert [(it["rows"], it["total"]) for it in found] == [(it["rows"], it["total"]) for it in expected]
+    assert expected[0]["total"] and {it["plan"]["path"] for it in found} == {"find"}
+
+
+def test_pages_go_on_from_values_that_the_index_could_not_take(db):
+    index = search({"presort": by("n")}, **FIELDS)
+    fill(db, [{"id": number, "side": "ab"[number % 2], "n": number % 5} for number in range(12)], find=index)
+    odd = [2.5, "z" * 5000, True, b"x", 2**70, [4, 0], {"a": 1}]
+    with held_back():
+        db.write("t", [{"put": {"id": 8 + at, "side": value, "n": value}} for at, value in enumerate(odd)])
+        for name in ("side", "n"):
+            assert_bridged(db, sort=by(name))
+            assert_bridged(db, sort=by(f"-{name}"))
+            assert_bridged(db, sort=by("id"), collapse=name)
+
+
+def test_children_and_loose_phrases_of_changed_rows_are_read_from_the_table(db):
+    def parent(number, turn):
+        text = ["red and blue", "blue and red"][(number + turn) % 2]
+        return {"id": number, "text": text, "kids": [{"k": (number + turn) % 3}, {"k": 7}]}
+
+    index = search(**FIELDS, kids={"type": "nested", "fields": {"k": {"type": "long"}}})
+    fill(db, [parent(number, 0) for number in range(12)], find=index)
+    with held_back():
+        db.write("t", [{"delete": {"id": 0}}, *({"put": parent(number, 1)} for number in range(6, 15))])
+        assert_bridged(db, where={"nested": {"path": "kids", "where": {"term": {"kids.k": 0}}}}, sort=by("id"))
+        assert_bridged(db, where={"phrase": {"text": {"query": "red blue", "slop": 1}}}, sort=by("-id"))
+
+
+def test_another_tenants_changes_are_left_out(db):
+    db.create_table("t", primary_key=[{"name": "tenant", "type": "string"}, {"name": "id", "type": "integer"}])
+    add_index(db, "find", search({"tenants": {"pool": {"long": 1}}}, tenant="keyword"))
+    for tenant, name in (("a", "x"), ("b", "y")):
+        db.set_tenant_fields("t", "find", tenant, {name: {"type": "long"}})
+    with held_back():
+        db.write("t", [{"put": {"tenant": it, "id": n, "x": n, "y": -n}} for it in "ab" for n in range(5)])
+        assert_bridged(db, where={"and": [{"term": {"tenant": "a"}}, {"range": {"x": {"gt": 0}}}]}, sort=by("-x"))
+
+
 def test_a_changed_row_that_has_expired_is_left_out(db, monkeypatch):
     clock = Clock(monkeypatch)
     db.create_table("t", primary_key=[{"name": "id", "type": "integer"}], ttl={"seconds": 10})
