@@ -8,6 +8,7 @@ answer = await visit.answer(len(body), work, body)
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -31,6 +32,8 @@ UNKNOWN = "unknown"
 
 _log = logging.getLogger(__name__)
 _BRIEF_BYTES = 8192
+# One query runs Python while the others are in tantivy or RocksDB.
+_AT_ONCE = {Kind.QUERY: max(2, os.cpu_count() or 1)}
 _current: ContextVar["Visit"] = ContextVar("visit")
 
 
@@ -40,7 +43,7 @@ class Gateway:
         self.keys = keys
         self.tally = Tally()
         # Apart, so that no kind of request can take the threads of another.
-        self.pools = {kind: Pool(f"polydex-{kind.value}", limits.THREADS) for kind in Kind}
+        self.pools = {kind: Pool(f"polydex-{kind.value}", limits.THREADS, _AT_ONCE.get(kind)) for kind in Kind}
         self.syncer = Syncer()
 
     def key(self, key_id: str) -> Key | None:
