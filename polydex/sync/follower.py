@@ -9,6 +9,7 @@ import logging
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -79,7 +80,7 @@ class Follower(Worker):
         self._wanted: set[int] = set()
         self._unsaved_since: float | None = None
         self._missed_since: float | None = None
-        self._save_seconds = 0.0
+        self._save_seconds = deque([0.0], maxlen=3)
         self._refilled = (0, b"")
         self._to_empty = self._gathering = self._saving = False
         self._tidied = self._purged = time.monotonic()
@@ -262,8 +263,8 @@ class Follower(Worker):
             return since + lag - time.monotonic()
         if behind and self.sink.is_full:
             return 0
-        # A save that takes long is spaced out, so that most of the time goes to indexing.
-        delay = _SAVE_SECONDS_WHEN_BEHIND if behind else min(2 * self._save_seconds, _LONGEST_SPACING)
+        # Saves that take long are spaced out, to leave time for indexing. One slow save must not delay the next too.
+        delay = _SAVE_SECONDS_WHEN_BEHIND if behind else min(2 * min(self._save_seconds), _LONGEST_SPACING)
         due = (self._missed_since or since) + max(delay, self._settings.refresh_ms / 1000)
         return max(due, since + lag) - time.monotonic()
 
@@ -275,7 +276,8 @@ class Follower(Worker):
             self.sink.save(table, self.applied)
         finally:
             self._saving = False
-        self._unsaved_since, self._save_seconds = None, time.monotonic() - started
+        self._unsaved_since = None
+        self._save_seconds.append(time.monotonic() - started)
         # A write that came during the save has been waiting since then, though no step has seen it yet.
         self._missed_since = started if self._store.state(self.table_id).stats.seq > self.applied.position else None
         with self._advanced:
