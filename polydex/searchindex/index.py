@@ -152,9 +152,10 @@ class SearchIndex:
             raise files.Damaged("its files are older than its saved position")
         try:
             shards = [Shard(folder, layout, mark) for folder, mark in zip(self._folders, marks, strict=True)]
-        except ValueError as error:
-            if "os error" in str(error) or "Os {" in str(error):  # Such as too many open files.
-                raise
+        except BaseException as error:  # Damage can make tantivy panic, which is not an Exception.
+            self._stop_trusting()
+            if not isinstance(error, ValueError) or "os error" in str(error) or "Os {" in str(error):
+                raise  # Such as too many open files.
             raise files.Damaged(str(error)) from None
         for shard, mark, (size, fields) in zip(shards, progress.marks, progress.seals, strict=False):
             if shard.fields != fields or (shard.mark == mark and shard.view.size != size):
@@ -167,6 +168,11 @@ class SearchIndex:
         for folder in self._folders:
             files.note(folder, self._checked[folder])
         return marks
+
+    def _stop_trusting(self) -> None:
+        if self._trusting:
+            self._checked, self._trusting = {}, False
+            self._look_at_files()
 
     def empty(self, progress: Progress) -> Progress:
         # Saved before the files go: were they made anew and this lost, empty shards could pass for the old ones.
@@ -185,6 +191,7 @@ class SearchIndex:
             self._index_pending(table)
 
     def _index_pending(self, table: Table) -> None:
+        self._stop_trusting()  # A merge would copy damage into files with good checksums.
         index = next(index for index in table.followed if index.id == self._index.id)
         self._unsaved_bytes += self._pending_bytes
         pending, self._pending, self._pending_bytes = self._pending, {}, 0
@@ -217,8 +224,7 @@ class SearchIndex:
 
     def tidy(self, table: Table, purge: bool) -> bool:
         """Called when all is saved. Tells whether it left something to save."""
-        if self._trusting:
-            self._checked, self._trusting = {}, False
+        self._stop_trusting()
         self._look_at_files()
         layout = layouts(table)[self._index.id]
         for shard in self._shards:
