@@ -10,7 +10,7 @@ from tantivy import Query
 
 from polydex.model import pacing
 from polydex.model.backup_files import sync_folder
-from polydex.searchindex import documents, files, measures
+from polydex.searchindex import documents, files, measures, merges
 from polydex.searchindex.bkd import Tree
 from polydex.searchindex.columns import TOKENIZER, Column, to_hex
 from polydex.searchindex.layout import KEY, ORDER_SAMPLE, ROW_ID, Layout
@@ -50,7 +50,7 @@ class Shard:
         self._trees: dict[str, Tree] = {}
         self._added: set[str] = set()
         self._sampled: list[str] = []
-        self.dirty = False
+        self.dirty = self._is_new_writer = False
         self.mark = mark or 0
         self.fields = files.fields_checksum(folder)
         spaces = ((column.name, column.definition.space) for column in layout.rows.columns)
@@ -65,7 +65,7 @@ class Shard:
 
     def _writing(self) -> tantivy.IndexWriter:
         if self._writer is None:
-            self._writer = self._index.writer(self._heap, 1)
+            self._writer, self._is_new_writer = self._index.writer(self._heap, 1), True
             self._writer.garbage_collect_files()  # A file left by a crash can fail the next commit.
         self.dirty = True
         return self._writer
@@ -107,6 +107,9 @@ class Shard:
         if not self.dirty:
             return
         self.mark = self._writing().commit()
+        if self._is_new_writer:  # By now its threads have their names.
+            merges.give_way()
+            self._is_new_writer = False
         self._index.reload()
         leaves = self.view.known_leaves | {name: tree.leaves() for name, tree in self._trees.items()}
         sample = None if self.view.known_sample is None else _merged(self.view.known_sample, self._sampled)

@@ -1,6 +1,11 @@
 """When background work is done: saves during a load, syncs during a backfill, and the release of memory."""
 
+import glob
+import os
+import sys
 import threading
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -65,3 +70,18 @@ def test_a_backfill_syncs_its_entries_as_it_goes(embedded, monkeypatch, kind):
     monkeypatch.setattr(embedded._store, "sync_derived", lambda: syncs.append(1))
     add_index(embedded, "i", secondary("id", "v", kind=kind))
     assert len(syncs) >= 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a priority for each thread")
+def test_merges_yield_to_other_work(embedded):
+    def niceness():
+        found = set()
+        for thread in glob.glob("/proc/self/task/*"):
+            with suppress(OSError):
+                if Path(thread, "comm").read_text().startswith("merge_thread"):
+                    found.add(os.getpriority(os.PRIO_PROCESS, int(Path(thread).name)))
+        return found
+
+    own = os.nice(0)
+    fill(embedded, [{"id": 1}], columns=COLUMNS, s=search(v="long"))
+    assert min(own + 10, 19) in niceness() and os.nice(0) == own
