@@ -144,6 +144,7 @@ def _cells(cells: Iterable[Parts], sums: bytearray) -> bytes:
     """Adds their checksums to `sums`. This loop is most of what a search costs, so it avoids calls."""
     written: list[bytes] = []
     long, double, crc = _LONG.pack, _FLOAT.pack, _crc
+    packed, stamp, bare_stamp = None, b"", b""
     for name, value, timestamp, op in cells:
         start, summed = _names[name]
         if type(value) is str and len(text := value.encode()) < 256:
@@ -160,9 +161,11 @@ def _cells(cells: Iterable[Parts], sums: bytearray) -> bytes:
         if op is not None:
             data += bytes((_OP, op))
         if timestamp is not None:
-            stamp = long(_TIMESTAMP, timestamp)
+            if timestamp != packed:  # Most cells of a row were written together.
+                packed, stamp = timestamp, long(_TIMESTAMP, timestamp)
+                bare_stamp = stamp[1:]
             data += stamp
-            summed += stamp[1:]
+            summed += bare_stamp
         sums.append(checksum := crc(summed if op is None else summed + _BYTE[op]))
         written += start, size, data, _ENDS[checksum]
     return b"".join(written)
