@@ -10,8 +10,6 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -25,6 +23,7 @@ from polydex.store.records import Change
 from polydex.store.store import Store
 from polydex.sync.backfill_syncs import BackfillSyncs
 from polydex.sync.log import ChangeLog, LogReader
+from polydex.sync.sink import Sink
 from polydex.sync.worker import Worker
 
 _log = logging.getLogger(__name__)
@@ -36,30 +35,6 @@ _TIDY_SECONDS = 5.0
 # While writes keep coming, a step for each would cost more than the writes. So they are gathered for this long.
 _GATHER_SECONDS = 0.002
 _GATHER_SECONDS_IF_SAVES_ARE_DEAR = 0.025
-
-
-class Sink(Protocol):
-    """An index as its follower drives it. Applying a change twice is harmless."""
-
-    saves_every_batch: bool
-    """False if a save is dear, and should wait for a reader or for more changes."""
-
-    @property
-    def is_full(self) -> bool:
-        """Whether it holds as much as it should between saves."""
-
-    def recover(self, table: Table, progress: Progress) -> Progress:
-        """Drops all that is not saved, and tells where to go on from."""
-
-    def apply(self, table: Table, changes: Sequence[Change]) -> None: ...
-
-    def save(self, table: Table, progress: Progress) -> None:
-        """Shows what was applied to queries, and stores the progress with it or after it."""
-
-    def tidy(self, table: Table, purge: bool) -> bool:
-        """Housekeeping while all is saved. Tells whether it left something to save."""
-
-    def close(self) -> None: ...
 
 
 class Follower(Worker):
@@ -165,7 +140,9 @@ class Follower(Worker):
         if not rest or not 0 < self.applied.changes - changes < _MANY:
             return rest
         self._gathering = True
-        return min(rest, _GATHER_SECONDS if self.sink.saves_every_batch else _GATHER_SECONDS_IF_SAVES_ARE_DEAR)
+        if self.sink.saves_every_batch:
+            return min(rest, _GATHER_SECONDS)
+        return min(rest, _GATHER_SECONDS_IF_SAVES_ARE_DEAR, self._settings.refresh_ms / 2000)
 
     def _step(self) -> float | None:
         if self._to_empty:

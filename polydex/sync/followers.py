@@ -8,8 +8,9 @@ from polydex.secondaryindex.upkeep import GlobalIndex
 from polydex.settings import Settings
 from polydex.store.catalog import IndexDef, Table
 from polydex.store.store import Store
-from polydex.sync.follower import Follower, Sink
+from polydex.sync.follower import Follower
 from polydex.sync.log import ChangeLog
+from polydex.sync.sink import Sink
 
 
 class Followers:

@@ -1,0 +1,31 @@
+"""What a follower needs of the index that it feeds."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from polydex.store.catalog import Progress, Table
+from polydex.store.records import Change
+
+
+class Sink(Protocol):
+    """An index as its follower drives it. Applying a change twice is harmless."""
+
+    saves_every_batch: bool
+    """False if a save is dear, and should wait for a reader or for more changes."""
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it holds as much as it should between saves."""
+
+    def recover(self, table: Table, progress: Progress) -> Progress:
+        """Drops all that is not saved, and tells where to go on from."""
+
+    def apply(self, table: Table, changes: Sequence[Change]) -> None: ...
+
+    def save(self, table: Table, progress: Progress) -> None:
+        """Shows what was applied to queries, and stores the progress with it or after it."""
+
+    def tidy(self, table: Table, purge: bool) -> bool:
+        """Housekeeping while all is saved. Tells whether it left something to save."""
+
+    def close(self) -> None: ...
