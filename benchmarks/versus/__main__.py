@@ -58,13 +58,14 @@ def on_orders(given: argparse.Namespace, folder: Path, peers: Path, found: dict[
                 sys.exit(f"{side.name} has {rows:,} rows in {folder}; name another folder")
             side.service.settle()
         note("load", "Load, rows a second", rates, True)
-        for side in http if "queries" in given.only else ():
+        for side in http if {"queries", "throughput", "writes"} & set(given.only) else ():
             reads.warm_up(side, reads.mix(kinds(given.rows, 200, seed=2)), 2 * seconds)
         if "queries" in given.only:
             note("queries", "One client, median ms", reads.latencies(sides, asks, seconds))
         if "throughput" in given.only:
             note("throughput", "The mix on 16 connections, a second", reads.concurrent(http, asks, seconds), True)
         note("memory", "Memory, MB", {side.name: side.service.megabytes() for side in http}, True)
+        note("peak", "Its most, with the load", {side.name: side.service.most_megabytes for side in http}, True)
         if "writes" in given.only:
             visible = {side.name: writes.visibility(side, 4 * seconds) for side in http[1:]}
             for kind, index in (("search", "find"), ("global", "by_seller")):

@@ -1,4 +1,4 @@
-"""OpenSearch: one shard, no replica, a 2 GB heap, filters in filter context, and no request cache."""
+"""OpenSearch: one shard, no replica, a 2 GB heap, sorted as our index is, no refresh in a load, no request cache."""
 
 import shutil
 from collections.abc import Sequence
@@ -56,6 +56,7 @@ class OpenSearch:
     def create(self) -> None:
         fields = {name: {"type": field["type"]} for name, field in orders.FIELDS.items()}
         settings = {"number_of_shards": 1, "number_of_replicas": 0, "requests.cache.enable": False}
+        settings |= {"sort.field": "ts", "sort.order": "desc", "refresh_interval": "-1"}
         call(self.port, "PUT", "/orders", {"settings": {"index": settings}, "mappings": {"properties": fields}})
 
     def _bulk(self, lines: list[Any]) -> bytes:
@@ -70,6 +71,7 @@ class OpenSearch:
         return self._bulk([{"delete": _id(row)} for row in rows])
 
     def catch_up(self) -> None:
+        call(self.port, "PUT", "/orders/_settings", {"index.refresh_interval": None})
         call(self.port, "POST", "/orders/_refresh")
 
     def encode(self, ask: Ask, strong: bool = True) -> bytes:

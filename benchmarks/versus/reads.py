@@ -8,7 +8,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeAlias
 
@@ -37,8 +37,15 @@ def load(side: Side, rows: int) -> float:
             pickle.dump(side.put(batch), spool)
             batches += 1
         spool.seek(0)
+
+        def requests() -> Iterator[bytes]:
+            for at in range(batches):
+                if at % 20 == 0:
+                    side.service.megabytes()
+                yield pickle.load(spool)
+
         started = time.perf_counter()
-        asyncio.run(send_all(side.port, (pickle.load(spool) for _ in range(batches)), 2))
+        asyncio.run(send_all(side.port, requests(), 2))
         side.catch_up()
         seconds = time.perf_counter() - started
     if side.rows() != rows:

@@ -8,6 +8,7 @@ from typing import Any
 
 from benchmarks.harness import ratio
 from benchmarks.versus.kinds import SELECTIVE
+from benchmarks.versus.writes import RATE
 
 US, THEM, POSTGRES = "Polydex", "OpenSearch", "PostgreSQL"
 _COLOURS = {US: "#0b7a75", THEM: "#d9822b", POSTGRES: "#8a8fa3"}
@@ -34,6 +35,7 @@ def targets(found: Mapping[str, Any]) -> None:
         "throughput": {"least": 1.5},
         "load": {"least": 1},
         "memory": {"most": 0.25},
+        "peak": {"most": 0.25},
         "start": {"most": 0.1},
     }.items():
         if found.get(part, {}).keys() >= {US, THEM}:
@@ -47,6 +49,8 @@ def targets(found: Mapping[str, Any]) -> None:
         for point in ("p50", "p99") if f"{THEM}, strong" in busy else ():
             speed = busy[f"{THEM}, strong"][point] / busy[f"{US}, strong"][point]
             ratio(f"Strong reads against OpenSearch, {point}", speed, least=1)
+        rates = (row["writes"] for row in (*visible.values(), *busy.values()) if row["writes"])
+        ratio("The slowest writer against its schedule", min(rates) / RATE, least=0.98)
     for name, row in found.get("dynamodb", {}).items():
         ratio(f"{name} against dynalite", row[US] / row["dynalite"], least=1.2)
     for name, row in found.get("tablestore", {}).items():
@@ -59,6 +63,7 @@ def growth(found: Mapping[str, Any], smaller: Mapping[str, Any]) -> None:
         ratio(kind, found["queries"][kind][US] / smaller["queries"][kind][US], most=2)
     ratio("Load rate", found["load"][US] / smaller["load"][US], least=0.7)
     ratio("Memory", found["memory"][US] / smaller["memory"][US], most=2)
+    ratio("Its most, with the load", found["peak"][US] / smaller["peak"][US], most=2)
 
 
 def chart(queries: Mapping[str, Mapping[str, float]]) -> str:

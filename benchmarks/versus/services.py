@@ -50,6 +50,7 @@ class Service:
     ) -> None:
         self._command, self._log, self._ready, self._options = command, log, ready, options
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("POLYDEX_")}
+        self.most_megabytes = 0.0
         self._environment = inherited | dict(environment or {})
 
     def __enter__(self) -> Self:
@@ -89,7 +90,9 @@ class Service:
     def megabytes(self) -> float:
         """Resident memory that no file backs, with that of its child processes."""
         lines = (line.split() for process in self._processes() for line in (process / "status").read_text().split("\n"))
-        return sum(int(line[1]) for line in lines if line[:1] in (["RssAnon:"], ["RssShmem:"])) / 1024
+        found = sum(int(line[1]) for line in lines if line[:1] in (["RssAnon:"], ["RssShmem:"])) / 1024
+        self.most_megabytes = max(self.most_megabytes, found)
+        return found
 
     def _processor_seconds(self) -> float:
         fields = ((process / "stat").read_text().rpartition(")")[2].split() for process in self._processes())

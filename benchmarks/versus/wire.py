@@ -39,7 +39,7 @@ class _Answer:
 
     def take(self) -> bytes:
         body, self.chunks, self.complete = b"".join(self.chunks), [], False
-        if self.parser.get_status_code() >= 300:
+        if self.parser.get_status_code() >= 300 or body == b'{"errors":true}':
             raise Refused(f"{self.parser.get_status_code()}: {body[:500]!r}")
         return body
 
@@ -103,25 +103,26 @@ class Connection(asyncio.Protocol):
         return self._answer.take()
 
 
-async def send_all(port: int, requests: Iterable[bytes], connections: int) -> list[bytes]:
-    """Each connection takes the next request when it has its answer. Returns the start of every answer."""
-    remaining, answers = iter(requests), []
+async def send_all(port: int, requests: Iterable[bytes], connections: int) -> int:
+    """Each connection takes the next request when it has its answer. Returns how many there were."""
+    remaining, answered = iter(requests), itertools.count()
 
     async def work() -> None:
         connection = await Connection.open(port)
         for encoded in remaining:
-            answers.append((await connection.send(encoded))[:100])
+            await connection.send(encoded)
+            next(answered)
         connection.transport.close()
 
     await asyncio.gather(*(work() for _ in range(connections)))
-    return answers
+    return next(answered)
 
 
 def rate(port: int, requests: Iterator[bytes], seconds: float, connections: int = 16) -> float:
     """Requests a second."""
     started = time.perf_counter()
     timed = itertools.takewhile(lambda _: time.perf_counter() < started + seconds, requests)
-    return len(asyncio.run(send_all(port, timed, connections))) / (time.perf_counter() - started)
+    return asyncio.run(send_all(port, timed, connections)) / (time.perf_counter() - started)
 
 
 def throughput(sides: Mapping[str, tuple[int, Sequence[bytes]]], seconds: float) -> dict[str, float]:
