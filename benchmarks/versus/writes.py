@@ -27,7 +27,8 @@ async def _beside_writes(
 ) -> tuple[T, list[float], float]:
     """What `read` returns, when each write was sent, and the rate that was reached. The rows are deleted afterwards."""
     made = enumerate(orders.orders(int(seconds * RATE), seed=2))
-    rows = [row | {"id": _FIRST_ID + at, "ts": 2 * orders.START_MS + at, "seller": "live"} for at, row in made]
+    first_ts = time.time_ns() // 1000  # Later than every order, and than the deleted rows of earlier runs.
+    rows = [row | {"id": _FIRST_ID + at, "ts": first_ts + at, "seller": "live"} for at, row in made]
     remaining, sent = enumerate([side.put([row]) for row in rows]), []
     connections = [await Connection.open(side.port) for _ in range(64)]
     started = time.perf_counter()
