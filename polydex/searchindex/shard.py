@@ -67,6 +67,8 @@ class Shard:
         if self._writer is None:
             self._writer, self._is_new_writer = self._index.writer(self._heap, 1), True
             self._writer.garbage_collect_files()  # A file left by a crash can fail the next commit.
+            # A writer's first operation gets the stamp of the last commit, so a merge can lose it. This one is void.
+            self._writer.delete_documents_by_term(KEY, "none")
         self.dirty = True
         return self._writer
 

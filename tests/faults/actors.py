@@ -221,7 +221,8 @@ def check_indexes(db):
     for table, index in indexes:
         db.wait_for_index(table, index, timeout=120)
     checks = db.verify()["checks"]
-    assert [check for check in checks if not check["ok"] or check["skipped"]] == []
+    flawed = [check for check in checks if not check["ok"] or check["skipped"]]
+    assert not flawed, flawed
     request = {"where": {"range": {"v": {"gt": 0}}}, "columns": ["v", "text"], "sort": [{"field": "v"}], "limit": 1000}
     rows = {table: db.query(table, **request, using="table")["rows"] for table in TABLES}
     for table, index in indexes:

@@ -1,10 +1,12 @@
 """Ways in which tantivy, rocksdict and kafka-python go wrong, and that no other test would meet."""
 
+import json
 import shutil
 
 import pytest
 
 import polydex
+from polydex.searchindex.shard import Shard
 from tests.support import by, eventually, fill, ids, on_every_path, search
 
 COLUMNS = {"v": "integer"}
@@ -122,3 +124,37 @@ def test_kafka_checksums_are_not_computed_in_python():
     from kafka.record import util
 
     assert util.crc32c_c is not None
+
+
+def count_segments(folder):
+    (meta,) = folder.glob("search/*/0/meta.json")
+    return len(json.loads(meta.read_text())["segments"])
+
+
+def test_a_new_writers_first_delete_survives_a_merge_that_was_left_undone(tmp_path, monkeypatch):
+    commit, segments = Shard.commit, []
+
+    def commit_and_drop_the_merge(shard):
+        commit(shard)
+        shard._writer.rollback()
+        shard._writer = None
+
+    while segments[-1:] != [8]:  # tantivy merges eight segments. It may be quick enough to finish.
+        folder = tmp_path / str(len(segments))
+        with polydex.open(folder) as db, monkeypatch.context() as patch:
+            fill(db, [{"id": n} for n in range(100, 120)], find=search(id="long"))
+            for ops in [[{"put": {"id": n}} for n in (1, 2, 3)], *([{"put": {"id": n}}] for n in range(10, 15))]:
+                db.write("t", ops)
+                db.query("t", using="find")
+            patch.setattr(Shard, "commit", commit_and_drop_the_merge)
+            db.write("t", [{"delete": {"id": 1}}, {"put": {"id": 15}}])
+            db.query("t", using="find")
+        segments.append(count_segments(folder))
+        assert len(segments) < 20, segments
+    with polydex.open(folder) as db:
+        db.write("t", [{"delete": {"id": 2}}, {"put": {"id": 16}}])
+        db.query("t", using="find")
+    with polydex.open(folder) as db:
+        assert count_segments(folder) < 8
+        assert db.describe_index("t", "find")["state"] == "active"
+        assert db.query("t", using="find", count=True)["total"] == db.describe_table("t")["rows"] == 28
