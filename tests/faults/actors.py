@@ -185,6 +185,8 @@ class Administrator(Actor):
     def __init__(self, name, seed):
         super().__init__(name, seed)
         self.state, self.switches = {"find": "0"}, 0
+        self.building = False
+        """Whether it has seen an index backfilling, and is waiting for that to end."""
 
     def connect(self, url, db):
         self._db = db
@@ -198,7 +200,9 @@ class Administrator(Actor):
             spec = self._SPECS[name] | {"labels": {"turn": turn}}
             return {name: turn}, lambda: self._db.create_index("orders", name, **spec)
         if self.rng.random() < 0.8:  # The others are dropped during their backfill.
+            self.building = self._db.describe_index("orders", name)["state"] != "active"
             self._db.wait_for_index("orders", name)
+            self.building = False
             if name == "standby" and int(self.state[name]) > int(self.state["find"]):
                 self.switches += 1
                 swapped = {"find": self.state[name], name: self.state["find"]}

@@ -59,7 +59,8 @@ class Torture:
         return self.figures
 
     def _check(self, db):
-        self.figures["backfills resumed"] += sum(it["state"] != "active" for it in db.list_indexes("orders"))
+        self.figures["during a backfill"] += self._administrator.building
+        self._administrator.building = False
         for actor in self._everyone:
             self.figures["requests without an answer"] += actor.pending is not None
             self.figures["of which applied"] += actor.settle(db)
