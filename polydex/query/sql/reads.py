@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from polydex.model import limits, wire
-from polydex.model.pacing import checkpoint
+from polydex.model.pacing import checkpoint, right_of_way
 from polydex.model.requests import Json
 from polydex.model.values import Row
 from polydex.query.sql.limits import PAGE_BYTES, Budget
 from polydex.query.sql.tables import Column, Table
 from polydex.verbs import Polydex
+
+_WARY_PAGE_ROWS = 1000
 
 ALL: Json = {"and": []}
 NONE: Json = {"or": []}
@@ -72,7 +74,9 @@ class RowRead:
     def _page_rows(self, count: int, room: int, row_bytes: int) -> int:
         """A page is charged only once it is in memory, so it is kept to about the bytes that are left."""
         left = limits.PAGE_ROWS if self.limit is None else self.limit - count
-        return min(left, limits.PAGE_ROWS, min(room, PAGE_BYTES) // max(1, row_bytes) + 1)
+        # Encoding or freeing a page holds up point reads. But in a sorted read, each page may cost a whole scan.
+        most = _WARY_PAGE_ROWS if right_of_way.is_expected() and not self.sort else limits.PAGE_ROWS
+        return min(left, most, min(room, PAGE_BYTES) // max(1, row_bytes) + 1)
 
     def keys_where(self, condition: Json) -> "RowRead":
         return RowRead(self.table, all_of([self.where, condition]))

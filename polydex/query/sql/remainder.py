@@ -3,12 +3,13 @@
 import json
 import pickle
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from sqlglot import ErrorLevel, UnsupportedError, exp
 
 from polydex.model.errors import InvalidRequest, over_limit
-from polydex.model.pacing import paced
+from polydex.model.pacing import checkpoint, paced
 from polydex.model.requests import Json
 from polydex.query.sql import frames, limits, results, workers
 from polydex.query.sql.filters import Flag
@@ -19,6 +20,8 @@ from polydex.query.sql.planning import Input, Remainder
 from polydex.query.sql.reads import Asker, RowRead
 from polydex.query.sql.summaries import slot_name
 from polydex.verbs import Polydex
+
+_PIECE = 1024
 
 
 def sql_of(plan: Remainder, in_duckdb: bool = True) -> str:
@@ -51,7 +54,9 @@ def compute(statement: Statement, plan: Remainder, asker: Asker) -> tuple[list[t
         return {
             "written": written,
             "sql": sql,
-            "tables": [(given.name, [tuple(it) for it in _vectors(given, asker)]) for given in plan.inputs],
+            "tables": [
+                (given.name, [(*it[:2], _packed(it.values)) for it in _vectors(given, asker)]) for given in plan.inputs
+            ],
             "decimal_casts": _decimal_casts(plan.tree),
             "rows": limits.RESULT_ROWS,
             "bytes": limits.RESULT_BYTES,
@@ -104,7 +109,22 @@ def _vectors(given: Input, asker: Asker) -> list[Vector]:
     for flag in given.flags:
         outcomes = _outcomes(flag, asker)
         vectors.append(Vector(flag.name, "BOOLEAN", [outcomes.get(key) for key in _keys(read, rows)]))
-    return vectors or [Vector("$row", "BOOLEAN", [None] * len(rows))]
+    vectors = vectors or [Vector("$row", "BOOLEAN", [None] * len(rows))]
+    for _ in _drained(rows):
+        pass
+    return vectors
+
+
+def _drained(items: list[Any]) -> Iterator[list[Any]]:
+    """Pieces from the end. Pickling or freeing a long list in one go would hold up every other request."""
+    while items:
+        checkpoint()
+        yield items[-_PIECE:]
+        del items[-_PIECE:]
+
+
+def _packed(values: list[Any]) -> list[bytes]:
+    return [pickle.dumps(piece) for piece in _drained(values)][::-1]
 
 
 def _keys(read: RowRead, rows: list[Json]) -> list[tuple[Any, ...]]:

@@ -52,7 +52,10 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _load(connection: duckdb.DuckDBPyConnection, name: str, vectors: list[tuple[str, str, list[Any]]]) -> None:
+def _load(connection: duckdb.DuckDBPyConnection, name: str, packed: list[tuple[str, str, list[bytes]]]) -> None:
+    vectors = [
+        (column, kind, [it for piece in pieces for it in pickle.loads(piece)]) for column, kind, pieces in packed
+    ]
     columns = ", ".join(f"{_quoted(column)} {kind}" for column, kind, _ in vectors)
     connection.execute(f"CREATE TABLE {_quoted(name)} ({columns})")
     unnested = ", ".join(f"unnest(?::{kind}[])" for _, kind, _ in vectors)
