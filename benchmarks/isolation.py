@@ -110,6 +110,8 @@ def main() -> None:
         paths = [f"/v1/tables/orders/rows/{row['user']}/{row['id']}" for row in rows]
         with temporary_server(folder, query_seconds=600, slow_query_ms=0) as server:
             point_reads(server.url, paths, 5000, 1)
+            with server.connect() as db:  # The first statement loads the parser and starts a worker.
+                db.sql("SELECT upper(city) FROM orders WHERE user = 'u1'")
             print(f"\n{args.rate} point reads a second, of {args.rows:,} orders; median and p99 in ms")
             for name, loads in LOADS.items() if args.only < 0 else [list(LOADS.items())[args.only]]:
                 idle, busy = [], []
