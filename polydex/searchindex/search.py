@@ -138,12 +138,17 @@ class Search:
 
     def top(self, ordering: Ordering, after: After | None, count: int) -> tuple[list[RowName], bool]:
         """Rows that include the first `count` after the cursor, and whether they are all that there is."""
-        if after is None and (few := self._all_if_few(count)) is not None:
-            return few, True
         found: list[tuple[Any, RowName]] = []
         doubtful: list[RowName] = []
-        totals, examined = [], 0
+        totals: list[int | None] = []
+        examined = 0
         for shard, clause in self.clauses:
+            room = min(count, 2 * count - len(doubtful)) if after is None else 0
+            if (few := self._all_if_few(shard, clause, room)) is not None:
+                doubtful += few
+                examined += len(few)
+                totals.append(len(few))
+                continue
             top = Top(shard, self.layout, ordering, self.work.methods)
             hits = top.find(self.where, clause, after, count)
             names = row_names(shard, self.layout, [address for _, address in hits] + top.doubtful)
@@ -161,19 +166,12 @@ class Search:
             )
         return [name for _, name in found] + doubtful, complete
 
-    def _all_if_few(self, count: int) -> list[RowName] | None:
+    def _all_if_few(self, shard: ShardView, clause: Clause, most: int) -> list[RowName] | None:
         """Matches that all fit the page need no order from tantivy, which then opens no sort column."""
-        if sum([clause.rows for _, clause in self.clauses]) * 2 > count:
+        if most <= 0 or clause.rows * 2 > most:
             return None
-        found: list[RowName] = []
-        for shard, clause in self.clauses:
-            if clause is not NONE:
-                hits = shard.searcher.search(clause.query, count + 1, False).hits
-                found += row_names(shard, self.layout, [address for _, address in hits])
-                if len(found) > count:
-                    return None
-        self.counted(len(found))
-        return found
+        hits = [] if clause is NONE else shard.searcher.search(clause.query, most + 1, False).hits
+        return row_names(shard, self.layout, [address for _, address in hits]) if len(hits) <= most else None
 
     def best(self, count: int | None, counting: bool = False) -> list[tuple[float, RowName]]:
         """The `count` best matches with their scores, or all. Each shard scores by its own statistics.
