@@ -3,6 +3,7 @@ import os
 import pytest
 
 import polydex
+from polydex.model import pacing
 from tests.servers import server_process
 
 
@@ -13,6 +14,12 @@ def _clean_environment():
         for name in [name for name in os.environ if name.startswith("POLYDEX_")]:
             patch.delenv(name)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_point_reads_expected():
+    """A server in an earlier test's thread would otherwise leave this process's scans taking short steps."""
+    pacing.right_of_way.wary_until = 0.0
 
 
 @pytest.fixture
