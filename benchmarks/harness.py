@@ -1,6 +1,7 @@
 """What the benchmarks share: their data folder, fair timing and the printed report."""
 
 import argparse
+import os
 import platform
 import statistics
 import tempfile
@@ -12,6 +13,7 @@ from typing import Any
 
 import polydex
 from benchmarks import orders
+from benchmarks.processes import wait_until_quiet
 
 
 def arguments(description: str | None, **more: Any) -> argparse.Namespace:
@@ -52,11 +54,7 @@ def settle(db: polydex.Polydex, table: str) -> None:
     """Waits until every index is current, and background merges have stopped using the processor."""
     while any(index["lag"] or index["state"] != "active" for index in db.list_indexes(table)):
         time.sleep(0.2)
-    while True:
-        used = time.process_time()
-        time.sleep(0.5)
-        if time.process_time() - used < 0.03:
-            return
+    wait_until_quiet(os.getpid())
 
 
 def medians(contenders: Mapping[str, Callable[[Any], object]], inputs: Sequence[Any]) -> dict[str, float]:

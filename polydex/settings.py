@@ -23,7 +23,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ] = 50
     max_lag: Annotated[
         int, Meta(ge=1, description="Writers wait while a working index is more than this many changes behind.")
-    ] = 200_000
+    ] = 100_000
     wait_seconds: Annotated[
         float, Meta(gt=0, le=86400, description="How long a read or write waits for an index before it fails.")
     ] = 30.0

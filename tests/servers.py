@@ -5,7 +5,8 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 _SERVE = """
@@ -62,3 +63,22 @@ def dead_url():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+def children(pid, script=""):
+    """On Linux: the ids of a process's children, or of those that run this script."""
+    found = []
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            is_child = int(status.read_text().rpartition(")")[2].split()[1]) == pid
+            if is_child and script in status.with_name("cmdline").read_text():
+                found.append(int(status.parent.name))
+    return found
+
+
+def is_alive(pid):
+    """A process that has ended stays listed until its parent asks for it, as a zombie with no other thread."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        status = Path(f"/proc/{pid}/status").read_text()
+        return not ("State:\tZ" in status and "Threads:\t1\n" in status)
+    return False

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from benchmarks import processes
 from benchmarks.versus.wire import HOST
 
 _CONDA = ["opensearch=3.5", "postgresql=18", "openjdk>=21"]
@@ -79,29 +80,10 @@ class Service:
         self.process.terminate()
         self.process.wait()
 
-    def _processes(self) -> list[Path]:
-        found = [Path(f"/proc/{self.process.pid}")]
-        for process in found:
-            with suppress(OSError):
-                listed = (file.read_text() for file in process.glob("task/*/children"))
-                found += [Path(f"/proc/{child}") for children in listed for child in children.split()]
-        return found
-
     def megabytes(self) -> float:
-        """Resident memory that no file backs, with that of its child processes."""
-        lines = (line.split() for process in self._processes() for line in (process / "status").read_text().split("\n"))
-        found = sum(int(line[1]) for line in lines if line[:1] in (["RssAnon:"], ["RssShmem:"])) / 1024
+        found = processes.megabytes(self.process.pid)
         self.most_megabytes = max(self.most_megabytes, found)
         return found
 
-    def _processor_seconds(self) -> float:
-        fields = ((process / "stat").read_text().rpartition(")")[2].split() for process in self._processes())
-        return sum(int(it[11]) + int(it[12]) for it in fields) / os.sysconf("SC_CLK_TCK")
-
     def settle(self) -> None:
-        """Waits until merges and compactions have stopped using the processor."""
-        while True:
-            used = self._processor_seconds()
-            time.sleep(1)
-            if self._processor_seconds() - used < 0.05:
-                return
+        processes.wait_until_quiet(self.process.pid)

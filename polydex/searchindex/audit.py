@@ -125,7 +125,7 @@ class _Audit:
     def _terms_of(self, document: Document) -> Iterator[tuple[str, Any]]:
         for name, values in document.items():
             if name not in self._fields:  # Tokens with their positions, by field.
-                yield from ((field, token.text) for field, tokens in values for token in tokens)
+                yield from ((field, word) for field, tokens in values for word, _ in tokens)
             elif split := self._terms.get(name):
                 for value in values if type(values) is list else (values,):
                     yield from ((name, term) for term in split(value))

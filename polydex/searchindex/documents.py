@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-import tantivy
 
 from polydex.model import geo, limits, pacing
 from polydex.model.bounds import fit_value
@@ -234,7 +233,7 @@ def _add_text(column: Column, values: list[Any], document: Document) -> None:
     tokens, base = [], 0
     for text in texts:
         found = analyzer.tokens(text)
-        tokens += [tantivy.Token(word, base + position, 0, 0) for word, position, _, _ in found]
+        tokens += [(word, base + position) for word, position, _, _ in found]
         base += found[-1].position + len(found[-1].text) + limits.TOKEN_CHARS if found else 0
     document.setdefault(PLACED_TOKENS, []).append((column.name, tokens))
 

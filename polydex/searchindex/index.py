@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import tantivy
 from msgspec.structs import replace
 
 from polydex.model import pacing, timestamps
+from polydex.model.errors import StorageError
 from polydex.model.expiry import cutoff_of
 from polydex.model.specs import SearchSpec
 from polydex.model.values import KINDS
@@ -21,6 +21,7 @@ from polydex.searchindex.documents import Incoming
 from polydex.searchindex.layout import Layout, layouts, writing_layout
 from polydex.searchindex.shard import Shard
 from polydex.searchindex.view import ShardView
+from polydex.searchindex.writer import Writer, wait_for_last_process
 from polydex.store import records
 from polydex.store.batch import Batch
 from polydex.store.catalog import IndexDef, Progress, Table
@@ -30,8 +31,7 @@ from polydex.store.store import Store
 _log = logging.getLogger(__name__)
 _BATCH = 2000
 _BATCH_BYTES = 8 * 2**20
-# Of records, between commits. Larger segments need less merging, but a writer whose heap is full writes one by itself,
-# and adding a document then waits for it with the interpreter lock held.
+# Of records, between commits. Larger segments need less merging, and more memory.
 _UNSAVED_BYTES = 20 * 2**20
 
 
@@ -57,13 +57,6 @@ class Snapshot(NamedTuple):
 
     def rows(self, layout: Layout) -> int:
         return self.flagged(layout.rows.flag) if len(layout.levels) > 1 else sum(shard.size for shard in self.shards)
-
-
-def expired(schema: tantivy.Schema, stamp_field: str, cutoff: int) -> tantivy.Query:
-    """By term, not by column: purging keeps expired documents few, and rows written together share a stamp."""
-    return tantivy.Query.range_query(
-        schema, stamp_field, tantivy.FieldType.Integer, None, cutoff, use_inverted_index=True
-    )
 
 
 def remove_others(folder: Path, kept: set[int]) -> None:
@@ -109,6 +102,7 @@ class SearchIndex:
         self._table_id = table_id
         self._index = index
         self._folders = shard_folders(store.folder, index)
+        self._writer = Writer(self._folders[0].parent, len(self._folders))
         self._checked: files.Checked = {folder: files.recall(folder) for folder in self._folders}
         self._trusting = any(self._checked.values())
         """Whether some files were last read by an earlier run. A disk can lose bits without a change of time."""
@@ -129,6 +123,7 @@ class SearchIndex:
     def recover(self, table: Table, progress: Progress) -> Progress:
         """Returns to the last save. If its files are gone, damaged or older, it starts again from nothing."""
         self.close()
+        wait_for_last_process(self._folders[0].parent)
         self._last_id = self._store.state(self._table_id).stats.last_row_id
         layout = layouts(table)[self._index.id]
         if progress.marks:
@@ -142,7 +137,7 @@ class SearchIndex:
                 return progress
         self.snapshot, self._shards, self._checked = None, [], {}
         shutil.rmtree(self._folders[0].parent, ignore_errors=True)
-        self._shards = [Shard(folder, layout, None) for folder in self._folders]
+        self._shards = [Shard(folder, layout, None, self._writer) for folder in self._folders]
         self._publish(progress)
         return progress
 
@@ -151,7 +146,8 @@ class SearchIndex:
         if any(found < saved for found, saved in zip(marks, progress.marks, strict=True)):
             raise files.Damaged("its files are older than its saved position")
         try:
-            shards = [Shard(folder, layout, mark) for folder, mark in zip(self._folders, marks, strict=True)]
+            pairs = zip(self._folders, marks, strict=True)
+            shards = [Shard(folder, layout, mark, self._writer) for folder, mark in pairs]
         except BaseException as error:  # Damage can make tantivy panic, which is not an Exception.
             self._stop_trusting()
             if not isinstance(error, ValueError) or "os error" in str(error) or "Os {" in str(error):
@@ -230,7 +226,7 @@ class SearchIndex:
         for shard in self._shards:
             if layout.expiry and purge:
                 for stamp in layout.stamps:
-                    shard.delete_matching(expired(shard.view.schema, stamp, layout.expiry.cutoff(timestamps.now())))
+                    shard.delete_expired(stamp, layout.expiry.cutoff(timestamps.now()))
             shard.rest()
         if self.snapshot:
             self._publish(self.snapshot.progress)
@@ -241,6 +237,9 @@ class SearchIndex:
 
     def close(self) -> None:
         self._pending, self._pending_bytes, self._unsaved_bytes, self._outdated = {}, 0, 0, set()
-        for shard in self._shards:
-            with suppress(ValueError):  # A writer that has failed reports it again here.
-                shard.close()
+        try:
+            for shard in self._shards:
+                with suppress(StorageError, OSError):  # A writer that has failed reports it again here.
+                    shard.close()
+        finally:
+            self._writer.end()

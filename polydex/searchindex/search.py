@@ -19,7 +19,7 @@ from polydex.model.values import Row
 from polydex.searchindex import scores
 from polydex.searchindex.clauses import NONE, Clause, all_hits, both, ids_of, one_of, without
 from polydex.searchindex.documents import numbered_children
-from polydex.searchindex.index import Snapshot, expired
+from polydex.searchindex.index import Snapshot
 from polydex.searchindex.layout import ROW_ID, SLOT, TABLE_STAMP, Layout
 from polydex.searchindex.names import RowName, row_names
 from polydex.searchindex.top import After, Top
@@ -114,7 +114,7 @@ class Search:
         table_cutoff, index_cutoff, slots, _ = self._visible
         for field, cutoff in ((TABLE_STAMP, table_cutoff), *((stamp, index_cutoff) for stamp in self.layout.stamps)):
             if cutoff is not None:
-                query = without(query, expired(shard.schema, field, cutoff))
+                query = without(query, shard.expired(field, cutoff))
         if slots is not None:
             part = Query.range_query(shard.schema, SLOT, FieldType.Unsigned, slots.start, slots.stop, True, False, True)
             query = both(query, Query.const_score_query(part, 0.0))

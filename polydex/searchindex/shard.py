@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import tantivy
-from tantivy import Query
 
 from polydex.model import pacing
 from polydex.model.backup_files import sync_folder
-from polydex.searchindex import documents, files, measures, merges
+from polydex.searchindex import documents, files, measures
 from polydex.searchindex.bkd import Tree
-from polydex.searchindex.columns import TOKENIZER, Column, to_hex
+from polydex.searchindex.columns import Column, to_hex
 from polydex.searchindex.layout import KEY, ORDER_SAMPLE, ROW_ID, Layout
+from polydex.searchindex.sheet import PLACED_TOKENS
 from polydex.searchindex.vectors import Vectors, VectorStore
 from polydex.searchindex.view import ShardView
+from polydex.searchindex.writer import Writer
 
 _IDLE_SECONDS = 10
 _FEW = 100
@@ -33,7 +34,7 @@ def _merged(ordered: list[str], more: list[str]) -> list[str]:
 class Shard:
     """Written by one thread."""
 
-    def __init__(self, folder: Path, layout: Layout, mark: int | None) -> None:
+    def __init__(self, folder: Path, layout: Layout, mark: int | None, writer: Writer) -> None:
         """`mark` is the last commit of the files in the folder; None makes a new shard there."""
         self._folder = folder
         if create := mark is None:
@@ -42,15 +43,12 @@ class Shard:
                 sync_folder(made)
         self._index = tantivy.Index(layout.schema, str(folder)) if create else tantivy.Index.open(str(folder))
         self._index.config_reader("manual")
-        tokenizer = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.regex(r"[^\x00]+")).build()
-        self._index.register_tokenizer(TOKENIZER, tokenizer)
-        self._heap = max(16_000_000, 96_000_000 // layout.spec.shards)
-        self._writer: tantivy.IndexWriter | None = None
+        self._writer = writer
         self._size, self._changed_at = 0, 0.0
         self._trees: dict[str, Tree] = {}
         self._added: set[str] = set()
         self._sampled: list[str] = []
-        self.dirty = self._is_new_writer = False
+        self.dirty = False
         self.mark = mark or 0
         self.fields = files.fields_checksum(folder)
         spaces = ((column.name, column.definition.space) for column in layout.rows.columns)
@@ -63,34 +61,28 @@ class Shard:
     def _frozen_vectors(self) -> dict[str, Vectors]:
         return {name: store.freeze() for name, store in self._vectors.items()}
 
-    def _writing(self) -> tantivy.IndexWriter:
-        if self._writer is None:
-            self._writer, self._is_new_writer = self._index.writer(self._heap, 1), True
-            self._writer.garbage_collect_files()  # A file left by a crash can fail the next commit.
-            # A writer's first operation gets the stamp of the last commit, so a merge can lose it. This one is void.
-            self._writer.delete_documents_by_term(KEY, "none")
+    def _send(self, order: str, *arguments: object) -> None:
         self.dirty = True
-        return self._writer
+        self._writer.send(self._folder, order, *arguments)
 
     def delete(self, keys: Sequence[bytes]) -> None:
         """A delete costs work in every segment, so keys that the shard does not hold are passed over."""
         frequency = self.view.searcher.doc_freq
-        for term in pacing.paced(map(to_hex, keys)):
-            if term in self._added or frequency(KEY, term):
-                self._writing().delete_documents_by_term(KEY, term)
-                self._deleted += 1
+        if held := [term for term in pacing.paced(map(to_hex, keys)) if term in self._added or frequency(KEY, term)]:
+            self._send("delete", held)
+            self._deleted += len(held)
         for store in self._vectors.values():
             store.remove(keys)
 
-    def delete_matching(self, query: Query) -> None:
-        if found := self.view.count(query):
-            self._writing().delete_documents_by_query(query)
+    def delete_expired(self, stamp_field: str, cutoff: int) -> None:
+        if found := self.view.count(query := self.view.expired(stamp_field, cutoff)):
+            self._send("delete_up_to", stamp_field, cutoff)
             self._deleted += found
             for store in self._vectors.values():
                 store.remove_rows([row_id for row_id, _ in self.view.searcher.search(query, found, False, ROW_ID).hits])
 
     def add(self, layout: Layout, incoming: Sequence[documents.Incoming]) -> None:
-        writer = self._writing()
+        self.dirty = True
         sheets = documents.build(layout, incoming, self._tree)
         rows = sheets[0]
         for name, store in self._vectors.items():
@@ -98,7 +90,10 @@ class Shard:
         self._added.update(rows.get(KEY))
         self._sampled += filter(None, rows.get(ORDER_SAMPLE))
         for sheet in sheets:
-            sheet.write_to(writer, self.view.schema)
+            if sheet.fits_json:  # It takes tantivy little more than half the time of Python's objects.
+                self._send("add_lines", sheet.lines())
+            else:
+                self._send("add_documents", [(it, it.pop(PLACED_TOKENS, [])) for it in pacing.paced(sheet)])
 
     def _tree(self, column: Column) -> Tree:
         if column.name not in self._trees:
@@ -108,10 +103,7 @@ class Shard:
     def commit(self) -> None:
         if not self.dirty:
             return
-        self.mark = self._writing().commit()
-        if self._is_new_writer:  # By now its threads have their names.
-            merges.give_way()
-            self._is_new_writer = False
+        self.mark = self._writer.commit(self._folder)
         self._index.reload()
         leaves = self.view.known_leaves | {name: tree.leaves() for name, tree in self._trees.items()}
         sample = None if self.view.known_sample is None else _merged(self.view.known_sample, self._sampled)
@@ -127,7 +119,7 @@ class Shard:
         Once the files have stopped changing it closes the writer, which holds threads and memory. Closing it sooner
         would wait for a merge, and the index would fall behind meanwhile.
         """
-        if not self._writer or self.dirty:
+        if self._folder not in self._writer.open_shards or self.dirty:
             return
         if (size := self.size_in_bytes()) != self._size:
             self._size, self._changed_at = size, time.monotonic()
@@ -138,12 +130,10 @@ class Shard:
             self.view = ShardView(self._index, self.view.known_leaves, self.view.known_sample, self.view.vectors)
 
     def close(self) -> None:
-        """Drops what is not committed. After a failed commit a writer must not be used again: it would lose adds."""
+        """One that is dirty is left as it is, for the writer to drop."""
         if not self.dirty:
             measures.save(self._folder, self.view, self.mark, self._deleted)
-        writer, self._writer = self._writer, None
-        if writer:
-            writer.wait_merging_threads()
+            self._writer.close(self._folder)
 
     def size_in_bytes(self) -> int:
         size = 0

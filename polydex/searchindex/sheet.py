@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
-import tantivy
 
 from polydex.model import pacing
 from polydex.model.values import Row
@@ -16,7 +15,7 @@ from polydex.searchindex.layout import FLAGS
 Document: TypeAlias = dict[str, Any]
 
 PLACED_TOKENS = "placed tokens"
-_encode = msgspec.json.Encoder().encode
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Sheet:
@@ -56,20 +55,12 @@ class Sheet:
         each = zip(self.parts, zip(*self._whole.values(), strict=True), strict=True)
         return (dict(zip(names, values), **part) for part, values in each)  # noqa: B905
 
-    def write_to(self, writer: tantivy.IndexWriter, schema: tantivy.Schema) -> None:
-        if self.fits_json:  # It takes tantivy little more than half the time of Python's objects.
-            columns = dict(self._whole)
-            for name in sorted(set[str]().union(*self.parts)):
-                columns[name] = [part.get(name, msgspec.UNSET) for part in self.parts]
-            for text in pacing.paced(map(_encode, map(_shape(tuple(columns)), *columns.values()))):
-                writer.add_json(text.decode())
-            return
-        for document in pacing.paced(self):
-            placed = document.pop(PLACED_TOKENS, ())
-            native = tantivy.Document.from_dict(document, schema)
-            for name, tokens in placed:
-                native.add_pre_tokenized_text(name, tantivy.PreTokenizedString("", tokens))
-            writer.add_document(native)
+    def lines(self) -> bytes:
+        """The documents as lines of JSON."""
+        columns = dict(self._whole)
+        for name in sorted(set[str]().union(*self.parts)):
+            columns[name] = [part.get(name, msgspec.UNSET) for part in self.parts]
+        return _encode_lines(list(pacing.paced(map(_shape(tuple(columns)), *columns.values()))))
 
 
 @lru_cache(maxsize=256)

@@ -45,6 +45,11 @@ class ShardView:
     def row_ids_between(self, least: int, most: int | None) -> Query:
         return Query.range_query(self.schema, ROW_ID, tantivy.FieldType.Unsigned, least, most)
 
+    def expired(self, stamp_field: str, cutoff: int) -> Query:
+        """By term, not by column: purging keeps expired documents few, and rows written together share a stamp."""
+        kind = tantivy.FieldType.Integer
+        return Query.range_query(self.schema, stamp_field, kind, None, cutoff, use_inverted_index=True)
+
     def flagged(self, flag: str) -> int:
         """How many documents have a flag. A term's frequency still counts deleted ones, so it only rules out."""
         if flag not in self._flagged:

@@ -96,9 +96,9 @@ class Follower(Worker):
 
     def wait_for_room(self, seconds: float) -> None:
         """Back pressure. A failing index holds no writer up; its changes wait on disk."""
-        # A dear save leaves the interpreter idle. Some room is kept for then, or writers would be idle too.
+        # A dear save leaves the interpreter idle, and at other times the index needs it more than writers do.
         most = self._settings.max_lag
-        kept = 0 if self.sink.saves_every_batch else most // 4
+        kept = 0 if self.sink.saves_every_batch else most * 7 // 8
 
         def has_room() -> bool:
             lag = self._store.state(self.table_id).stats.changes - self.applied.changes

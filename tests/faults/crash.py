@@ -15,13 +15,14 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 
 import polydex
+from polydex.searchindex.writer import wait_for_last_process
 from tests.faults import actors
 from tests.faults.disk import FaultyDisk
-from tests.servers import server_process
+from tests.servers import children, is_alive, server_process
 from tests.support import eventually
 
 _SETTINGS = {"POLYDEX_PURGE_SECONDS": "0.2", "POLYDEX_REFRESH_MS": "20", "POLYDEX_SLOW_QUERY_MS": "0"}
@@ -48,6 +49,8 @@ class Torture:
             self.figures["kills"] += 1
             if self.disk and self.rng.random() < 0.5:
                 self.figures["with lost power"] += 1
+                for index in self.folder.glob("search/*"):  # Power ends every process at once.
+                    wait_for_last_process(index)
                 self.figures["that cut a log"] += bool(self.disk.lose_power(self.rng))
             report(self.figures)
         with server_process(self.folder, **self._environment) as server, polydex.connect(server.url) as db:
@@ -105,48 +108,32 @@ class Torture:
                 running = [pool.submit(repeat, each) for each in work]
                 try:
                     eventually(lambda: any(it.done() for it in running) or self._all_past(before))
-                    workers = self._kill_a_worker(db, server.process) if with_sql else []
+                    if with_sql:
+                        self._kill_a_worker(db, server.process)
                     time.sleep(seconds)
+                    workers = children(server.process.pid)
                 finally:
                     killed.set()
                     server.process.kill()
                     server.process.wait()
         for future in running:
             future.result()
-        eventually(lambda: not any(map(_is_alive, workers)))  # None may outlive its server.
+        eventually(lambda: not any(map(is_alive, workers)))  # None may outlive its server.
 
     def _all_past(self, counts):
         return all(it.state and it.acknowledged > count for it, count in zip(self.writers, counts, strict=True))
 
     def _kill_a_worker(self, db, server):
-        """Only its statement may fail. Gives the workers that follow it."""
+        """Only its statement may fail."""
         with ThreadPoolExecutor(1) as pool:
             statement = pool.submit(db.sql, _JOIN)
-            eventually(lambda: statement.done() or _children(server))
+            eventually(lambda: statement.done() or children(server.pid, "worker.py"))
             time.sleep(self.rng.uniform(0, 0.5))
-            os.kill(worker := _children(server)[0], signal.SIGKILL)
-        eventually(lambda: not _is_alive(worker))
+            os.kill(worker := children(server.pid, "worker.py")[0], signal.SIGKILL)
+        eventually(lambda: not is_alive(worker))
         assert statement.exception() is None or statement.exception().code == "sql_failed"
         assert len(db.sql(_JOIN)["rows"]) == 1
         self.figures["kills of a worker alone"] += 1
-        return _children(server)
-
-
-def _children(process):
-    found = []
-    for status in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(FileNotFoundError, ProcessLookupError):
-            if int(status.read_text().rpartition(")")[2].split()[1]) == process.pid:
-                found.append(int(status.parent.name))
-    return found
-
-
-def _is_alive(pid):
-    """A process that has ended stays listed until its parent asks for it, as a zombie with no other thread."""
-    with suppress(FileNotFoundError, ProcessLookupError):
-        status = Path(f"/proc/{pid}/status").read_text()
-        return not ("State:\tZ" in status and "Threads:\t1\n" in status)
-    return False
 
 
 def main():

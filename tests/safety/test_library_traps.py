@@ -50,7 +50,7 @@ def test_an_idle_writer_is_closed_and_opened_again(tmp_path, monkeypatch):
     monkeypatch.setattr("polydex.searchindex.shard._IDLE_SECONDS", 0)
     with polydex.open(tmp_path, purge_seconds=0.05) as db:
         fill(db, [{"id": 1, "v": 1}], columns=COLUMNS, s=search(v="long"))
-        eventually(lambda: db._followers.all()[0].sink._shards[0]._writer is None)
+        eventually(lambda: db._followers.all()[0].sink._writer._process is None)
         db.put("t", {"id": 2, "v": 2})
         assert on_every_path(db) == [1, 2]
 
@@ -136,8 +136,7 @@ def test_a_new_writers_first_delete_survives_a_merge_that_was_left_undone(tmp_pa
 
     def commit_and_drop_the_merge(shard):
         commit(shard)
-        shard._writer.rollback()
-        shard._writer = None
+        shard._writer.end()
 
     while segments[-1:] != [8]:  # tantivy merges eight segments. It may be quick enough to finish.
         folder = tmp_path / str(len(segments))

@@ -1,11 +1,6 @@
 """When background work is done: saves during a load, syncs during a backfill, and the release of memory."""
 
-import glob
-import os
-import sys
 import threading
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
@@ -38,7 +33,7 @@ def test_a_search_index_that_is_behind_saves_once_it_is_full(embedded, monkeypat
     assert 2000 <= saved[0] < 5000
 
 
-def test_writers_get_the_last_of_their_room_while_a_search_index_saves(tmp_path, monkeypatch):
+def test_writers_get_most_of_their_room_while_a_search_index_saves(tmp_path, monkeypatch):
     saving, proceed, save = threading.Event(), threading.Event(), SearchIndex.save
     with polydex.open(tmp_path, max_lag=8, wait_seconds=0.2) as db:
         db.create_table("t", primary_key=[{"name": "id", "type": "integer"}], columns=COLUMNS)
@@ -70,18 +65,3 @@ def test_a_backfill_syncs_its_entries_as_it_goes(embedded, monkeypatch, kind):
     monkeypatch.setattr(embedded._store, "sync_derived", lambda: syncs.append(1))
     add_index(embedded, "i", secondary("id", "v", kind=kind))
     assert len(syncs) >= 3
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a priority for each thread")
-def test_merges_yield_to_other_work(embedded):
-    def niceness():
-        found = set()
-        for thread in glob.glob("/proc/self/task/*"):
-            with suppress(OSError):
-                if Path(thread, "comm").read_text().startswith("merge_thread"):
-                    found.add(os.getpriority(os.PRIO_PROCESS, int(Path(thread).name)))
-        return found
-
-    own = os.nice(0)
-    fill(embedded, [{"id": 1}], columns=COLUMNS, s=search(v="long"))
-    assert min(own + 10, 19) in niceness() and os.nice(0) == own

@@ -1,5 +1,6 @@
 """A throwaway database, and the measuring of write costs in it. This uses only the public verbs."""
 
+import resource
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -40,7 +41,7 @@ def batches(rows: Sequence[Row]) -> list[list[Json]]:
 def write_costs(db: Polydex, table: Json, rows: Sequence[Row], indexes: Mapping[str, Json]) -> dict[str, float]:
     """The processor microseconds that each index adds to writing a row, until it has caught up.
 
-    `table` is the body of `create_table`. Processor time counts the background threads and not the disk's syncs.
+    `table` is the body of `create_table`. Processor time counts background work, and not the disk's syncs.
     """
     rows = rows[:WRITTEN_ROWS]
     if not rows or not indexes:
@@ -48,7 +49,9 @@ def write_costs(db: Polydex, table: Json, rows: Sequence[Row], indexes: Mapping[
     ops = batches(rows)
 
     def micros(spec: Json | None) -> float:
-        return min(_seconds_to_write(db, table, ops, spec) for _ in range(_TRIES)) * 1e6 / len(rows)
+        own, others = map(min, zip(*(_seconds_to_write(db, table, ops, spec) for _ in range(_TRIES)), strict=True))
+        starting = others and _seconds_to_write(db, table, [ops[0][:1]], spec)[1]
+        return float(own + max(0.0, others - starting)) * 1e6 / len(rows)
 
     bare = micros(None)
     # New rows are recent, so an index's TTL would spare it none of them.
@@ -56,8 +59,9 @@ def write_costs(db: Polydex, table: Json, rows: Sequence[Row], indexes: Mapping[
     return {name: round(max(0.0, micros(spec) - bare), 1) for name, spec in plain.items()}
 
 
-def _seconds_to_write(db: Polydex, table: Json, ops: list[list[Json]], spec: Json | None) -> float:
-    name = "written"
+def _seconds_to_write(db: Polydex, table: Json, ops: list[list[Json]], spec: Json | None) -> tuple[float, float]:
+    """Those of this process, and those of a search index's own, which are known only once it has ended."""
+    name, before = "written", _seconds_of_children()
     db.create_table(name, **table)
     if spec:
         db.create_index(name, "index", **spec)
@@ -71,4 +75,9 @@ def _seconds_to_write(db: Polydex, table: Json, ops: list[list[Json]], spec: Jso
         time.sleep(0.01)
     seconds = time.process_time() - started
     db.drop_table(name)
-    return seconds
+    return seconds, _seconds_of_children() - before
+
+
+def _seconds_of_children() -> float:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime

@@ -1,0 +1,103 @@
+"""Starts, feeds and ends the process in which one search index is written (`indexer.py`)."""
+
+import fcntl
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from polydex.model.errors import StorageError
+from polydex.searchindex.columns import TOKENIZER
+from polydex.searchindex.layout import KEY
+
+_HEAP_BYTES, _LEAST_HEAP_BYTES = 96_000_000, 16_000_000
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def wait_for_last_process(folder: Path) -> None:
+    """That of a server which was killed ends a moment later. Until then it can change the index's files."""
+    with suppress(FileNotFoundError), _locked(folder):
+        pass
+
+
+class _Process:
+    def __init__(self, folder: Path) -> None:
+        ours, theirs = socket.socketpair()
+        with ours, theirs, _locked(folder) as lock:  # It inherits the lock, and so has it for as long as it lives.
+            ours.setblocking(True)
+            theirs.setblocking(True)
+            command = [sys.executable, "-P", str(Path(__file__).with_name("indexer.py")), str(theirs.fileno())]
+            self.child = subprocess.Popen(
+                command, pass_fds=[theirs.fileno(), lock], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+            )
+            self.orders, self.answers = ours.dup(), ours.makefile("rb")
+            self.orders.setblocking(True)
+
+    def end(self) -> None:
+        with self.child, self.orders, self.answers:
+            self.child.kill()
+
+
+class Writer:
+    """For one thread. The process runs while any shard is open, and its memory goes with it."""
+
+    def __init__(self, folder: Path, shards: int) -> None:
+        self._folder = folder
+        self._heap = max(_LEAST_HEAP_BYTES, _HEAP_BYTES // shards)
+        self._process: _Process | None = None
+        self.open_shards: set[Path] = set()
+
+    def send(self, shard: Path, order: str, *arguments: Any) -> None:
+        """It does not wait, so a failure may show only in a later call. After one, call `end`."""
+        self._process = self._process or _Process(self._folder)
+        if shard not in self.open_shards:
+            self.open_shards.add(shard)
+            self.send(shard, "open", self._heap, KEY, TOKENIZER)
+        try:
+            self._process.orders.sendall(pickle.dumps((str(shard), order, arguments)))
+        except ConnectionError:
+            self._answer()
+            raise
+
+    def commit(self, shard: Path) -> int:
+        self.send(shard, "commit")
+        return self._answer()
+
+    def close(self, shard: Path) -> None:
+        """Waits for the shard's merges."""
+        if shard in self.open_shards:
+            self.send(shard, "close")
+            self._answer()
+            self.open_shards.remove(shard)
+        if not self.open_shards:
+            self.end()
+
+    def end(self) -> None:
+        """Drops what is not committed, as a crash would."""
+        process, self._process, self.open_shards = self._process, None, set()
+        if process:
+            process.end()
+
+    def _answer(self) -> int:
+        assert self._process
+        try:
+            answer: int | str = pickle.load(self._process.answers)
+        except (EOFError, ConnectionError):
+            answer = "its writer's process ended, perhaps for lack of memory"
+        if isinstance(answer, str):
+            raise StorageError("storage_failed", answer)
+        return answer

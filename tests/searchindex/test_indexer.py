@@ -1,0 +1,73 @@
+"""The process in which a search index is written."""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import polydex
+from tests.servers import children, is_alive, server_process
+from tests.support import eventually, fill, on_every_path, search
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they look into /proc")
+
+ROWS = [{"id": n, "v": n} for n in range(5)]
+
+
+def indexer_of(db):
+    (follower,) = db._followers.all()
+    return follower.sink._writer._process.child.pid
+
+
+def test_the_shards_share_one_process_which_ends_with_the_database(tmp_path):
+    before = set(children(os.getpid(), "indexer.py"))
+    with polydex.open(tmp_path) as db:
+        fill(db, ROWS, s=search({"shards": 3}, v="long"))
+        assert set(children(os.getpid(), "indexer.py")) - before == {pid := indexer_of(db)}
+    assert not is_alive(pid)
+
+
+def test_merges_yield_to_other_work(embedded):
+    fill(embedded, ROWS, s=search(v="long"))
+    threads = Path(f"/proc/{indexer_of(embedded)}/task").iterdir()
+    niceness = {(it / "comm").read_text()[:5]: os.getpriority(os.PRIO_PROCESS, int(it.name)) for it in threads}
+    assert niceness.pop("merge") == min(os.nice(0) + 10, 19) and set(niceness.values()) == {os.nice(0)}
+
+
+@pytest.mark.parametrize("with_changes", [False, True])
+def test_an_index_catches_up_after_its_process_was_killed(tmp_path, caplog, with_changes):
+    with polydex.open(tmp_path, refresh_ms=3_600_000) as db:
+        fill(db, ROWS, s=search(v="long"))
+        pid, (follower,) = indexer_of(db), db._followers.all()
+        if with_changes:  # Enough that it is handed some, which it has not committed.
+            db.write("t", [{"put": {"id": n, "v": 0}} for n in range(5, 2005)])
+            eventually(lambda: follower.sink._shards[0].dirty)
+        os.kill(pid, signal.SIGKILL)
+        db.write("t", [{"delete": {"id": 1}}, {"put": {"id": 2, "v": 0}}])
+        eventually(lambda: db.compare("t", count=True)["paths"][-1]["eligible"] and not follower.error)
+        assert "its writer's process ended" in caplog.text and db.verify()["ok"]
+        assert db.query("t", using="s", count=True)["total"] == 4 + 2000 * with_changes
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_every_process_leaves_the_last_commit_to_be_made(embedded, caplog, number):
+    fill(embedded, ROWS, s=search(v="long"))
+    os.kill(pid := indexer_of(embedded), number)
+    embedded.delete("t", {"id": 0})
+    assert (on_every_path(embedded), indexer_of(embedded), caplog.text) == ([1, 2, 3, 4], pid, "")
+
+
+def test_an_index_is_opened_only_once_a_killed_servers_process_has_ended(tmp_path):
+    with server_process(tmp_path) as server, polydex.connect(server.url) as db:
+        fill(db, ROWS, s=search(v="long"))
+        (pid,) = children(server.process.pid, "indexer.py")
+        os.kill(pid, signal.SIGSTOP)
+        server.process.kill()
+    resumed = threading.Event()
+    threading.Timer(0.5, lambda: (resumed.set(), os.kill(pid, signal.SIGCONT))).start()
+    with polydex.open(tmp_path) as db:
+        assert resumed.is_set() and on_every_path(db) == [0, 1, 2, 3, 4]
+    eventually(lambda: not is_alive(pid))
