@@ -23,7 +23,7 @@ from polydex.api.tally import Tally
 from polydex.database import Database
 from polydex.model import haste, limits, pacing
 from polydex.model.errors import Forbidden, PolydexError, StorageError
-from polydex.query.trace import Trace, tracing
+from polydex.query.trace import Trace
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
@@ -124,7 +124,7 @@ class Visit:
         try:
             if self.kind is not Kind.QUERY:
                 return work(*args)
-            with pacing.time_limit(self._gateway.db.settings.query_seconds, arrived), tracing(self.trace):
+            with pacing.time_limit(self._gateway.db.settings.query_seconds, arrived), self.trace:
                 return work(*args)
         except (Refusal, haste.Left):
             raise

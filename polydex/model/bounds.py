@@ -44,5 +44,7 @@ def fit_bound(column_type: str, bound: Bound | None, *, lower: bool) -> Bound | 
     if bound is None or KIND_OF_COLUMN[column_type] != "number":
         return bound
     fitted = _neighbour(column_type, bound.value)
+    if type(fitted) is type(bound.value) and fitted == bound.value:
+        return Bound(fitted, bound.inclusive)
     near, wanted = exact(fitted), exact(bound.value)
     return Bound(fitted, bound.inclusive if near == wanted else (near > wanted) == lower)

@@ -174,6 +174,7 @@ Joined: TypeAlias = And | Or | AtLeast
 Condition: TypeAlias = Joined | Not | Nested | Leaf
 
 _BRANCHES = (And, Or, AtLeast, Not, Nested)
+_HOLDERS = (*_BRANCHES, Knn)
 
 EVERYTHING = And(())
 NOTHING = Or(())
@@ -209,6 +210,8 @@ def nodes(condition: Condition) -> Iterator[Condition]:
 
 
 def leaves(condition: Condition) -> list[Leaf]:
+    if not isinstance(condition, _HOLDERS):
+        return [condition]
     return [node for node in nodes(condition) if not isinstance(node, _BRANCHES)]
 
 

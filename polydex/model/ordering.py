@@ -102,10 +102,16 @@ class Ordering:
             return cls.of(fields, scope.schema)
         return cls(tuple(fields), ties == "desc")
 
-    @property
+    @cached_property
     def computed(self) -> bool:
         """Whether it sorts by something that no index holds."""
         return any(isinstance(sort.field, SortValue) for sort in self.fields)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...] | None:
+        """All that it reads of a row, if these are declared columns as they stand."""
+        found = [sort.field.column if sort.is_stored else None for sort in self.fields if sort.field is not SCORE]
+        return None if None in found else tuple(filter(None, found))
 
     @cached_property
     def by_score(self) -> bool:

@@ -96,15 +96,18 @@ def begin_request(*, point_read: bool) -> None:
     _work.began = math.inf if point_read else time.thread_time()
 
 
-@contextmanager
-def time_limit(seconds: float, since: float | None = None) -> Iterator[None]:
+class time_limit:
     """Limits what this thread does inside. `since` is by `time.monotonic`. An outer limit that ends sooner stays."""
-    outer = _work.deadline, _work.seconds
-    _work.deadline, _work.seconds = min(outer, ((since or time.monotonic()) + seconds, seconds))
-    try:
-        yield
-    finally:
-        _work.deadline, _work.seconds = outer
+
+    def __init__(self, seconds: float, since: float | None = None) -> None:
+        self._limit = (since or time.monotonic()) + seconds, seconds
+
+    def __enter__(self) -> None:
+        self._outer = _work.deadline, _work.seconds
+        _work.deadline, _work.seconds = min(self._outer, self._limit)
+
+    def __exit__(self, *_: object) -> None:
+        _work.deadline, _work.seconds = self._outer
 
 
 @contextmanager

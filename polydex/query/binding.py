@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ from polydex.model.meanings import Scope
 from polydex.model.ordering import Ordering
 from polydex.model.parsing import ConditionParser
 from polydex.model.requests import Json, QueryRequest
+from polydex.model.sort_values import has_options
+from polydex.model.specs import SortKey
 from polydex.model.value_parsing import comparable
 from polydex.query import highlight, inner_hits
 from polydex.query.aggregate_scores import needs_scores
@@ -102,8 +105,6 @@ def scope_of(view: View, using: str | None = None, tenant: bytes | None = None) 
 
 def _tenant(request: QueryRequest, table: Table) -> bytes | None:
     """Read before the rest, as it decides what the other names mean."""
-    if not any(tenants.has_pool(index.spec) for index in table.followed):
-        return None
     parts, fixing = [request.where], []
     for part in islice(parts, limits.CLAUSES):
         for operator, operand in part.items() if isinstance(part, dict) else ():
@@ -117,9 +118,10 @@ def _tenant(request: QueryRequest, table: Table) -> bytes | None:
 
 
 def bind(request: QueryRequest, view: View, using: str | None = None) -> Query:
-    tenant = _tenant(request, view.state.table)
+    table = view.state.table
+    tenant = _tenant(request, table) if table.has_tenant_fields else None
     parser = ConditionParser(scope := scope_of(view, using, tenant))
-    scope.strict = request.using in view.state.table.indexes  # Not for an index that only a token ties it to.
+    scope.strict = request.using in table.indexes  # Not for an index that only a token ties it to.
     query = Query(request, parser.parse(request.where, takes_knn=True), tenant=tenant)
     if request.aggs:
         query.aggs = parse_aggregates(request.aggs, parser)
@@ -128,12 +130,17 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> Query:
         if not query.aggs:
             query.where, query.post_filter = all_of([query.where, query.post_filter]), EVERYTHING
     if request.sort or request.ties:
-        query.ordering = Ordering.parse(request.sort or (), scope, request.ties)
+        sort = request.sort or ()
+        usual = [(key.field, key.order) for key in sort if _is_usual(key, table)]
+        if tenant is None and len(usual) == len(sort):
+            query.ordering = _usual_ordering(table, using, scope.strict, tuple(usual), request.ties)
+        else:
+            query.ordering = Ordering.parse(sort, scope, request.ties)
     if request.columns:
         scope.columns(request.columns)
     if request.collapse is not None:
         query.collapse = comparable(scope.field(request.collapse), "collapse")
-    written = all_of([query.where, query.post_filter])
+    written = all_of([query.where, query.post_filter]) if request.post_filter else query.where
     if request.highlight:
         query.highlighted = highlight.text_conditions(request.highlight, written, scope)
     if parser.listings:
@@ -149,12 +156,27 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> Query:
     if parser.nearest:
         _bind_nearest(query, parser.nearest[0], shapes_score(written))
     if request.routing:
-        query.routing = _routing(request.routing, view.state.table, using if request.using else None)
+        query.routing = _routing(request.routing, table, using if request.using else None)
     if part := request.slice:
         if part.id >= part.of:
             raise invalid(f"the id of a slice runs from 0 to {part.of - 1}")
         query.slots = range(part.id * limits.SLICES // part.of, (part.id + 1) * limits.SLICES // part.of)
     return query
+
+
+def _is_usual(key: SortKey, table: Table) -> bool:
+    """Whether its meaning rests on the catalog alone."""
+    is_declared = key.field in table.schema.types or key.field == "_score"
+    return is_declared and key.distance_from is None and not has_options(key)
+
+
+@lru_cache(maxsize=1024)
+def _usual_ordering(
+    table: Table, using: str | None, strict: bool, sort: tuple[tuple[str, Any], ...], ties: str | None
+) -> Ordering:
+    scope = table.scope(using)
+    scope.strict = strict
+    return Ordering.parse([SortKey(*key) for key in sort], scope, ties)
 
 
 def _routing(given: list[Json], table: Table, using: str | None) -> Routing:

@@ -6,11 +6,13 @@ shape together with those shares, rounded; a common value and a rare one each ge
 
 import math
 from collections.abc import Collection, Hashable
+from functools import lru_cache
 from typing import Any
 
 from polydex.model.aggregates import fields_of, flatten
 from polydex.model.conditions import factors, leaves
 from polydex.model.errors import InvalidRequest
+from polydex.model.expiry import Expiry
 from polydex.model.fields import Field
 from polydex.query.binding import Query
 from polydex.query.planning import paths, planner
@@ -142,9 +144,13 @@ def _key(
 ) -> Hashable:
     # Combined plans are made only of active indexes, so there are more once a backfill ends.
     active = sum([progress.active for progress in situation.state.progress.values()])
-    hot = [layout.expiry for layout in search_layout.layouts(table).values() if layout.expiry]
-    in_window = tuple([within_window(query.where, expiry, situation.now) for expiry in hot])
+    in_window = tuple([within_window(query.where, expiry, situation.now) for expiry in _expiries(table)])
     return table, sample.changes, active, in_window, shape, _beyond_shape(query), query.tenant, meaning, profile
+
+
+@lru_cache(maxsize=256)
+def _expiries(table: Table) -> list[Expiry]:
+    return [layout.expiry for layout in search_layout.layouts(table).values() if layout.expiry]
 
 
 def _beyond_shape(query: Query) -> Hashable:
@@ -154,5 +160,5 @@ def _beyond_shape(query: Query) -> Hashable:
         *factors(query.where),
         *((tree_of(it.nested), *factors(it.nested)) for it in query.listings),
     )
-    aggregated = tuple([field for found in flatten(query.aggs) for field in fields_of(found)])
+    aggregated = tuple([field for found in flatten(query.aggs) for field in fields_of(found)]) if query.aggs else ()
     return scoring, aggregated, query.ordering and tuple([sort.field for sort in query.ordering.fields])

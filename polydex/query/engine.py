@@ -1,7 +1,7 @@
 """`query`: choose a plan, wait for its indexes if they are behind, and read a page from it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -79,6 +79,22 @@ def refuse(plan: Plan, situation: Situation) -> InvalidRequest | Unavailable:
     return InvalidRequest("not_eligible", message)
 
 
+class _Opened:
+    """It waits for the disk after the read and not before, as by then the last commit's own sync has mostly ended."""
+
+    def __init__(self, store: Store, moment: Moment) -> None:
+        self._store = store
+        self._moment = moment
+
+    def __enter__(self) -> Moment:
+        return self._moment
+
+    def __exit__(self, *exception: object) -> None:
+        view, _ = self._moment
+        view.close()
+        self._store.sync(view.state.stats.seq)
+
+
 class Engine:
     def __init__(self, store: Store, pins: Pins, no_writes: Callable[[int], AbstractContextManager[None]]) -> None:
         self._no_writes = no_writes
@@ -91,15 +107,10 @@ class Engine:
             return self.chooser.named(prepared.query, view, situation, prepared.path, prepared.meaning)
         return self.chooser.best(prepared.query, view, situation, prepared.meaning, given_up)
 
-    @contextmanager
-    def moment(self, moments: Moments, request: QueryRequest, in_step: bool) -> Iterator[Moment]:
+    def moment(self, moments: Moments, request: QueryRequest, in_step: bool) -> AbstractContextManager[Moment]:
         if request.snapshot:
-            with self._pins.held.read(moments.table_id, request, lambda: self.open_in_step(moments)) as held:
-                yield held
-        else:
-            view, situation = self.open_in_step(moments) if in_step else moments.open()
-            with view:
-                yield view, situation
+            return self._pins.held.read(moments.table_id, request, lambda: self.open_in_step(moments))
+        return _Opened(self.store, self.open_in_step(moments) if in_step else moments.open(early=True))
 
     def open_in_step(self, moments: Moments) -> tuple[View, Situation]:
         """A moment at which every index is at the table's position, but for those that cannot get there."""
@@ -133,13 +144,14 @@ class Engine:
                     ranking, snapshot = self._pins.find(prepared.token.pin)
                     if snapshot and not in_step:
                         situation = situation._replace(snapshots={pinned.id: snapshot}, needed=0)
-                if not prepared.named and bridge.suits(prepared.query):
+                late = [index for index in view.state.table.followed if situation.is_behind(index)]
+                if late and not prepared.named and bridge.suits(prepared.query):
                     situation = situation._replace(bridging=True)
-                while not (behind := _stale_indexes(prepared, situation)):
+                while not (behind := late and _stale_indexes(prepared, situation)):
                     plan = self.choose(prepared, view, situation, given_up)
                     if plan.reason:
                         raise refuse(plan, situation)
-                    if behind := [index for index in plan.indexes if situation.is_behind(index)]:
+                    if behind := late and [index for index in plan.indexes if situation.is_behind(index)]:
                         plan.bridged = bridge.changed_keys(plan, view, situation)
                         if plan.bridged is None:
                             break

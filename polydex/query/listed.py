@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypedDict
 
 import msgspec
 
-from polydex.model.ordering import SCORE, Ordering
+from polydex.model.ordering import Ordering
 from polydex.model.schema import Schema
 from polydex.model.values import Row
 from polydex.query.binding import Query
@@ -25,8 +25,8 @@ def decoder(query: Query, ordering: Ordering, schema: Schema) -> Decode:
         return records.decode_all
     if query.collapse or query.listings or query.nearest:
         return records.decode_all
-    columns = [sort.field.column if sort.is_stored else None for sort in ordering.fields if sort.field is not SCORE]
-    return records.decode_all if None in columns else _decoder_of((*schema.key.names, *columns))
+    columns = ordering.columns
+    return records.decode_all if columns is None else _decoder_of(schema.key.names + columns)
 
 
 @lru_cache(maxsize=256)

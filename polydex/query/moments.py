@@ -39,11 +39,12 @@ class Moments:
         head = store.state(self.table_id).stats.seq
         self.needed = head if strong else min(least, head)
 
-    def open(self) -> tuple[View, Situation]:
+    def open(self, early: bool = False) -> tuple[View, Situation]:
+        """If `early`, the view is one of `Store.early_view`."""
         # Search indexes first, then the table, then the clock: so no index is ahead of the rows, or purged by a
         # later time than the query's.
         snapshots = self._followers.snapshots(self.table_id)
-        view = self._store.view(self.table_id)
+        view = (self._store.early_view if early else self._store.view)(self.table_id)
         return view, Situation(view.state, snapshots, timestamps.now(), self.needed, self._failures())
 
     def _failures(self) -> Mapping[int, str]:

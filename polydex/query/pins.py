@@ -47,7 +47,7 @@ class Pins:
             self._snapshots.move_to_end(source)
             if len(self._snapshots) > _MOST_SNAPSHOTS:
                 self._snapshots.popitem(last=False)
-        self.expire()
+        self._expire_rankings()
         return name
 
     def find(self, name: str) -> tuple[Ranking, Snapshot | None]:
@@ -68,6 +68,9 @@ class Pins:
 
     def expire(self) -> None:
         self.held.expire(time.monotonic())
+        self._expire_rankings()
+
+    def _expire_rankings(self) -> None:
         with self._lock:
             while self._rankings:
                 name, (_, _, expires, size) = next(iter(self._rankings.items()))

@@ -59,8 +59,10 @@ class SearchReader(Reader):
         start = after and After(after.values, self.schema.key.encode(after.key))
         wanted = count
         while True:
-            names, complete = search.top(ordering, start, wanted)
+            names, complete, in_order = search.top(ordering, start, wanted, for_page and self.query.request.count)
             found = self._fetch(names, search, for_page)
+            if in_order and not found.stale:
+                return found.unchanged[:count]
             # Of the index's first `wanted`, at most `stale` are gone; the rest are still the first of the unchanged.
             if complete or wanted - found.stale >= count:
                 return self.merge(found.unchanged + found.changed, ordering, after, count)

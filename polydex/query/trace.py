@@ -1,8 +1,6 @@
 """What a request read, for the slow-query log: names, operators and counts, never a value."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from polydex.model.conditions import EVERYTHING, And, Condition, Nested, Not, Or
 from polydex.model.requests import Json
@@ -16,6 +14,13 @@ class Trace:
 
     def __init__(self) -> None:
         self._readers: list[Reader] = []
+
+    def __enter__(self) -> None:
+        """It hears of this thread's reads."""
+        _current.trace = self
+
+    def __exit__(self, *_: object) -> None:
+        _current.trace = None
 
     def add(self, reader: Reader) -> None:
         self._readers = [max(self._readers, key=_examined), reader] if self._readers else [reader]
@@ -41,15 +46,6 @@ class _Current(threading.local):
 
 
 _current = _Current()
-
-
-@contextmanager
-def tracing(trace: Trace) -> Iterator[None]:
-    _current.trace = trace
-    try:
-        yield
-    finally:
-        _current.trace = None
 
 
 def note(reader: Reader) -> None:

@@ -169,6 +169,8 @@ def _stored(column: Column, values: list[Any]) -> list[Any]:
         words, join = analyzer.words, column.separator.join
         return [None if text is None else join(words(text)) for text in pacing.paced(values)]
     encode, longest = column.encode, 2 * limits.KEYWORD_BYTES + 1
+    if column.definition.type in ("long", "double"):
+        return values
     if column.storage != "hex":
         return [None if value is None else encode(value) for value in values]
     return [None if value is None or len(term := encode(value)) > longest else term for value in values]

@@ -57,7 +57,7 @@ class ColumnRange:
     """Estimated when built, so that a conjunction can see all its sizes before any method is chosen."""
 
     def __init__(self, shard: ShardView, column: Column, lower: Bound | None, upper: Bound | None) -> None:
-        self._shard, self._column = shard, column
+        self._shard, self.column = shard, column
         self._cover: _Cover | None = None
         self._lower, self._upper = lower, upper
         self._empty = False
@@ -78,8 +78,14 @@ class ColumnRange:
         else:
             self.rows = shard.size / 3
 
+    @property
+    def ends(self) -> tuple[Any, Any]:
+        """The least and the greatest stored number that it admits."""
+        assert self._lower and self._upper
+        return self._lower.value, self._upper.value
+
     def _cover_of(self, least: Any, most: Any) -> _Cover:
-        leaves = self._shard.leaves(self._column)
+        leaves = self._shard.leaves(self.column)
         start, end = float(least), float(most)
         low, high = leaves.low[0], leaves.high[0]
         # Boxes are doubles. A huge integer is rounded in them, so equal there need not mean equal.
@@ -115,7 +121,7 @@ class ColumnRange:
 
         For a shard without nested children.
         """
-        shard, column, cover = self._shard, self._column, self._cover
+        shard, column, cover = self._shard, self.column, self._cover
         if not cover or not column.leaf or cover.boundary_cost >= min(self._costs(cover, math.inf).values()):
             return None
         if not is_plain(column):
@@ -129,7 +135,7 @@ class ColumnRange:
         return cover.whole_documents + shard.count(both(one_of(shard, column.leaf, cover.crossing.tolist()), exact))
 
     def clause(self, beside: float, methods: set[str]) -> Clause:
-        shard, column, cover = self._shard, self._column, self._cover
+        shard, column, cover = self._shard, self.column, self._cover
         if self._empty or (cover and not len(cover.whole) + len(cover.crossing)):
             return NONE
         if self._lower and self._single:

@@ -13,7 +13,7 @@ from tantivy import FieldType, Query
 
 from polydex.model.bounds import fit_value
 from polydex.model.caching import cached_property
-from polydex.model.conditions import EVERYTHING, Condition, Nested, all_of, fixed_values
+from polydex.model.conditions import EVERYTHING, Condition, Nested, all_of, conjuncts, fixed_values
 from polydex.model.ordering import Ordering
 from polydex.model.values import Row
 from polydex.searchindex import scores
@@ -27,6 +27,7 @@ from polydex.searchindex.translate import Ranges, RowSource, Translator
 from polydex.searchindex.view import ShardView
 
 _MOST_ROUTES = 256
+_INTERSECTING = 8  # A match of several tests takes about this many times as long to find as that of one.
 
 
 class Visibility(NamedTuple):
@@ -39,6 +40,13 @@ class Visibility(NamedTuple):
 
 
 _ALL = Visibility()
+
+
+class First(NamedTuple):
+    names: list[RowName]
+    complete: bool
+    """Whether they are all that there is."""
+    in_order: bool
 
 
 class Work:
@@ -89,6 +97,7 @@ class Search:
         self._visible = visible
         self._scoring = scoring
         self._count: int | None = None
+        self._known_counts: dict[ShardView, int | None] = {}
 
     def narrow(self, condition: Condition) -> "Search":
         where = all_of([self.where, condition])
@@ -127,8 +136,13 @@ class Search:
 
     def _count_in(self, at: int) -> int:
         shard = self.snapshot.shards[self.shards[at]]
-        known = self.translator(shard).known_count(self.where) if self._visible == _ALL else None
+        known = self._known_count(shard)
         return shard.count(self.clauses[at][1].query) if known is None else known
+
+    def _known_count(self, shard: ShardView) -> int | None:
+        if shard not in self._known_counts and self._visible == _ALL:
+            self._known_counts[shard] = self.translator(shard).known_count(self.where)
+        return self._known_counts.get(shard)
 
     def counted(self, matches: int) -> int:
         """Takes the number of matches from a search that gave it in passing."""
@@ -136,8 +150,11 @@ class Search:
         self.work.saw(matches)
         return matches
 
-    def top(self, ordering: Ordering, after: After | None, count: int) -> tuple[list[RowName], bool]:
-        """Rows that include the first `count` after the cursor, and whether they are all that there is."""
+    def top(self, ordering: Ordering, after: After | None, count: int, counting: bool) -> First:
+        """Rows that include the first `count` after the cursor.
+
+        `counting` says that all matches will be counted too, which sorting them does in passing.
+        """
         found: list[tuple[Any, RowName]] = []
         doubtful: list[RowName] = []
         totals: list[int | None] = []
@@ -150,7 +167,8 @@ class Search:
                 totals.append(len(few))
                 continue
             top = Top(shard, self.layout, ordering, self.work.methods)
-            hits = top.find(self.where, clause, after, count)
+            spared = len(conjuncts(self.where)) > 1 and not (counting and self._known_count(shard) is None)
+            hits = top.find(self.where, clause, after, count, _INTERSECTING * clause.rows if spared else clause.rows)
             names = row_names(shard, self.layout, [address for _, address in hits] + top.doubtful)
             found += zip([value for value, _ in hits], names, strict=False)
             doubtful += names[len(hits) :]
@@ -160,11 +178,13 @@ class Search:
         if None not in totals:
             self._count = sum(filter(None, totals))
         complete = len(found) < count
-        if len(found) > count and len(self.shards) > 1 and not (ordering.fields and ordering.fields[0].origin):
-            found = _first_with_ties(
-                found, ordering.fields[0].descending if ordering.fields else ordering.descending, count
-            )
-        return [name for _, name in found] + doubtful, complete
+        sort = ordering.fields[0] if ordering.fields else None
+        descending, exact = sort.descending if sort else ordering.descending, not (sort and sort.origin)
+        if len(found) > count and len(self.shards) > 1 and exact:
+            found = _first_with_ties(found, descending, count)
+        values, names = (list(map(itemgetter(0), found)), list(map(itemgetter(1), found)))
+        is_plain = exact and not doubtful and after is None and None not in values
+        return First(names + doubtful, complete, is_plain and values == sorted(set(values), reverse=descending))
 
     def _all_if_few(self, shard: ShardView, clause: Clause, most: int) -> list[RowName] | None:
         """Matches that all fit the page need no order from tantivy, which then opens no sort column."""

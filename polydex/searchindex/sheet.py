@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import msgspec
@@ -32,7 +33,7 @@ class Sheet:
     def source(self, column: str) -> list[Any]:
         """A column of the rows."""
         if column not in self._read:
-            self._read[column] = [row.get(column) for row in self.rows]
+            self._read[column] = list(map(dict.get, self.rows, repeat(column)))
         return self._read[column]
 
     def put(self, name: str, values: Sequence[Any]) -> list[int]:

@@ -24,13 +24,12 @@ from polydex.searchindex.documents import key_words
 from polydex.searchindex.layout import KEY, KEY_WORDS, ROW_ID, Layout
 from polydex.searchindex.ranges import ColumnRange, plain_range, text_range
 from polydex.searchindex.view import ShardView
-from polydex.searchindex.windows import Windows, order_terms
+from polydex.searchindex.windows import Windows, order_terms, window_cost
 
 Hit: TypeAlias = tuple[Any, Any]
 """A document's value in the first sort column (None if missing), and its address."""
 
 _SPARE = 12
-_WINDOW_TO_SCAN = 40  # Reading a document through a window of terms costs about as much as sorting this many matches.
 
 
 class After(NamedTuple):
@@ -72,10 +71,10 @@ class Top:
         self.doubtful: list[Any] = []
         """Addresses of documents that may or may not come after the cursor. They are returned on top of the rest."""
 
-    def find(self, where: Condition, clause: Clause, after: After | None, count: int) -> list[Hit]:
-        """Hits after the cursor that include the first `count`."""
+    def find(self, where: Condition, clause: Clause, after: After | None, count: int, cost: float) -> list[Hit]:
+        """Hits after the cursor that include the first `count`. `cost` is that of sorting all, as `window_cost` is."""
         if self._direction:
-            walked = self._walk(where, clause, after, count)
+            walked = self._walk(where, clause, after, count, cost)
             if walked is not None:
                 self._methods.add("presort")
                 return walked
@@ -209,11 +208,11 @@ class Top:
         found = [(float(meters[at]), addresses[at]) for at in sure.tolist()]
         return found + self._missing(query, levels, count - len(found))
 
-    def _walk(self, where: Condition, clause: Clause, after: After | None, count: int) -> list[Hit] | None:
+    def _walk(self, where: Condition, clause: Clause, after: After | None, count: int, cost: float) -> list[Hit] | None:
         """Searches windows of the pre-sort order. None if sorting all the matches would be as cheap."""
         shard, terms, forward = self._shard, order_terms(self._layout), self._direction > 0
         wanted = 1.5 * count * shard.size / max(clause.rows, 1) + presort.STRIDE
-        if wanted * _WINDOW_TO_SCAN > clause.rows:
+        if window_cost(self._layout, wanted, after is not None) > cost:
             return None
         start = self._start(where, terms, forward)
         if after is not None:
@@ -221,7 +220,7 @@ class Top:
                 return None
             start = term if start is None else max(start, term) if forward else min(start, term)
         windows = Windows(shard, self._layout, forward, start, mid_run=after is not None)
-        while wanted * _WINDOW_TO_SCAN <= 1.5 * clause.rows:
+        while window_cost(self._layout, wanted, after is not None) <= 1.5 * cost:
             window, is_last = windows.holding(wanted)
             hits = self._first(both(clause.query, window), self._levels, count)
             if len(hits) >= count or is_last:

@@ -36,7 +36,7 @@ from polydex.model.conditions import (
 from polydex.model.evaluation import predicate, token_test
 from polydex.model.fields import Field
 from polydex.model.values import Row
-from polydex.searchindex import shapes
+from polydex.searchindex import counting, shapes
 from polydex.searchindex.clauses import NONE, Clause, both, either, ids_of, one_of, without
 from polydex.searchindex.columns import Column, to_hex
 from polydex.searchindex.documents import numbered_children
@@ -110,13 +110,22 @@ class Translator:
                 raise TypeError("a knn has to be resolved before it is translated")
 
     def known_count(self, condition: Condition) -> int | None:
-        """The number of matches, where it can be had without going through them."""
+        """The number of matches, where there is a quicker way to it than a search."""
         if len(self.layout.levels) > 1:
             return None
         if condition == EVERYTHING:
             return self.shard.size
-        found = self._range(condition) if isinstance(condition, Range) else None
-        return found.count(self.methods) if found else None
+        if isinstance(condition, Range):
+            return found.count(self.methods) if (found := self._range(condition)) else None
+        tests: list[counting.Listed | ColumnRange] = []
+        for part in condition.parts if type(condition) is And else ():
+            if isinstance(part, Terms):
+                tests.append(self._listed(self._column(part.field), part.values))
+            elif isinstance(part, Range) and (found := self._range(part)):
+                tests.append(found)
+            else:
+                return None
+        return counting.by_columns(self.shard, tests) if tests else None
 
     @property
     def unscored(self) -> "Translator":
@@ -166,9 +175,12 @@ class Translator:
         share *= math.prod(max(0.01, 1 - rows / size) for _, rows in excluded)
         return Clause(without(query, *(query for query, _ in excluded)) if excluded else query, share * size)
 
-    def _terms(self, column: Column, values: Sequence[Any]) -> Clause:
+    def _listed(self, column: Column, values: Sequence[Any]) -> counting.Listed:
         terms = {stored for value in values if (stored := column.store(value)) is not None}
-        rows = sum([self.shard.searcher.doc_freq(column.name, term) for term in terms])
+        return counting.Listed(column, terms, sum([self.shard.searcher.doc_freq(column.name, term) for term in terms]))
+
+    def _terms(self, column: Column, values: Sequence[Any]) -> Clause:
+        _, terms, rows = self._listed(column, values)
         return Clause(one_of(self.shard, column.name, terms), rows) if rows else NONE
 
     def _range(self, condition: Range) -> ColumnRange | None:

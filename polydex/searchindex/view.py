@@ -10,13 +10,14 @@ from tantivy import Query
 from polydex.model.caching import cached_property
 from polydex.searchindex.bkd import Leaves
 from polydex.searchindex.columns import MOST_TERMS, SKIPPED, Column, to_hex
-from polydex.searchindex.layout import FLAGS, KEY, ORDER_SAMPLE, ROW_ID
+from polydex.searchindex.layout import FLAGS, KEY, ORDER_SAMPLE, ROW_ID, SLOT
 from polydex.searchindex.vectors import Vectors
 
 # Every document lacks this field, so each counts once and no column is read. A search would also rank the matches.
 _COUNT = {"count": {"value_count": {"field": "_absent", "missing": 0}}}
 _MISSES_PER_MEASURE = 64
 _MOST_HELD = 1000
+_FEW_VALUES = 64
 
 
 class ShardView:
@@ -35,6 +36,7 @@ class ShardView:
         self._flagged: dict[str, int] = {}
         self._held: dict[bytes, bool] = {}
         self._misses: dict[str, int] = {}
+        self._has_few: dict[str, bool] = {}
 
     def flag(self, flag: str) -> Query:
         return Query.term_query(self.schema, FLAGS, flag, "basic")
@@ -67,6 +69,15 @@ class ShardView:
     @cached_property
     def has_skipped(self) -> bool:
         return bool(self.searcher.terms_with_prefix(FLAGS, SKIPPED, None, 1))
+
+    def has_few_values(self, column: Column) -> bool:
+        """A guess, from one slot's rows: their commonest values leave out next to none of them."""
+        if column.name not in self._has_few:
+            request = {"values": {"terms": {"field": column.name, "size": _FEW_VALUES}}}
+            found = self.searcher.aggregate(Query.term_query(self.schema, SLOT, 0, "basic"), request)["values"]
+            counts = [bucket["doc_count"] for bucket in found["buckets"]]
+            self._has_few[column.name] = 100 * (found["sum_other_doc_count"] + counts.count(1)) <= sum(counts)
+        return self._has_few[column.name]
 
     def leaves(self, column: Column) -> Leaves:
         if column.name not in self.known_leaves:

@@ -9,12 +9,26 @@ from tantivy import Query
 from polydex.model.bounds import Bound
 from polydex.searchindex.layout import ORDER, Layout
 from polydex.searchindex.presort import STRIDE, OrderTerms
-from polydex.searchindex.ranges import is_plain, plain_range, text_range
+from polydex.searchindex.ranges import ColumnRange, is_plain, plain_range, text_range
 from polydex.searchindex.view import ShardView
 
 _INTEGER = slice(1, 17)  # In the hex of a term.
+# In the time that sorting one match takes.
+_PER_TERM, _PER_LEAF_DOCUMENT, _TO_FIND_LEAVES = 40, 4, 12_000
 
 order_terms = lru_cache(maxsize=256)(OrderTerms)
+
+
+@lru_cache(maxsize=256)
+def _is_one_integer(layout: Layout) -> bool:
+    columns = order_terms(layout).columns
+    return [it.value_type for it in columns] == ["integer"] and is_plain(columns[0])
+
+
+def window_cost(layout: Layout, documents: float, mid_run: bool = False) -> float:
+    """As many matches as could be sorted in the time that a window of this size takes."""
+    by_leaves = _TO_FIND_LEAVES + documents * _PER_LEAF_DOCUMENT if _is_one_integer(layout) else math.inf
+    return min(documents * _PER_TERM, math.inf if mid_run else by_leaves)
 
 
 class Windows:
@@ -27,8 +41,7 @@ class Windows:
             self._first = bisect_right(sample, start) if forward else bisect_left(sample, start) - 1
         else:
             self._first = 0 if forward else len(sample) - 1
-        columns = self._terms.columns
-        self._by_value = not mid_run and [it.value_type for it in columns] == ["integer"] and is_plain(columns[0])
+        self._by_value = not mid_run and _is_one_integer(layout)
 
     def holding(self, documents: float) -> tuple[Query, bool]:
         """A window of about this size, and whether it reaches the end of the order."""
@@ -38,6 +51,8 @@ class Windows:
         if self._by_value and end and end[_INTEGER] != (self._sampled(2 * steps) or end)[_INTEGER]:
             column, near, far = self._terms.columns[0], self._value(start) if start else None, self._value(end)
             lower, upper = (far, near) if self._terms.ordering.fields[0].descending == self._forward else (near, far)
+            if documents * _PER_TERM > _TO_FIND_LEAVES:
+                return ColumnRange(self._shard, column, lower, upper).clause(math.inf, set()).query, False
             return plain_range(self._shard, column, column.name, lower, upper, by_terms=True), False
         ends = Bound(start, False) if start else None, Bound(end, True) if end else None
         lower, upper = ends if self._forward else ends[::-1]

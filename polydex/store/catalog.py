@@ -24,7 +24,7 @@ class Tenant(msgspec.Struct, frozen=True, eq=False):
     """The sequence of the commit that last changed them."""
 
 
-class IndexDef(msgspec.Struct, frozen=True):
+class IndexDef(msgspec.Struct, frozen=True, dict=True):
     id: int
     name: str
     spec: IndexSpec
@@ -35,11 +35,11 @@ class IndexDef(msgspec.Struct, frozen=True):
     columns: dict[str, ColumnType]
     """The columns declared ever since. They fix a search index's physical fields, whatever is declared later."""
 
-    @property
+    @cached_property
     def kind(self) -> str:
         return str(self.spec.__struct_config__.tag)
 
-    @property
+    @cached_property
     def holds_after(self) -> int:
         """It holds the rows whose last write has a greater sequence than this."""
         return self.created if self.partial else 0
@@ -104,11 +104,21 @@ class Table(msgspec.Struct, frozen=True, dict=True, eq=False, weakref=True):
     ) -> Scope:
         """A standby gives meaning to names only when it is asked for, so building one changes no query."""
         definitions = self.definitions
-        for name, index in self.indexes.items() if tenant is not None else ():
-            if own := self.tenants.get(index.id, {}).get(tenant or b""):
+        if tenant is None:
+            return Scope(self.schema, self._live_definitions, definitions.get(using or ""), stored)
+        for name, index in self.indexes.items():
+            if own := self.tenants.get(index.id, {}).get(tenant):
                 definitions = {**definitions, name: definitions[name] | define(own.fields, self.schema)}
-        live = {name: found for name, found in definitions.items() if self.indexes[name].spec.replaces is None}
+        live = {name: definitions[name] for name in self._live_definitions}
         return Scope(self.schema, live, definitions.get(using or ""), stored)
+
+    @cached_property
+    def _live_definitions(self) -> dict[str, dict[str, Definition]]:
+        return {name: found for name, found in self.definitions.items() if self.indexes[name].spec.replaces is None}
+
+    @cached_property
+    def has_tenant_fields(self) -> bool:
+        return any(isinstance(index.spec, SearchSpec) and index.spec.tenants is not None for index in self.followed)
 
     def next_tenant(self, index_id: int, after: int) -> tuple[bytes, int] | None:
         """The tenant whose fields changed first after this sequence, and when."""

@@ -13,6 +13,7 @@ import rocksdict
 from polydex.model import haste
 from polydex.model.errors import PolydexError, StorageError
 from polydex.store import rocks
+from polydex.store.turn import Turn
 from polydex.store.watermark import Watermark
 
 _log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ class Disk:
         self._cache_mb = cache_mb
         self._lock = threading.Lock()  # Keeps the states in memory in step with RocksDB. It is never held for a sync.
         self._idle = threading.Condition(self._lock)
-        self._sync_lock = threading.Lock()
+        self._sync_lock = Turn()
         self._views = 0
         self._draining = self._is_shut = False
         self._next_attempt = 0.0

@@ -169,13 +169,24 @@ class Store(Disk):
         self.sync(state.stats.seq)
         return state.table, record
 
-    def view(self, table_id: int) -> View:
+    def synced_state(self, table_id: int) -> TableState:
+        """The state that a view would have."""
+        with self._lock:
+            state = self._readable(table_id)
+        self.sync(state.stats.seq)
+        return state
+
+    def early_view(self, table_id: int) -> View:
+        """It may show commits that are not yet on disk. Pass nothing of it on before a `sync` of its sequence."""
         if self.failure:
             haste.leave()
         with self._lock:
-            state = self._readable(table_id)
-            view = View(state, self._db, self)
+            view = View(self._readable(table_id), self._db, self)
             self._views += 1
+        return view
+
+    def view(self, table_id: int) -> View:
+        view = self.early_view(table_id)
         if view.state.stats.seq > self._synced:
             try:
                 self.sync(view.state.stats.seq)
@@ -254,11 +265,11 @@ class Store(Disk):
             haste.defer(self._sync, seq)
 
     def _sync(self, seq: int) -> None:
-        if seq <= self._synced:
-            return
-        with self._sync_lock:
-            if seq > self._synced:
+        if seq > self._synced and self._sync_lock.take_while(lambda: seq > self._synced):
+            try:
                 self._flush()
+            finally:
+                self._sync_lock.give()
 
     def sync_derived(self) -> None:
         """Puts on disk what `apply` wrote."""
@@ -273,9 +284,10 @@ class Store(Disk):
     def read_log(
         self, table_id: int, after: int, upto: int, most_bytes: int
     ) -> tuple[list[tuple[int, LogRecord]], bool]:
-        """The table's commits in (after, upto], and whether more remain. `upto` must be on disk."""
+        """The table's commits in (after, upto], and whether more remain."""
+        self.sync(min(upto, self.seq))
         start, end = keyspace.log(table_id, after + 1), keyspace.log(table_id, upto + 1)
-        with self.view(table_id):  # Only so that closing waits for the iterator.
+        with self.early_view(table_id):  # Only so that closing waits for the iterator.
             try:
                 keys, values, more = rocks.read(self._log.iter(), start, end, 4096, most_bytes=most_bytes)
             except StorageError as error:

@@ -148,8 +148,7 @@ class Follower(Worker):
         if self._to_empty:
             self._empty()
         try:
-            with self._store.view(self.table_id) as view:
-                state = view.state
+            state = self._store.synced_state(self.table_id)
         except (NotFound, Unavailable):  # The table was dropped, or is being rebuilt.
             return None
         if self._index_id not in state.progress:

@@ -33,12 +33,12 @@ def racing(embedded, monkeypatch):
         embedded.compare("t")
         open_moment, turns = Moments.open, iter([1])
 
-        def open_late(moments):
+        def open_late(moments, **options):
             if next(turns, None) is None:
-                return open_moment(moments)
+                return open_moment(moments, **options)
             with held_back():
                 embedded.write("t", [{"delete": {"id": 19}}, *({"put": row} for row in rows(1))])
-                return open_moment(moments)
+                return open_moment(moments, **options)
 
         monkeypatch.setattr(Moments, "open", open_late)
         return embedded

@@ -5,7 +5,8 @@ from decimal import Decimal
 
 import pytest
 
-from polydex.searchindex import ranges
+from polydex.searchindex import counting, ranges
+from polydex.searchindex.layout import layouts
 from tests.support import by, eventually, fill, ids, search
 
 
@@ -65,3 +66,52 @@ def test_the_pre_sort_on_integers_stops_early_however_long_their_ties(embedded, 
         page = embedded.query("t", **request, using="s")
         assert page["rows"] == embedded.query("t", **request, using="table")["rows"]
         assert "presort" in page["plan"]["access"] and page["plan"]["examined"] < 500
+
+
+_EDGES = [-(2**63), -(2**53) - 1, -3, 0, 1, 2, 2**53, 2**53 + 1, 2**63 - 1]
+_DOUBLES = [-1.7976931348623157e308, -0.1, -5e-324, 0.0, 5e-324, 0.1, 0.30000000000000004, 1.7976931348623157e308]
+
+
+def test_common_tests_are_counted_on_their_columns(embedded, monkeypatch):
+    monkeypatch.setattr(counting, "_LEAST_ROWS", 1)
+    by_columns, counted = counting.by_columns, []
+    monkeypatch.setattr(counting, "by_columns", lambda *given: counted.append(by_columns(*given)) or counted[-1])
+    rows = [
+        {"id": n, "rare": f"r{n % 23}", "k": "ab"[n % 2], "b": n % 5 > 0, "v": _EDGES[n % 9], "x": _DOUBLES[n % 8]}
+        for n in range(700)
+    ]
+    columns = {"rare": "string", "k": "string", "b": "boolean", "v": "integer", "x": "double"}
+    fill(embedded, rows, columns=columns, s=search(rare="keyword", k="keyword", b="boolean", v="long", x="double"))
+    embedded.write("t", [{"delete": {"id": 46}}, {"put": {"id": 69, "rare": "r0"}}])  # A segment without the columns.
+    bounds = [
+        {"range": {name: {end: value}}}
+        for name, values in (("v", _EDGES), ("x", _DOUBLES))
+        for value in values
+        for end in ("gt", "gte", "lt", "lte")
+    ]
+    keyword, other = {"term": {"k": "a"}}, {"range": {"x": {"gte": -0.1, "lt": 0.1}}}
+    cases = [[keyword], [{"terms": {"k": ["a", "b", "c"]}}, other], [{"term": {"b": True}}, keyword, other]]
+    for tests in cases + [[it] for it in bounds] + [[keyword, it] for it in bounds[::3]]:
+        request = {"where": {"and": [{"terms": {"rare": ["r0", "r1"]}}, *tests]}, "count": True, "limit": 0}
+        assert len({embedded.query("t", **request, using=path)["total"] for path in ("s", "table")}) == 1, tests
+    assert None not in counted[: len(cases)] and len(list(filter(None, counted))) > 40
+
+
+def test_a_column_of_many_values_is_not_searched_through_for_a_count(embedded):
+    rows = ({"id": n, "few": f"v{n % 2}", "many": f"v{n}" if n % 2 else "common"} for n in range(12_000))
+    fill(embedded, rows, columns={"few": "string", "many": "string"}, s=search(few="keyword", many="keyword"))
+    (shard,) = embedded._followers.all()[0].sink.snapshot.shards
+    (layout,) = layouts(embedded.cells.table("t")).values()
+    assert [shard.has_few_values(column) for column in layout.columns] == [True, False]
+
+
+@pytest.mark.parametrize("step", [1, 7919])
+@pytest.mark.parametrize("sort", ["v", "-v"])
+def test_a_wide_window_of_the_pre_sort_finds_the_first_of_a_conjunction(embedded, sort, step):
+    rows = ({"id": n, "v": n * step % 12_000, "a": n % 2 == 0, "b": n % 3 == 0} for n in range(12_000))
+    columns = {"v": "integer", "a": "boolean", "b": "boolean"}
+    fill(embedded, rows, columns=columns, s=search({"presort": by("-v")}, v="long", a="boolean", b="boolean"))
+    request = {"where": {"and": [{"term": {"a": True}}, {"term": {"b": True}}]}, "sort": by(sort), "limit": 50}
+    page = embedded.query("t", **request, using="s")
+    assert page["rows"] == embedded.query("t", **request, using="table")["rows"]
+    assert "presort" in page["plan"]["access"] and page["plan"]["examined"] < 500

@@ -37,11 +37,14 @@ def test_writers_share_a_sync_and_nothing_is_passed_on_before_it(embedded):
         eventually(lambda: store.seq == start + 9)
         read = pool.submit(embedded.get, "t", {"id": 8})
         failing = pool.submit(embedded.put, "t", {"id": 8}, condition={"not": {"exists": "id"}})
-        assert not threading.Event().wait(0.1) and not any(future.done() for future in (*writes, read, failing))
+        query = pool.submit(embedded.query, "t", using="table", consistency="eventual", count=True)
+        refusal = pool.submit(embedded.query, "t", where={"term": {"vv": 1}})  # Its hint could name a new column.
+        waiting = (*writes, read, failing, query, refusal)
+        assert not threading.Event().wait(0.1) and not any(future.done() for future in waiting)
         assert [progress.rows for progress in store.states()[0].progress.values()] == [0]
         held.proceed.set()
     assert (held.syncs, read.result(), failing.exception().code) == (2, {"id": 8, "v": 8}, "condition_failed")
-    assert len({write.result()["position"] for write in writes}) == 9
+    assert len({write.result()["position"] for write in writes}) == query.result()["total"] == 9
 
 
 def test_after_a_failed_sync_nothing_is_acknowledged_until_the_store_is_opened_again(embedded, monkeypatch):

@@ -32,6 +32,7 @@ from polydex.query.planning.selectivity import Estimator
 from polydex.query.plans import Estimate, KeyAccess, Plan
 from polydex.searchindex.columns import MOST_TERMS
 from polydex.searchindex.layout import Layout
+from polydex.searchindex.windows import window_cost
 from polydex.secondaryindex import entries
 from polydex.store.catalog import Table, TableState
 
@@ -320,9 +321,9 @@ def of_search(query: Query, plan: Plan, layout: Layout, estimator: Estimator, ro
     matches = examined = estimator.rows * estimator.share(query.where)
     window = 1.5 * count * estimator.rows / max(matches, 1) + 32
     presorted = layout.own_order(ordering) in (layout.presort, layout.presort.reversed())
-    walks = bool(count) and presorted and window * 40 * shards <= matches
+    walks = bool(count) and presorted and window_cost(layout, window) * shards <= matches
     if walks:
-        work["window document"] += window * shards
+        work["window document"] += window_cost(layout, window) / window_cost(layout, 1) * shards
         examined = 1.5 * count * shards
     if count:
         cost.add_condition(query.where, window if walks else math.inf)
