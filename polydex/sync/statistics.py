@@ -24,6 +24,7 @@ from polydex.store.view import View
 _ROWS = 4096
 _BYTES = 2 * 2**20
 _TABLES = 32
+_LONG_GAP = 1000  # RocksDB steps over each deleted key, so such a gap is crossed only once.
 FEW = 5
 """Counts below this say little about one value, so they are smoothed."""
 
@@ -134,13 +135,17 @@ def draw(view: View, size: int = _ROWS, most_bytes: int = _BYTES) -> Sample:
         ids = range(first, stats.last_row_id + 1)
         keys: dict[bytes, None] = {}
         drawn = iter(chance.sample(ids, min(len(ids), 4 * size)))
-        while chunk := list(islice(drawn, pacing.step(size - len(keys)))):
+        gaps: list[range] = []
+        while chunk := sorted(islice(drawn, pacing.step(size - len(keys)))):
             for row_id, key in zip(chunk, view.keys_of(chunk), strict=True):
-                if key is None:  # The ids of deleted rows are gaps, so this takes the next one that is in use.
-                    _, following = next(view.scan(prefix + row_id.to_bytes(8), successor(prefix), first=1), ([], []))
-                    keys |= dict.fromkeys(following)
-                else:
+                if key is not None:
                     keys[key] = None
+                elif not any(row_id in gap for gap in gaps):
+                    # The ids of deleted rows are gaps, so this takes the next one that is in use.
+                    at, following = next(view.scan(prefix + row_id.to_bytes(8), successor(prefix), first=1), ([], []))
+                    keys |= dict.fromkeys(following)
+                    if (end := int.from_bytes(at[0][len(prefix) :]) if at else ids.stop) - row_id > _LONG_GAP:
+                        gaps.append(range(row_id, end))
         found = [record for record in view.records(keys) if record]
     return Sample(records.decode_all(found), stats.rows, stats.changes, view.state.table.spec)
 
