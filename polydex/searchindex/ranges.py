@@ -134,14 +134,14 @@ class ColumnRange:
         exact = plain_range(shard, column, column.name, self._lower, self._upper)
         return cover.whole_documents + shard.count(both(one_of(shard, column.leaf, cover.crossing.tolist()), exact))
 
-    def clause(self, beside: float, methods: set[str]) -> Clause:
+    def clause(self, beside: float, methods: set[str], method: str | None = None) -> Clause:
         shard, column, cover = self._shard, self.column, self._cover
         if self._empty or (cover and not len(cover.whole) + len(cover.crossing)):
             return NONE
         if self._lower and self._single:
             found = self.rows and Query.term_query(shard.schema, column.name, self._lower.value, "basic")
             return Clause(found, self.rows) if isinstance(found, Query) else NONE
-        methods.add(method := self.method(beside))
+        methods.add(method := method or self.method(beside))
         exact = plain_range(shard, column, column.name, self._lower, self._upper, by_terms=method == "terms")
         if method != "bkd" or not cover or not column.leaf:
             return Clause(exact, self.rows)

@@ -15,7 +15,7 @@ from polydex.searchindex.columns import Column, to_hex
 from polydex.searchindex.layout import KEY, ORDER_SAMPLE, ROW_ID, Layout
 from polydex.searchindex.sheet import PLACED_TOKENS
 from polydex.searchindex.vectors import Vectors, VectorStore
-from polydex.searchindex.view import ShardView
+from polydex.searchindex.view import MANY_DELETED, ShardView
 from polydex.searchindex.writer import Writer
 
 _IDLE_SECONDS = 10
@@ -57,6 +57,7 @@ class Shard:
             store.load(self._index.searcher(), name)
         self.view = ShardView(self._index, {}, None, self._frozen_vectors())
         self._deleted = measures.restore(folder, self.view, self.mark)
+        self._deleted_before_sample = 0
 
     def _frozen_vectors(self) -> dict[str, Vectors]:
         return {name: store.freeze() for name, store in self._vectors.items()}
@@ -107,9 +108,11 @@ class Shard:
         self._index.reload()
         leaves = self.view.known_leaves | {name: tree.leaves() for name, tree in self._trees.items()}
         sample = None if self.view.known_sample is None else _merged(self.view.known_sample, self._sampled)
+        # Deletes leave boxes too wide and the sample too dense; each is measured again when next needed.
         if self._deleted > self.view.size // 4 + 1000:
-            # Deletes leave boxes too wide and the sample too dense; both are measured again when next needed.
-            leaves, sample, self._trees, self._deleted = {}, None, {}, 0
+            leaves, sample, self._trees, self._deleted, self._deleted_before_sample = {}, None, {}, 0, 0
+        elif self._deleted - self._deleted_before_sample > self.view.size * MANY_DELETED + 1000:
+            sample, self._deleted_before_sample = None, self._deleted
         self.view = ShardView(self._index, leaves, sample, self._frozen_vectors())
         self._added, self._sampled, self.dirty, self._changed_at = set(), [], False, time.monotonic()
 

@@ -16,6 +16,8 @@ from polydex.searchindex.vectors import Vectors
 # Every document lacks this field, so each counts once and no column is read. A search would also rank the matches.
 _COUNT = {"count": {"value_count": {"field": "_absent", "missing": 0}}}
 _MISSES_PER_MEASURE = 64
+MANY_DELETED = 0.02
+"""Passing over the terms of this share of the documents takes as long as sorting them all."""
 _MOST_HELD = 1000
 _FEW_VALUES = 64
 
@@ -70,11 +72,20 @@ class ShardView:
     def has_skipped(self) -> bool:
         return bool(self.searcher.terms_with_prefix(FLAGS, SKIPPED, None, 1))
 
+    @cached_property
+    def has_many_deleted(self) -> bool:
+        """A guess from one slot. Deleted documents stay until their segment is merged."""
+        return self.searcher.doc_freq(SLOT, 0) > (1 + MANY_DELETED) * self.count(self._slot) + 1
+
+    @property
+    def _slot(self) -> Query:
+        return Query.term_query(self.schema, SLOT, 0, "basic")
+
     def has_few_values(self, column: Column) -> bool:
         """A guess, from one slot's rows: their commonest values leave out next to none of them."""
         if column.name not in self._has_few:
             request = {"values": {"terms": {"field": column.name, "size": _FEW_VALUES}}}
-            found = self.searcher.aggregate(Query.term_query(self.schema, SLOT, 0, "basic"), request)["values"]
+            found = self.searcher.aggregate(self._slot, request)["values"]
             counts = [bucket["doc_count"] for bucket in found["buckets"]]
             self._has_few[column.name] = 100 * (found["sum_other_doc_count"] + counts.count(1)) <= sum(counts)
         return self._has_few[column.name]

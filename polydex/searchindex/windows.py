@@ -51,8 +51,10 @@ class Windows:
         if self._by_value and end and end[_INTEGER] != (self._sampled(2 * steps) or end)[_INTEGER]:
             column, near, far = self._terms.columns[0], self._value(start) if start else None, self._value(end)
             lower, upper = (far, near) if self._terms.ordering.fields[0].descending == self._forward else (near, far)
-            if documents * _PER_TERM > _TO_FIND_LEAVES:
-                return ColumnRange(self._shard, column, lower, upper).clause(math.inf, set()).query, False
+            # The oldest or newest rows often go together, and leaves pass over them where terms would not.
+            method = "bkd" if self._shard.has_many_deleted else None
+            if method or documents * _PER_TERM > _TO_FIND_LEAVES:
+                return ColumnRange(self._shard, column, lower, upper).clause(math.inf, set(), method).query, False
             return plain_range(self._shard, column, column.name, lower, upper, by_terms=True), False
         ends = Bound(start, False) if start else None, Bound(end, True) if end else None
         lower, upper = ends if self._forward else ends[::-1]

@@ -115,3 +115,14 @@ def test_a_wide_window_of_the_pre_sort_finds_the_first_of_a_conjunction(embedded
     page = embedded.query("t", **request, using="s")
     assert page["rows"] == embedded.query("t", **request, using="table")["rows"]
     assert "presort" in page["plan"]["access"] and page["plan"]["examined"] < 500
+
+
+@pytest.mark.parametrize(("sort", "gone"), [("-v", range(10_000, 12_000)), ("v", range(2000))])
+def test_the_pre_sort_stops_early_after_its_first_rows_were_deleted(embedded, sort, gone):
+    rows = ({"id": n, "v": n} for n in range(12_000))
+    fill(embedded, rows, columns={"v": "integer"}, s=search({"presort": by("-v")}, v="long"))
+    embedded.query("t", sort=by(sort), using="s")
+    embedded.write("t", [{"delete": {"id": n}} for n in gone])
+    page = embedded.query("t", sort=by(sort), using="s")
+    assert page["rows"] == embedded.query("t", sort=by(sort), using="table")["rows"]
+    assert "presort" in page["plan"]["access"] and page["plan"]["examined"] < 200
