@@ -68,8 +68,8 @@ class Shard:
 
     def delete(self, keys: Sequence[bytes]) -> None:
         """A delete costs work in every segment, so keys that the shard does not hold are passed over."""
-        frequency = self.view.searcher.doc_freq
-        if held := [term for term in pacing.paced(map(to_hex, keys)) if term in self._added or frequency(KEY, term)]:
+        terms = list(map(to_hex, keys))
+        if held := [*self.view.held_terms(terms).union(self._added.intersection(terms))]:
             self._send("delete", held)
             self._deleted += len(held)
         for store in self._vectors.values():

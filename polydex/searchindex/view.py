@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import tantivy
-from tantivy import Query
+from tantivy import Occur, Query
 
+from polydex.model import pacing
 from polydex.model.caching import cached_property
 from polydex.searchindex.bkd import Leaves
 from polydex.searchindex.columns import MOST_TERMS, SKIPPED, Column, to_hex
@@ -61,12 +62,24 @@ class ShardView:
         return self._flagged[flag]
 
     def holding(self, keys: Collection[bytes]) -> list[bytes]:
-        """Those of these rows that it may have. One query after another asks about the same few."""
+        """Those of these rows that it has. One query after another asks about the same few."""
         known = self._held if len(self._held) < _MOST_HELD else {}
-        for key in keys:
-            if key not in known:
-                known[key] = bool(self.searcher.doc_freq(KEY, to_hex(key)))
+        if new := [key for key in keys if key not in known]:
+            held = self.held_terms(list(map(to_hex, new)))
+            known.update({key: to_hex(key) in held for key in new})
         return [key for key in keys if known[key]]
+
+    def held_terms(self, terms: list[str]) -> set[str]:
+        """Of these keys. A call for each would wait for the interpreter lock each time."""
+        held: set[str] = set()
+        for start in range(0, len(terms), _MOST_HELD):
+            part = pacing.paced(terms[start : start + _MOST_HELD])
+            query = Query.boolean_query(
+                [(Occur.Should, Query.term_query(self.schema, KEY, it, "basic")) for it in part]
+            )
+            request = {"keys": {"terms": {"field": KEY, "size": _MOST_HELD}}}
+            held.update([bucket["key"] for bucket in self.searcher.aggregate(query, request)["keys"]["buckets"]])
+        return held
 
     @cached_property
     def has_skipped(self) -> bool:
