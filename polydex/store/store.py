@@ -1,4 +1,4 @@
-"""The open data folder: commits, their shared sync, and views that never show what is not yet on disk."""
+"""The open data folder: commits, their shared sync, and views that wait for what they show to be on disk."""
 
 from pathlib import Path
 from typing import Any
@@ -196,7 +196,7 @@ class Store(Disk):
         return view
 
     def commit(self, batch: Batch, seq: int) -> None:
-        """Applies the next commit. It is not on disk, and no view shows it, until `sync`."""
+        """Applies the next commit. It is not on disk, and no reader passes it on, until `sync`."""
         haste.stay()
         if seq > self._node.seq:
             self._commit(batch, seq)
@@ -265,11 +265,7 @@ class Store(Disk):
             haste.defer(self._sync, seq)
 
     def _sync(self, seq: int) -> None:
-        if seq > self._synced and self._sync_lock.take_while(lambda: seq > self._synced):
-            try:
-                self._flush()
-            finally:
-                self._sync_lock.give()
+        self._sync_lock.run_if(lambda: seq > self._synced, self._flush)
 
     def sync_derived(self) -> None:
         """Puts on disk what `apply` wrote."""

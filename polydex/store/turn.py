@@ -1,34 +1,51 @@
 """The lock that a sync runs under."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+
+_LOOK_AGAIN_SECONDS = 1.0
 
 
 class Turn:
     """A thread that wakes on a plain lock has it while it still waits for the interpreter lock, so those who only
-    needed the last holder's sync would pass it on one by one. Here they all wake, and leave without it."""
+    needed the last holder's sync would pass it on one by one. Here they all wake, and leave without it.
+
+    Ctrl-C can come between any two calls, and so would leave a `Condition` or a flag taken for good.
+    """
 
     def __init__(self) -> None:
-        self._changed = threading.Condition(threading.Lock())
-        self._is_taken = False
+        self._lock = threading.Lock()
+        self._waiting: deque[threading.Lock] = deque()
 
-    def take_while(self, is_needed: Callable[[], bool]) -> bool:
-        """Tells whether it was still needed once it was free, and so was taken."""
-        with self._changed:
-            while is_needed():
-                if not self._is_taken:
-                    self._is_taken = True
-                    return True
-                self._changed.wait()
-        return False
+    def run_if(self, is_needed: Callable[[], bool], work: Callable[[], None]) -> None:
+        """Does the work in its turn, if it is still needed by then."""
+        while self._lock.locked() and is_needed():
+            self._wait()
+        if is_needed():
+            try:
+                with self._lock:
+                    if is_needed():
+                        work()
+            finally:
+                self._wake_all()
 
-    def give(self) -> None:
-        with self._changed:
-            self._is_taken = False
-            self._changed.notify_all()
+    def _wait(self) -> None:
+        woken = threading.Lock()
+        woken.acquire()
+        self._waiting.append(woken)
+        if self._lock.locked():
+            woken.acquire(timeout=_LOOK_AGAIN_SECONDS)  # Ctrl-C can keep the holder from waking it.
+
+    def _wake_all(self) -> None:
+        with suppress(IndexError):  # Another thread is waking them too.
+            for _ in range(len(self._waiting)):
+                self._waiting.popleft().release()
 
     def __enter__(self) -> None:
-        self.take_while(lambda: True)
+        self._lock.acquire()
 
     def __exit__(self, *_: object) -> None:
-        self.give()
+        self._lock.release()
+        self._wake_all()
