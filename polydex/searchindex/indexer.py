@@ -7,11 +7,13 @@ It ends at its first failure, because a writer that has failed would lose later 
 import glob
 import os
 import pickle
-import signal
 import sys
 import threading
 from contextlib import suppress
 from typing import Any
+
+if __name__ == "__main__":  # The parent's tantivy, which may be on a path that its program added.
+    sys.path.insert(0, sys.argv[1])
 
 import tantivy
 
@@ -78,8 +80,6 @@ def _end_with_the_parent() -> None:
 
 
 def main(descriptor: int) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # They are for the parent, which still has its last commit to make.
-        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     shards: dict[str, _Shard] = {}
     with open(descriptor, "rb") as orders, suppress(OSError):
@@ -96,4 +96,4 @@ def main(descriptor: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[2]))

@@ -1,7 +1,10 @@
 """The process in which a search index is written."""
 
+import fcntl
+import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -9,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import polydex
+from polydex.searchindex import writer
 from tests.servers import children, is_alive, server_process
 from tests.support import eventually, fill, on_every_path, search
 
@@ -52,7 +56,7 @@ def test_an_index_catches_up_after_its_process_was_killed(tmp_path, caplog, with
         assert db.query("t", using="s", count=True)["total"] == 4 + 2000 * with_changes
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
 def test_a_signal_to_every_process_leaves_the_last_commit_to_be_made(embedded, caplog, number):
     fill(embedded, ROWS, s=search(v="long"))
     os.kill(pid := indexer_of(embedded), number)
@@ -71,3 +75,68 @@ def test_an_index_is_opened_only_once_a_killed_servers_process_has_ended(tmp_pat
     with polydex.open(tmp_path) as db:
         assert resumed.is_set() and on_every_path(db) == [0, 1, 2, 3, 4]
     eventually(lambda: not is_alive(pid))
+
+
+def test_a_signal_does_not_end_a_process_that_is_only_starting(embedded, caplog, monkeypatch):
+    start = subprocess.Popen
+
+    def interrupted(*given, **options):
+        (child := start(*given, **options)).send_signal(signal.SIGINT)
+        return child
+
+    monkeypatch.setattr(subprocess, "Popen", interrupted)
+    fill(embedded, ROWS, s=search(v="long"))
+    assert (on_every_path(embedded), caplog.text) == ([0, 1, 2, 3, 4], "")
+
+
+def test_a_killed_process_sends_no_sigpipe_to_the_program(tmp_path):
+    heard, one = [], writer.Writer(tmp_path, 1)
+    before = signal.signal(signal.SIGPIPE, lambda *_: heard.append(True))
+    try:
+        one._process = writer._Process(tmp_path)
+        one._process.child.kill()
+        one._process.child.wait()
+        with pytest.raises(polydex.PolydexError, match="lack of memory"):
+            one.commit(tmp_path)
+    finally:
+        signal.signal(signal.SIGPIPE, before)
+        one.end()
+    assert not heard
+
+
+def test_a_process_that_cannot_start_is_not_blamed_on_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/bin/false")
+    one = writer.Writer(tmp_path, 1)
+    with pytest.raises(polydex.PolydexError, match=r"\(/bin/false\) ended with status 1"):
+        one.commit(tmp_path)
+    one.end()
+
+
+def test_it_finds_tantivy_where_the_program_did(embedded, monkeypatch):
+    monkeypatch.setattr(writer, "_ARGUMENTS", ["-I", "-S", *writer._ARGUMENTS])  # No packages of its own.
+    fill(embedded, ROWS, s=search(v="long"))
+    assert on_every_path(embedded) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("step", [writer.wait_for_last_process, lambda folder: writer._Process(folder).end()])
+def test_a_fork_of_the_program_does_not_keep_the_folders_lock(tmp_path, monkeypatch, step):
+    fork = multiprocessing.get_context("fork").Process(target=signal.pause)
+    forking, flock = threading.Thread(target=fork.start), fcntl.flock
+
+    def lock_and_fork(*given):
+        monkeypatch.undo()
+        flock(*given)
+        forking.start()
+        forking.join(0.2)  # It may have to wait for this step.
+
+    monkeypatch.setattr(fcntl, "flock", lock_and_fork)
+    step(tmp_path)
+    forking.join()
+    descriptor = os.open(tmp_path, os.O_RDONLY)
+    try:
+        flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    finally:
+        os.close(descriptor)
+        fork.kill()
+        fork.join()
