@@ -41,7 +41,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ] = 60.0
     index_reads: Annotated[
         Literal["strong", "eventual"],
-        Meta(description="Whether Tablestore and DynamoDB clients' reads of a global index wait for writes."),
+        Meta(description="Whether Tablestore and DynamoDB clients' reads of an index wait for writes."),
     ] = "strong"
     index_lag_ms: Annotated[
         int, Meta(ge=0, le=3_600_000, description="How long an index holds writes back from eventual reads, for tests.")

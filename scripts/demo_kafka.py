@@ -49,12 +49,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=50_000)
     count = parser.parse_args().rows
+    quiet = {"POLYDEX_SLOW_QUERY_MS": "0"}
     say("Starting a Kafka broker, a writer and a read node. Their data is deleted at the end.")
     with (
         tempfile.TemporaryDirectory() as folder,
         Broker(Path(folder, "broker")) as broker,
-        server_process(Path(folder, "writer"), POLYDEX_KAFKA=broker.address) as first,
-        server_process(Path(folder, "reader"), POLYDEX_KAFKA=broker.address, POLYDEX_FOLLOW="1") as second,
+        server_process(Path(folder, "writer"), POLYDEX_KAFKA=broker.address, **quiet) as first,
+        server_process(Path(folder, "reader"), POLYDEX_KAFKA=broker.address, POLYDEX_FOLLOW="1", **quiet) as second,
         polydex.connect(first.url) as writer,
         polydex.connect(second.url) as reader,
     ):

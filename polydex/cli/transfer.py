@@ -135,6 +135,7 @@ def _types(flags: list[str] | None) -> dict[str, str]:
 def _print_report(report: ImportReport, rejects: str | None, seconds: float) -> None:
     if report.created:
         say(f"Created table {report.table} with the key {', '.join(report.key)}.")
+    if report.created and report.types:
         say("Columns: " + ", ".join(f"{name} {kind}" for name, kind in report.types.items()))
     say(f"Imported {counted(report.imported, 'row')} in {seconds:.1f} s.")
     lines = [f"note: {note}" for note in report.notes]

@@ -66,7 +66,8 @@ def _rejection(plan: Plan, chosen: Plan, situation: Situation, named: bool) -> s
     cost, least = (planner.total_cost(it, situation) for it in (plan, chosen))
     waits = any(map(situation.is_behind, plan.indexes)) and cost > 2 * plan.estimate.micros
     cause = "waiting for it to catch up" if waits else planner.main_cost(plan)
-    return f"it should take {cost / max(least, 1e-9):,.1f} times as long, mostly for {cause}"
+    times = cost / max(least, 1e-9)
+    return f"it should take {f'{times:,.1f} times as long' if times >= 1.05 else 'no less time'}, mostly for {cause}"
 
 
 def compare(engine: Engine, moments: Moments, request: CompareRequest) -> Json:

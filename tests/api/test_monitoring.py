@@ -119,4 +119,4 @@ def test_a_writer_is_ready(http):
 def test_a_read_node_is_alive_but_not_ready_before_it_has_its_tables(tmp_path):
     with dead_url() as broker, serving(tmp_path, kafka=broker.removeprefix("http://"), follow=True) as (_, _, http):
         ok(http.get("/health"))
-        assert "lacks a table" in refused(http.get("/health?ready=true"), 503, "not_ready")
+        assert "not yet read anything" in refused(http.get("/health?ready=true"), 503, "not_ready")

@@ -163,8 +163,10 @@ class KafkaNode:
             return self._writer.refusal
         if not isinstance(worker := self._worker, Replica):
             return None
+        if self._ledger.standing.claim is None:
+            return "it has not yet read anything from Kafka"
         rebuilding = any(state.table.rebuilding for state in self._store.states())
-        return _LACKING if rebuilding or self._ledger.standing.claim is None or worker.lacks_a_table() else None
+        return _LACKING if rebuilding or worker.lacks_a_table() else None
 
     def relay_lag(self, state: TableState) -> int:
         """Row changes that Kafka lacks, or on a read node that Kafka has and this node lacks."""
