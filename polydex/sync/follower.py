@@ -56,6 +56,7 @@ class Follower(Worker):
         self._unsaved_since: float | None = None
         self._missed_since: float | None = None
         self._save_seconds = deque([0.0], maxlen=3)
+        self._next_save = 0.0
         self._refilled = (0, b"")
         self._to_empty = self._gathering = self._saving = False
         self._tidied = self._purged = time.monotonic()
@@ -239,9 +240,8 @@ class Follower(Worker):
             return since + lag - time.monotonic()
         if behind and self.sink.is_full:
             return 0
-        # Saves that take long are spaced out, to leave time for indexing. One slow save must not delay the next too.
-        delay = _SAVE_SECONDS_WHEN_BEHIND if behind else min(2 * min(self._save_seconds), _LONGEST_SPACING)
-        due = (self._missed_since or since) + max(delay, self._settings.refresh_ms / 1000)
+        delay = max(_SAVE_SECONDS_WHEN_BEHIND if behind else 0, self._settings.refresh_ms / 1000)
+        due = max((self._missed_since or since) + delay, self._next_save)
         return max(due, since + lag) - time.monotonic()
 
     def _save(self, table: Table) -> None:
@@ -254,6 +254,8 @@ class Follower(Worker):
             self._saving = False
         self._unsaved_since = None
         self._save_seconds.append(time.monotonic() - started)
+        # Saves that take long are spaced out, to leave time for indexing. One slow save must not delay the next too.
+        self._next_save = started + min(2 * min(self._save_seconds), _LONGEST_SPACING)
         # A write that came during the save has been waiting since then, though no step has seen it yet.
         self._missed_since = started if self._store.state(self.table_id).stats.seq > self.applied.position else None
         with self._advanced:

@@ -65,3 +65,12 @@ def test_a_backfill_syncs_its_entries_as_it_goes(embedded, monkeypatch, kind):
     monkeypatch.setattr(embedded._store, "sync_derived", lambda: syncs.append(1))
     add_index(embedded, "i", secondary("id", "v", kind=kind))
     assert len(syncs) >= 3
+
+
+def test_the_long_saves_of_a_load_do_not_delay_a_write_that_comes_later(embedded, monkeypatch):
+    monkeypatch.setattr("polydex.sync.follower._LONGEST_SPACING", 3600)
+    fill(embedded, [{"id": 1}], columns=COLUMNS, s=search(v="long"))
+    (follower,) = embedded._followers.all()
+    follower._save_seconds.extend([3600] * 3)
+    embedded.put("t", {"id": 2})
+    eventually(lambda: len(embedded.query("t", using="s", consistency="eventual")["rows"]) == 2)
