@@ -61,7 +61,7 @@ def on_orders(given: argparse.Namespace, folder: Path, peers: Path, found: dict[
         for side in http if {"queries", "throughput", "writes"} & set(given.only) else ():
             reads.warm_up(side, reads.mix(kinds(given.rows, 200, seed=2)), 2 * seconds)
         if "queries" in given.only:
-            note("queries", "One client, median ms", reads.latencies(sides, asks, seconds))
+            note("queries", "One client, median ms", reads.latencies(sides, kinds(given.rows, 500), seconds))
         if "throughput" in given.only:
             note("throughput", "The mix on 16 connections, a second", reads.concurrent(http, asks, seconds), True)
         note("memory", "Memory, MB", {side.name: side.service.megabytes() for side in http}, True)

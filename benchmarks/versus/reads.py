@@ -23,7 +23,7 @@ Http: TypeAlias = Polydex | OpenSearch
 Side: TypeAlias = Http | Postgres
 
 _BATCH = 2000
-_TURN = 10
+_TURN = 25
 
 
 def load(side: Side, rows: int) -> float:
@@ -65,29 +65,26 @@ def latencies(sides: Sequence[Side], kinds: Mapping[str, Sequence[Ask]], warm: f
     """Median milliseconds for one client. Every answer is held against the first side's.
 
     Each side warms up on the second half of a kind's queries for `warm` seconds, and is timed on the first half.
+    Kinds take turns as sides do, so that a noisy second spoils none of them.
     """
-    found = {}
+    times = {kind: {side.name: list[float]() for side in sides} for kind in kinds}
     with ExitStack() as stack:
         send = {side.name: _sender(side, stack) for side in sides}
-        for kind, asks in kinds.items():
-            timed, others = asks[: len(asks) // 2], asks[len(asks) // 2 :]
-            for side in sides:
-                end = time.perf_counter() + warm
-                for encoded in itertools.cycle([side.encode(ask) for ask in others]):
-                    send[side.name](encoded)
-                    if time.perf_counter() > end:
-                        break
-            times: dict[str, list[float]] = {side.name: [] for side in sides}
+        for asks, side in itertools.product(kinds.values(), sides):
+            end = time.perf_counter() + warm
+            for encoded in itertools.cycle([side.encode(ask) for ask in asks[len(asks) // 2 :]]):
+                send[side.name](encoded)
+                if time.perf_counter() > end:
+                    break
+        for start, kind in itertools.product(range(0, min(map(len, kinds.values())) // 2, _TURN), kinds):
             expected: dict[int, Answer] = {}
-            for start, side in itertools.product(range(0, len(timed), _TURN), sides):
-                for at, ask in enumerate(timed[start : start + _TURN], start):
-                    encoded, started = side.encode(ask), time.perf_counter()
-                    raw = send[side.name](encoded)
-                    times[side.name].append(time.perf_counter() - started)
-                    if not agree(ask, answer := side.decode(raw), expected.setdefault(at, answer)):
-                        sys.exit(f"{side.name} disagrees on {ask}:\n{answer}\n{expected[at]}")
-            found[kind] = {name: 1000 * statistics.median(seconds) for name, seconds in times.items()}
-    return found
+            for side, (at, ask) in itertools.product(sides, enumerate(kinds[kind][start : start + _TURN])):
+                encoded, started = side.encode(ask), time.perf_counter()
+                raw = send[side.name](encoded)
+                times[kind][side.name].append(time.perf_counter() - started)
+                if not agree(ask, answer := side.decode(raw), expected.setdefault(at, answer)):
+                    sys.exit(f"{side.name} disagrees on {ask}:\n{answer}\n{expected[at]}")
+    return {kind: {name: 1000 * statistics.median(it) for name, it in row.items()} for kind, row in times.items()}
 
 
 def mix(kinds: Mapping[str, Sequence[Ask]]) -> list[Ask]:
