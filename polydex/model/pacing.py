@@ -152,10 +152,12 @@ def _has_worked(seconds: float) -> bool:
 
 def paced(items: Iterable[T]) -> Iterator[T]:
     """For a loop whose steps are too short for a checkpoint each."""
-    return chain.from_iterable(_pieces(iter(items)))
+    return chain.from_iterable(pieces(items))
 
 
-def _pieces(rest: Iterator[T]) -> Iterator[list[T]]:
+def pieces(items: Iterable[T]) -> Iterator[list[T]]:
+    """For a call that holds the interpreter lock for all that it is given."""
+    rest = iter(items)
     while piece := list(islice(rest, step(1024) // 4)):
         checkpoint()
         yield piece

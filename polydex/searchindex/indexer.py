@@ -17,7 +17,8 @@ if __name__ == "__main__":  # The parent's tantivy, which may be on a path that 
 
 import tantivy
 
-_MERGE_NICENESS = 10
+# Requests come first, then commits, then merges.
+_NICENESS, _MERGE_NICENESS = 5, 10
 
 
 class _Shard:
@@ -80,6 +81,7 @@ def _end_with_the_parent() -> None:
 
 
 def main(descriptor: int) -> None:
+    os.nice(_NICENESS)
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     shards: dict[str, _Shard] = {}
     with open(descriptor, "rb") as orders, suppress(OSError):

@@ -91,10 +91,14 @@ class Shard:
         self._added.update(rows.get(KEY))
         self._sampled += filter(None, rows.get(ORDER_SAMPLE))
         for sheet in sheets:
-            if sheet.fits_json:  # It takes tantivy little more than half the time of Python's objects.
-                self._send("add_lines", sheet.lines())
+            if not sheet.fits_json:  # Python's objects take tantivy nearly twice as long.
+                for piece in pacing.pieces(sheet):
+                    self._send("add_documents", [(it, it.pop(PLACED_TOKENS, [])) for it in piece])
+            elif pacing.right_of_way.is_expected():  # This thread then waits for the writer, and leaves a core free.
+                for lines in sheet.lines():
+                    self._send("add_lines", lines)
             else:
-                self._send("add_documents", [(it, it.pop(PLACED_TOKENS, [])) for it in pacing.paced(sheet)])
+                self._send("add_lines", b"".join(sheet.lines()))
 
     def _tree(self, column: Column) -> Tree:
         if column.name not in self._trees:

@@ -56,12 +56,12 @@ class Sheet:
         each = zip(self.parts, zip(*self._whole.values(), strict=True), strict=True)
         return (dict(zip(names, values), **part) for part, values in each)  # noqa: B905
 
-    def lines(self) -> bytes:
-        """The documents as lines of JSON."""
+    def lines(self) -> Iterator[bytes]:
+        """The documents as lines of JSON, a few at a time."""
         columns = dict(self._whole)
         for name in sorted(set[str]().union(*self.parts)):
             columns[name] = [part.get(name, msgspec.UNSET) for part in self.parts]
-        return _encode_lines(list(pacing.paced(map(_shape(tuple(columns)), *columns.values()))))
+        return map(_encode_lines, pacing.pieces(map(_shape(tuple(columns)), *columns.values())))
 
 
 @lru_cache(maxsize=256)

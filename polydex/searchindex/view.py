@@ -72,12 +72,11 @@ class ShardView:
     def held_terms(self, terms: list[str]) -> set[str]:
         """Of these keys. A call for each would wait for the interpreter lock each time."""
         held: set[str] = set()
-        for start in range(0, len(terms), _MOST_HELD):
-            part = pacing.paced(terms[start : start + _MOST_HELD])
+        for part in pacing.pieces(terms):
             query = Query.boolean_query(
                 [(Occur.Should, Query.term_query(self.schema, KEY, it, "basic")) for it in part]
             )
-            request = {"keys": {"terms": {"field": KEY, "size": _MOST_HELD}}}
+            request = {"keys": {"terms": {"field": KEY, "size": len(part)}}}
             held.update([bucket["key"] for bucket in self.searcher.aggregate(query, request)["keys"]["buckets"]])
         return held
 

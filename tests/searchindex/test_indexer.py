@@ -34,11 +34,12 @@ def test_the_shards_share_one_process_which_ends_with_the_database(tmp_path):
     assert not is_alive(pid)
 
 
-def test_merges_yield_to_other_work(embedded):
+def test_it_yields_to_requests_and_its_merges_to_all(embedded):
     fill(embedded, ROWS, s=search(v="long"))
     threads = Path(f"/proc/{indexer_of(embedded)}/task").iterdir()
     niceness = {(it / "comm").read_text()[:5]: os.getpriority(os.PRIO_PROCESS, int(it.name)) for it in threads}
-    assert niceness.pop("merge") == min(os.nice(0) + 10, 19) and set(niceness.values()) == {os.nice(0)}
+    assert niceness.pop("merge") == min(os.nice(0) + 15, 19)
+    assert set(niceness.values()) == {min(os.nice(0) + 5, 19)}
 
 
 @pytest.mark.parametrize("with_changes", [False, True])
