@@ -109,7 +109,7 @@ def routing(db: Database) -> None:
                 layouts(table)[index], snapshots[index], Terms(field("user"), (user,)), Visibility(), Work()
             )
             search.shards = shards or search.shards
-            return search.top(newest, None, 21)
+            return search.top(newest, None, 21, counting=False)
 
         return run
 
