@@ -147,6 +147,7 @@ def draw(view: View, size: int = _ROWS, most_bytes: int = _BYTES) -> Sample:
                     if (end := int.from_bytes(at[0][len(prefix) :]) if at else ids.stop) - row_id > _LONG_GAP:
                         gaps.append(range(row_id, end))
         found = [record for record in view.records(keys) if record]
+        chance.shuffle(found)
     return Sample(records.decode_all(found), stats.rows, stats.changes, view.state.table.spec)
 
 
