@@ -226,3 +226,8 @@ INDEX_OPTIONS = ("ttl", "labels")
 def parse_index(body: Any) -> IndexSpec:
     spec: IndexSpec = parse(body, IndexSpec)  # type: ignore[arg-type]
     return spec
+
+
+def has_pool(spec: IndexSpec) -> bool:
+    """Whether it is a search index with fields per tenant."""
+    return isinstance(spec, SearchSpec) and spec.tenants is not None

@@ -7,12 +7,8 @@ from polydex.model.conditions import Condition, fixed_values
 from polydex.model.definitions import define
 from polydex.model.errors import InvalidRequest
 from polydex.model.schema import Schema, invalid_schema
-from polydex.model.specs import FieldSpec, IndexSpec, SearchSpec
+from polydex.model.specs import FieldSpec, IndexSpec, SearchSpec, has_pool
 from polydex.store.catalog import Table, Tenant
-
-
-def has_pool(spec: IndexSpec) -> bool:
-    return isinstance(spec, SearchSpec) and spec.tenants is not None
 
 
 def key_of(table: Table, tenant: Any) -> bytes:

@@ -10,7 +10,7 @@ from polydex.model.definitions import Definition, define
 from polydex.model.errors import NotFound, hint
 from polydex.model.meanings import Scope, StoredColumns
 from polydex.model.schema import Schema, check_name
-from polydex.model.specs import FieldSpec, IndexSpec, SearchSpec, Stream, TableSpec
+from polydex.model.specs import FieldSpec, IndexSpec, SearchSpec, Stream, TableSpec, has_pool
 from polydex.model.values import ColumnType
 
 
@@ -118,7 +118,7 @@ class Table(msgspec.Struct, frozen=True, dict=True, eq=False, weakref=True):
 
     @cached_property
     def has_tenant_fields(self) -> bool:
-        return any(isinstance(index.spec, SearchSpec) and index.spec.tenants is not None for index in self.followed)
+        return any(has_pool(index.spec) for index in self.followed)
 
     def next_tenant(self, index_id: int, after: int) -> tuple[bytes, int] | None:
         """The tenant whose fields changed first after this sequence, and when."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from polydex.model import timestamps
 from polydex.model.errors import Conflict, NotFound, shown
 from polydex.model.schema import Schema, check_name, invalid_schema
-from polydex.model.specs import INDEX_OPTIONS, TABLE_OPTIONS, IndexSpec, Stream, TableSpec, TenantFields
+from polydex.model.specs import INDEX_OPTIONS, TABLE_OPTIONS, IndexSpec, Stream, TableSpec, TenantFields, has_pool
 from polydex.searchindex import layout as search_layout
 from polydex.searchindex import tenants
 from polydex.store import keyspace
@@ -187,7 +187,7 @@ class CatalogWriter:
             wanted = {
                 index.id: tenants.assign(index.spec, table, request.fields, table.tenants.get(index.id, {}).get(key))
                 for index in indexes
-                if index.name == name or tenants.has_pool(index.spec)
+                if index.name == name or has_pool(index.spec)
             }
             if all(tenants.fields_of(table, index_id, key) == request.fields for index_id in wanted):
                 return
