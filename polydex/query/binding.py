@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from polydex.model import limits
 from polydex.model.aggregates.parsing import parse_aggregates
-from polydex.model.aggregates.tree import Aggregates, aggregate_sources
+from polydex.model.aggregates.tree import Aggregates, Buckets, aggregate_sources, flatten
 from polydex.model.conditions import knn, tree
 from polydex.model.conditions.ordering import Ordering
 from polydex.model.conditions.parsing import ConditionParser
@@ -26,7 +26,7 @@ from polydex.model.types.bounds import fit_value
 from polydex.query.aggregates.aggregate_scores import needs_scores
 from polydex.query.planning.simplify import simplify
 from polydex.query.readers import highlight, inner_hits
-from polydex.searchindex import SearchCapabilities
+from polydex.searchindex import SearchCapabilities, needs_text
 from polydex.store.column_names import is_stored
 from polydex.store.view import View
 
@@ -66,10 +66,21 @@ class BoundQuery:
     """Whether the caller can take whole rows as their stored JSON."""
 
     @property
+    def is_scored(self) -> bool:
+        if (self.ordering and self.ordering.by_score) or (self.aggs and needs_scores(self.aggs)):
+            return True
+        return bool(self.listings) and any(listing.scored for listing in self.listings)
+
+    @property
     def needs_search(self) -> bool:
         """Whether it asks for what only a search index has: BM25 scores, or shards."""
-        scored = (self.ordering and self.ordering.by_score) or any(listing.scored for listing in self.listings)
-        return bool(scored or self.routing) or needs_scores(self.aggs)
+        return self.routing is not None or self.is_scored
+
+    @property
+    def needs_text(self) -> bool:
+        """Whether a search index would need tantivy for it, and not only its columns."""
+        buckets = [test for it in flatten(self.aggs) if isinstance(it, Buckets) for _, test in it.buckets]
+        return self.is_scored or needs_text([self.where, self.post_filter, *buckets])
 
     @property
     def only_neighbours(self) -> bool:

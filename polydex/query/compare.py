@@ -39,11 +39,13 @@ def explain(engine: QueryEngine, views: ViewOpener, request: ExplainRequest) -> 
     """Every plan with its estimate, or the reason that it cannot run. With `analyze`, each is also timed."""
     if request.budget_ms and not request.analyze:
         raise invalid("budget_ms limits the runs of 'analyze', which is not set")
+    views.needs_text = True
     for index in views.active_indexes():
         with suppress(Unavailable):  # The index's estimate then includes the wait, or its reason says what failed.
             views.wait_for(index, _EXPLAIN_WAIT_SECONDS)
     with engine.open_view(views, request, request.analyze) as (view, read_state):
         prepared = prepare(request, view)
+        read_state = views.with_text(read_state) if prepared.query.needs_text else read_state
         plans = engine.plan_chooser.plans(prepared.query, view, read_state, prepared.named_index)
         chosen = None
         if prepared.has_fixed_path or planner.cheapest(plans, read_state):
@@ -87,6 +89,7 @@ def compare(engine: QueryEngine, views: ViewOpener, request: CompareRequest) -> 
     """
     with engine.open_view(views, request, True) as (view, read_state):
         original = prepare(request, view)
+        read_state = views.with_text(read_state) if original.query.needs_text else read_state
         if original.token and original.token.ranking_id:
             raise invalid("a token of a query sorted by _score belongs to one index, so it cannot be compared")
         chosen = engine.choose(original, view, read_state)

@@ -158,6 +158,8 @@ class QueryEngine:
             with self.open_view(views, request, in_step) as (view, read_state):
                 prepared = prepare(request, view)
                 prepared.query.as_stored = as_stored
+                if prepared.query.needs_text:
+                    read_state = views.with_text(read_state)
                 try:
                     return self._plan_and_read(prepared, view, read_state, in_step, given_up)
                 except IndexBehind as behind:
@@ -192,6 +194,7 @@ class QueryEngine:
         Under steady writes that happens only if writers pause. The indexes first catch up while writes go on, so that
         the pause has to cover only the few commits that came meanwhile.
         """
+        views.needs_text = True  # The view may serve any query.
         views.catch_up()
         with ExitStack() as on_failure:
             with self.pause_writes(views.table_id):

@@ -50,6 +50,8 @@ class ViewOpener:
     ) -> None:
         self.fixed: ReadView | None = None
         """Set by an SQL statement, all of whose queries read this view. They may neither open another nor wait."""
+        self.needs_text = False
+        """Whether waiting for a search index includes waiting for its text. See `with_text`."""
         self.table_id = store.table_id(table)
         self.context = context
         self._store = store
@@ -90,6 +92,16 @@ class ViewOpener:
             failures = {**failures, **lacking}
         return ReadState(view.state, snapshots, now, self.needed, failures)
 
+    def with_text(self, read_state: ReadState) -> ReadState:
+        """For a query that needs tantivy: each search index as of its last commit, which may be further behind."""
+        self.needs_text = True
+        for index_id in read_state.snapshots:
+            if running := self._followers.search_index(self.table_id, index_id):
+                running.keep_text_open()
+        snapshots = {index_id: snapshot.with_text for index_id, snapshot in read_state.snapshots.items()}
+        read_state = read_state._replace(snapshots=snapshots)
+        return read_state if read_state.can_wait else without_waiting(read_state)
+
     def need_all_writes(self) -> None:
         """Raises the needed position to the table's latest commit."""
         self.needed = self._store.state(self.table_id).stats.seq
@@ -118,7 +130,7 @@ class ViewOpener:
         """Waits for the index to reach the needed position. Raises `Unavailable` if it does not."""
         seconds = min(seconds or self._wait_seconds, self.context.seconds_left())
         try:
-            self._followers.wait_for(self.table_id, index, self.needed, seconds, self.context)
+            self._followers.wait_for(self.table_id, index, self.needed, seconds, self.context, self.needs_text)
         except Unavailable:
             self.context.checkpoint()  # If the request's own time ran out, that is the error to give.
             raise
@@ -147,4 +159,4 @@ def open_together(tables: Sequence[ViewOpener]) -> list[ReadView]:
 def without_waiting(read_state: ReadState) -> ReadState:
     """Marks the indexes that are behind as failed, so that the planner chooses another path and nothing waits."""
     behind = {index.id: "it is behind" for index in read_state.state.table.followed if read_state.is_behind(index)}
-    return read_state._replace(failures={**behind, **read_state.failures})
+    return read_state._replace(failures={**behind, **read_state.failures}, can_wait=False)

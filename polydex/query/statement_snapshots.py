@@ -97,6 +97,7 @@ class _StatementViews:
         """For the last attempt. It waits for every index, because a query that has not run yet may want any of them."""
         for views in self._tables.values():
             self.wanted |= {index.id: (views, index) for index in views.active_indexes()}
+            views.needs_text = True
             views.need_all_writes()
         self.catch_up(CATCH_UP_SECONDS)
         with ExitStack() as pause:

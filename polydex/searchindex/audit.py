@@ -1,163 +1,155 @@
 """Verifies a search index against the table's rows at the index's position.
 
-tantivy cannot give a document back. So each row's documents are built again, as for indexing, and each has to be found
-by a query for all of its terms, with the same column values. A document that no row accounts for is an orphan.
+The rows are built into segments again, a chunk at a time, and each row's fingerprint there has to equal that in the
+index. A fingerprint is a sum of hashes over all that a segment holds for the row. tantivy cannot give a document back,
+so each has to be found by a query for all of its terms. What no row accounts for is an orphan.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import io
+from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
-from pyroaring import BitMap64
-from tantivy import DocAddress, Occur, Order, Query
+from tantivy import Query
 
-from polydex.model.requests import Json
 from polydex.model.schema.catalog import IndexDef
 from polydex.model.schema.expiry import cutoff_of
-from polydex.model.verification import MOST_DETAILS, Check
-from polydex.searchindex.bkd import Leaves, Tree
-from polydex.searchindex.columns import TOKENIZER, Column, to_hex
-from polydex.searchindex.layout import INDEX_STAMP, KEY, ROW_ID, SLOT, TABLE_STAMP, SearchLayout, writing_layout
-from polydex.searchindex.searching.clauses import all_hits
+from polydex.model.verification import Check
+from polydex.searchindex import documents
+from polydex.searchindex.columns.arrays import Array
+from polydex.searchindex.columns.dictionary import Dictionary, Numbers
+from polydex.searchindex.columns.points import PointColumn
+from polydex.searchindex.columns.segment import KEY, Segment, SegmentFile, key_hashes
+from polydex.searchindex.columns.values import ValueColumn
+from polydex.searchindex.columns.vectors import VectorColumn
+from polydex.searchindex.layout import INDEX_STAMP, SearchLayout, writing_layout
+from polydex.searchindex.searching.sorts import ValueSort
 from polydex.searchindex.snapshot import SearchSnapshot
-from polydex.searchindex.view import ShardView
-from polydex.searchindex.writing import documents
-from polydex.searchindex.writing.document_batch import Document
+from polydex.searchindex.text import documents as text
+from polydex.searchindex.text.reader import TextReader, both
+from polydex.store import records
 from polydex.store.keytext import shown_key
 from polydex.store.view import View
 
-_PAGE = 50_000
-_LONGEST_TERM = 65_530  # tantivy drops longer ones.
-_TOKENIZERS: dict[str, Callable[[str], list[Any]]] = {
-    "raw": lambda text: [text],
-    "whitespace": lambda text: [word.decode() for word in text.encode().split() if word],
-    TOKENIZER: lambda text: [word for word in text.split("\x00") if word],
-}
+_CHUNK = 2**18
 
 
-def check_search(view: View, index: IndexDef, snapshot: SearchSnapshot, schema: list[Json], check: Check) -> None:
-    """Counts the missing, stale and orphaned rows in `check`. `schema` is tantivy's own list of the fields."""
-    table, fields = view.state.table, {field["name"]: field for field in schema}
-    shards = [_ShardAudit(shard, fields) for shard in snapshot.shard_views]
-    cutoff = cutoff_of(writing_layout(table, index.id, None).expiry, view.now())
+def check_search(view: View, index: IndexDef, snapshot: SearchSnapshot, check: Check) -> None:
+    """Counts the missing, stale and orphaned rows in `check`."""
+    table, context, reader = view.state.table, view.context, snapshot.text
+    layout = writing_layout(table, index.id, None)
+    cutoff = cutoff_of(layout.expiry, view.now())
+    held = [(segment, _fingerprints(segment, layout), segment.live.copy()) for segment in snapshot.segments]
+    if not all(_is_in_order(segment, layout) for segment in snapshot.segments):
+        check.fault("a segment's rows are out of order")
+    accounted_texts = 0
     for chunk in view.scan_rows():
         check.rows += len(chunk)
-        for (number, tenant), incoming in documents.arrange(table, index, chunk, None).items():
-            layout = writing_layout(table, index.id, tenant)
-            # Not checked: the rows of a tenant that is being indexed again, and expired rows, which may be purged.
-            refilling = layout.tenant_changed > snapshot.progress.tenants_indexed_to
-            expected = [
-                item for item in incoming if not refilling and (cutoff is None or (item.index_stamp or 0) > cutoff)
-            ]
-            batches = documents.build(layout, expected, _scratch_tree, view.context) if expected else []
-            mismatched = shards[number].mismatched_keys(layout, [document for batch in batches for document in batch])
-            checked = {item.key for item in expected}
-            for item in incoming:
-                if (term := to_hex(item.key)) in mismatched or item.key not in checked:
-                    documents_present = sum(shard.account_for(term) for shard in shards)
-                    if term in mismatched:
-                        check.count("stale" if documents_present else "missing", shown_key(table.schema.key, item.key))
-    for shard in shards:
-        for row_id in shard.orphans():
-            key = shard.key_of(row_id) if len(check.details) < MOST_DETAILS else b""
-            check.count("orphaned", shown_key(table.schema.key, key))
+        # Not checked: the rows of a tenant that is being indexed again, and expired rows, which may be purged.
+        due = [pair for pair in chunk if not _is_refilling(view, index, snapshot, pair[1])] if layout.pool else chunk
+        built, expected = documents.build(table, index, due, cutoff, context.checkpoint), dict[bytes, int]()
+        for builder in built.by_shard.values():
+            builder.write(file := io.BytesIO(), "", layout.stored_order)
+            segment = Segment(SegmentFile(file.getvalue()))
+            keys = segment.take(KEY, np.arange(segment.rows))
+            expected |= dict(zip(keys, _fingerprints(segment, layout).tolist(), strict=True))
+        keys = [key for key, record in chunk if records.header(record)[1] > index.holds_after]
+        hashes, actual = key_hashes(keys), dict[bytes, list[int]]()
+        for segment, fingerprints, unseen in held:
+            found, rows = segment.find(keys, hashes)
+            unseen[rows] = False
+            for key, fingerprint in zip(found, fingerprints[rows].tolist(), strict=True):
+                actual.setdefault(key, []).append(fingerprint)
+        wrong = {key for key, fingerprint in expected.items() if actual.get(key) != [fingerprint]}
+        if reader:
+            accounted_texts += reader.count(reader.among(Query.all_query(), keys))
+            wrong.update(_with_wrong_text(reader, built.texts, list(expected), layout))
+        for key in sorted(wrong):
+            check.count("stale" if key in actual else "missing", shown_key(table.schema.key, key))
+    orphans = [key for segment, _, unseen in held for key in segment.take(KEY, unseen.nonzero()[0])]
+    for key in dict.fromkeys(orphans):
+        check.count("orphaned", shown_key(table.schema.key, key))
+    if reader and reader.searcher.num_docs > accounted_texts + reader.count(reader.among(Query.all_query(), orphans)):
+        check.fault("it has the text of rows that it does not have")
 
 
-def _scratch_tree(column: Column) -> Tree:
-    """An empty tree to build documents with. Their leaves are not compared: queries rely only on each leaf's box, which
-    is measured from the index, so any leaf is right for a value.
-    """
-    no_leaves, boxes = np.zeros(0, np.int64), np.zeros((len(column.axes), 0))
-    return Tree(Leaves(no_leaves, no_leaves, boxes, boxes))
+def _is_refilling(view: View, index: IndexDef, snapshot: SearchSnapshot, record: bytes) -> bool:
+    table = view.state.table
+    layout = writing_layout(table, index.id, table.schema.partition(records.decode(record)))
+    return layout.tenant_changed > snapshot.progress.tenants_indexed_to
 
 
-def _address_number(address: DocAddress) -> int:
-    return address.segment_ord << 32 | address.doc
+def _is_in_order(segment: Segment, layout: SearchLayout) -> bool:
+    order, rows = layout.stored_order, np.arange(segment.sizes[0])
+    columns = [(segment.values[name], descending) for name, descending in (*order.columns, (KEY, order.key_descending))]
+    ranks = [ValueSort(column, descending, None).ranks(rows) for column, descending in columns if column]
+    return bool((np.lexsort(ranks[::-1]) == rows).all())
 
 
-class _ShardAudit:
-    """Compares one shard with rebuilt documents, and remembers which of its documents rows have accounted for."""
+def _fingerprints(segment: Segment, layout: SearchLayout) -> Array:
+    """One for each row. A child's is mixed and added to its parent's, so it matters which child has which value."""
+    levels = [np.full(size, segment.shard, np.uint64) for size in segment.sizes]
+    for name, (_, level) in segment.file.description.columns.items():
+        # A TTL by last write can be set after a row was indexed.
+        if name != INDEX_STAMP or (layout.expiry and layout.expiry.field):
+            for docs, hashes in _hashes(segment.file.columns[name], segment.sizes[level]):
+                np.add.at(levels[level], docs.astype(np.intp), _mixed(hashes + np.uint64(hash(name) % 2**64)))
+    for level in range(len(levels) - 1, 0, -1):
+        np.add.at(levels[layout.enclosing[level]], segment.file.parents(level).astype(np.intp), _mixed(levels[level]))
+    return levels[0]
 
-    def __init__(self, shard: ShardView, fields: dict[str, Json]) -> None:
-        self._shard = shard
-        self._fields = fields
-        self._seen = BitMap64()
-        self._terms: dict[str, Callable[[Any], list[Any]]] = {}
-        self._numeric, self._stored = [], []
-        for name, field in fields.items():
-            options = field["options"]
-            if indexing := options.get("indexing"):
-                self._terms[name] = _TOKENIZERS[indexing["tokenizer"]]
-            elif options.get("indexed"):
-                self._terms[name] = lambda value: [value]
-            if options.get("fast") and field["type"] in ("u64", "i64", "f64"):
-                self._numeric.append(name)
-            if options.get("stored"):
-                self._stored.append(name)
 
-    def mismatched_keys(self, layout: SearchLayout, built: list[Document]) -> set[str]:
-        """The key terms of those `built` documents that the shard lacks, or holds with other values."""
-        searcher, leaves = self._shard.searcher, {column.leaf for column in layout.columns}
-        mismatched, located = set[str](), list[tuple[Document, DocAddress]]()
-        # A TTL by last write can be set after a row was indexed, and children have not always had the table's stamp.
-        unchecked = leaves if layout.expiry and layout.expiry.field else leaves | {INDEX_STAMP}
-        for document in built:
-            if SLOT not in document:
-                document.pop(TABLE_STAMP, None)
-            clauses = [
-                (Occur.Must, Query.term_query(self._shard.schema, name, term, "basic"))
-                for name, term in set(self._terms_of(document))
-                if name not in unchecked and not (type(term) is str and len(term) > _LONGEST_TERM)
-            ]
-            if hits := searcher.search(Query.boolean_query(clauses), 1, False, ROW_ID).hits:
-                located.append((document, hits[0][1]))
-            else:
-                mismatched.add(document[KEY])
-        addresses = [address for _, address in located]
-        self._seen.update(map(_address_number, addresses))
-        for name in self._numeric if located else ():
-            for (document, _), actual in zip(located, searcher.fast_field_values(name, addresses), strict=True):
-                expected = document.get(name)
-                if name not in leaves and actual not in (expected if type(expected) is list else (expected,)):
-                    mismatched.add(document[KEY])
-        for document, address in located if self._stored else ():
-            stored = searcher.doc(address)
-            if any(
-                document.get(name) != ((actual := stored.get_first(name)) and bytes(actual)) for name in self._stored
-            ):
-                mismatched.add(document[KEY])
-        return mismatched
+def _hashes(column: ValueColumn | PointColumn | VectorColumn, total: int) -> Iterator[tuple[Array, Array]]:
+    """Documents, each with the hash of one of its values, for each way in which a query can come to that value."""
+    if isinstance(column, VectorColumn):
+        pairs = zip(column.matrix, column.lengths.tolist(), strict=True)
+        yield column.docs, np.array([hash((row.tobytes(), length)) for row, length in pairs], np.int64).view(np.uint64)
+        return
+    if isinstance(column, PointColumn):
+        lats, lons = (axis.ravel()[: column.by_document.size] for axis in (column.lats, column.lons))
+        south, north, west, east = (edges.repeat(column.lats.shape[1])[: len(lats)] for edges in column.boxes)
+        is_in_box = (south <= lats) & (lats <= north) & (west <= lons) & (lons <= east)
+        hashes = _mixed(lats.view(np.uint64)) + lons.view(np.uint64) + is_in_box
+        yield column.docs.ravel()[: len(lats)], hashes
+    else:
+        hashes = _hashes_of_values(column.dictionary)
+        for start in range(0, len(column.postings), _CHUNK):
+            places = np.arange(start, min(start + _CHUNK, len(column.postings)), dtype=np.uint32)
+            yield column.postings[places], hashes[column.starts.searchsorted(places, "right") - 1]
+    if isinstance(column, PointColumn) or not column.is_inverted_only:
+        owners, ordinals = column.by_document.pairs(slice(0, total))
+        yield np.arange(total) if owners is None else owners, ~hashes[ordinals]
 
-    def _terms_of(self, document: Document) -> Iterator[tuple[str, Any]]:
-        """The field and term of everything that tantivy indexes of a document."""
-        for name, values in document.items():
-            if name not in self._fields:  # Tokens with their positions, by field.
-                yield from ((field, word) for field, tokens in values for word, _ in tokens)
-            elif split := self._terms.get(name):
-                for value in values if type(values) is list else (values,):
-                    yield from ((name, term) for term in split(value))
 
-    def account_for(self, key: str) -> int:
-        """Marks all documents with this key term as seen, whatever they hold, and returns their number."""
-        hits = all_hits(self._shard, Query.term_query(self._shard.schema, KEY, key, "basic"), ROW_ID)
-        self._seen.update(_address_number(address) for _, address in hits)
-        return len(hits)
+def _hashes_of_values(dictionary: Dictionary) -> Array:
+    if isinstance(dictionary, Numbers):
+        return dictionary.values.view(np.uint64)
+    chunks = (np.arange(start, min(start + _CHUNK, dictionary.size)) for start in range(0, dictionary.size, _CHUNK))
+    return np.fromiter(map(hash, chain.from_iterable(map(dictionary.take, chunks))), np.int64).view(np.uint64)
 
-    def orphans(self) -> BitMap64:
-        """The row ids of the documents that were not seen."""
-        orphans, least, page = BitMap64(), 0, _PAGE
-        while len(self._seen) < self._shard.size:
-            query = self._shard.row_ids_between(least, None) if least else Query.all_query()
-            hits: list[Any] = self._shard.searcher.search(query, page, False, ROW_ID, order=Order.Asc).hits
-            orphans.update(row_id or 0 for row_id, address in hits if _address_number(address) not in self._seen)
-            self._seen.update(_address_number(address) for _, address in hits)
-            if len(hits) < page:
-                break
-            # The next page starts with the last row again, as its children may have been cut off.
-            least, page = hits[-1][0], page * 2 if hits[-1][0] == least else page
-        return orphans
 
-    def key_of(self, row_id: int) -> bytes:
-        query = self._shard.row_ids_between(row_id, row_id)
-        buckets = self._shard.searcher.aggregate(query, {"keys": {"terms": {"field": KEY}}})["keys"]["buckets"]
-        return bytes.fromhex(buckets[0]["key"][1:]) if buckets else b""
+def _mixed(hashes: Array) -> Array:
+    """Spreads each bit over the whole word, so that sums of different hashes do not agree by their pattern."""
+    for _ in range(2):
+        hashes = (hashes ^ hashes >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes
+
+
+def _with_wrong_text(
+    reader: TextReader, built: list[text.Document], keys: list[bytes], layout: SearchLayout
+) -> Iterator[bytes]:
+    """Those of these rows for which tantivy lacks a term of the `built` documents, or has other documents too."""
+    separators = {column.name: column.separator for column in layout.text_columns}
+    ids: dict[bytes, list[int]] = {key: [] for key in keys}
+    for document in built:
+        terms = {(text.KEY, document[text.KEY])}
+        terms.update((name, word) for name, tokens in document.get(text.PLACED, ()) for word, _ in tokens)
+        for name in separators.keys() & document:
+            joined = document[name] if type(document[name]) is str else separators[name].join(document[name])
+            terms.update((name, word) for word in joined.split(separators[name]) if word)
+        ids[key := bytes.fromhex(document[text.KEY])].append(document[text.ID])
+        own_id = reader.with_ids(document[text.ID], document[text.ID])
+        if not reader.count(both(*(reader.one_of(name, [term]) for name, term in terms), own_id)):
+            yield key
+    if reader.count(reader.among(Query.all_query(), keys)) != len(built):
+        yield from (key for key in keys if reader.count(reader.among(Query.all_query(), [key])) != len(ids[key]))

@@ -54,7 +54,7 @@ class SearchCapabilities:
     @classmethod
     def of_spec(cls, spec: SearchSpec, schema: Schema) -> "SearchCapabilities":
         """An index as it would be if it were created now."""
-        return cls(SearchLayout(spec, schema, schema.spec.columns))
+        return cls(SearchLayout(spec, schema))
 
     @staticmethod
     def needs_rebuild(old: IndexSpec, new: IndexSpec, schema: Schema) -> bool:

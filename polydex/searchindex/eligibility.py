@@ -9,14 +9,14 @@ from polydex.model.conditions.ordering import Ordering, SortField
 from polydex.model.conditions.tree import Condition
 from polydex.model.schema.fields import Field
 from polydex.model.types.values import KIND_OF, KINDS
-from polydex.searchindex.columns import Column
+from polydex.searchindex.fields import TOO_MANY_CHILDREN, Column
 from polydex.searchindex.layout import Level, SearchLayout
-from polydex.searchindex.writing.documents import TOO_MANY_CHILDREN
+from polydex.searchindex.text.queries import needs_positions
 
 ANY_KIND = (*KINDS, "other")
 
-Flags: TypeAlias = dict[str, bool]
-"""Flags of skipped values, each with whether it is set on the documents of nested children."""
+Flags: TypeAlias = dict[str, Level]
+"""Flags of skipped values, each with the level of the documents that it is set on."""
 
 
 class SearchQuery(NamedTuple):
@@ -34,6 +34,11 @@ class SearchQuery(NamedTuple):
     """How many first rows are read."""
     counts: bool = False
     """Whether all matches are counted."""
+
+
+def needs_text(conditions: Iterable[Condition]) -> bool:
+    """Whether testing these conditions takes tantivy, and so `SearchSnapshot.with_text`. Scores always do."""
+    return any(needs_positions(leaf) for condition in conditions for leaf in tree.leaves(condition))
 
 
 class Eligibility:
@@ -79,7 +84,7 @@ class Eligibility:
                 children = self._layout.levels.get(nest.path)
                 if children is None or children.nest != nest or not level.holds(nest.path):
                     return f"{nest.path!r} is not a nested field of this index"
-                self.flags[TOO_MANY_CHILDREN] = False
+                self.flags[TOO_MANY_CHILDREN] = self._layout.rows
                 return self.of_condition(part, children)
             case tree.Exists(field):
                 if (column := level.presence(field)) is None:
@@ -137,7 +142,7 @@ class Eligibility:
     def _add_flags(self, level: Level, column: Column, field: Field, kinds: Sequence[str]) -> None:
         # If the query reads a strict field strictly, what the index skipped is missing on every path.
         if column.definition.loose in (None, field):
-            self.flags |= {column.skipped_flag(kind): bool(level.path) for kind in kinds}
+            self.flags |= {column.skipped_flag(kind): level for kind in kinds}
 
     def _not_indexed(self, field: Field) -> str:
         definition = self._layout.definitions.get(field.name)

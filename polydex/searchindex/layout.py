@@ -1,4 +1,4 @@
-"""The tantivy schema that a search index's definition implies, and which column serves which field."""
+"""The columns that a search index's definition implies, and which of them serves which field."""
 
 import itertools
 import math
@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-import tantivy
 from msgspec.structs import replace
 
 from polydex.model import limits
@@ -25,46 +24,40 @@ from polydex.model.schema.specs import SearchSpec, Ttl
 from polydex.model.schema.tables import Schema, check_distinct, invalid_schema
 from polydex.model.types import keys
 from polydex.model.types.bounds import fit_value
-from polydex.model.types.values import ColumnType
 from polydex.model.types.vectors import Space
-from polydex.searchindex.columns import Column
+from polydex.searchindex.columns.writing import Presort
+from polydex.searchindex.fields import Column
 
-ROW_ID = "_id"
-KEY = "_key"
-"""The row's encoded key, in hex. A change deletes the row's documents by this term."""
-KEY_WORDS = ("_key_1", "_key_2")
-"""The key's first 16 bytes as two integers, since sorting by an integer is far cheaper than by text."""
-FLAGS = "_flags"
-ORDER, ORDER_SAMPLE = "_order", "_order_sample"
-"""The pre-sort term, and its copy in a sample of the rows (`presort.py`)."""
-SLOT = "_slot"
-"""The row's slice of a parallel scan. One slot's rows also serve as a random sample of a shard."""
 TABLE_STAMP, INDEX_STAMP = "_table_stamp", "_index_stamp"
 """The times by which the table's TTL and the index's own expire the row."""
 _MAX_ROUTES = 256
 
 
+def flags_column(level: int) -> str:
+    return f"_flags{level}"
+
+
 class Level:
     """The documents at one level of nesting: rows (the empty path), or the children at a nested path.
 
-    A level has columns for everything below it too, so a condition outside `nested` can match any child. Each document
-    has its level's `flag` if the index has several levels, and its id in `id_field`.
+    A level has columns for everything below it too, so a condition outside `nested` can match any child. Its documents
+    have their ids in the column `ids`, and their flags in `flags`.
     """
 
     def __init__(self, nest: Nest, number: int, columns: list[Column]) -> None:
         self.nest = nest
-        self.path = path = nest.path
+        self.path = nest.path
+        self.number = number
         self.columns = columns
-        self.id_field = f"_id{number}" if path else ROW_ID
-        self.flag = f"level:{number}"
-        self._values = {column.field: column for column in columns if column.storage not in ("tokens", "vector")}
+        self.ids, self.flags = f"_ids{number}", flags_column(number)
+        self._values = {column.field: column for column in columns if column.storage not in ("terms", "vectors")}
         self._texts = {(column.field, column.definition.analyzer): column for column in columns}
         self._vectors = {(column.field, column.definition.space): column for column in columns}
         self._present = {column.definition.whole: column for column in columns}
         for column in columns:
             if loose := column.definition.loose:
                 self._present.setdefault(loose, column)
-                if column.storage not in ("tokens", "vector", "point"):
+                if column.storage not in ("terms", "vectors", "points"):
                     self._values.setdefault(loose, column)
 
     def holds(self, path: str) -> bool:
@@ -82,28 +75,24 @@ class Level:
         return self._vectors.get((field, space))
 
     def presence(self, field: Field) -> Column | None:
-        """A column whose `missing_flag` tells whether a field exists."""
+        """A column that tells whether a field exists."""
         return self._present.get(field)
 
 
 class SearchLayout:
-    """How one index's definition maps onto tantivy. Building it checks the definition, and raises `InvalidRequest`.
+    """How one index's definition maps onto columns. Building it checks the definition, and raises `InvalidRequest`.
 
     It is immutable, and cached for each version of the table by `layouts`, `layout_for` and `writing_layout`.
 
-    `created_with` holds the columns that were declared when the index was made. Only those decide which tantivy fields
-    exist, so that declaring a column later does not change the schema of existing files. With a `tenant`, it is the
-    same index as that tenant's rows and queries see it, with the tenant's own fields in columns of the pool.
+    With a `tenant`, it is the same index as that tenant's rows and queries see it, with the tenant's own fields in
+    columns of the pool.
     """
 
-    def __init__(
-        self, spec: SearchSpec, schema: Schema, created_with: dict[str, ColumnType], tenant: Tenant | None = None
-    ) -> None:
+    def __init__(self, spec: SearchSpec, schema: Schema, tenant: Tenant | None = None) -> None:
         self.spec = spec
         self.table_schema = schema
         self.tenant_changed = tenant.changed if tenant else 0
         self.definitions = define(spec.fields, schema)
-        original = Schema(replace(schema.spec, columns=created_with, ttl=None))
         nests = [
             Nest(""),
             *(
@@ -112,7 +101,7 @@ class SearchLayout:
                 if definition.nest and definition.type == "nested"
             ),
         ]
-        self.levels = {nest.path: self._level(nest, number, original) for number, nest in enumerate(nests)}
+        self.levels = {nest.path: self._level(nest, number) for number, nest in enumerate(nests)}
         # Each JSON text is limited by itself, so that no row's texts add up to too many.
         self.max_children = limits.NESTED_CHILDREN * len({nest.json for nest in nests[1:]} or {None})
         self.pool: dict[str, int] = dict(spec.tenants.pool.items()) if spec.tenants else {}
@@ -135,13 +124,12 @@ class SearchLayout:
         self.stamps = (INDEX_STAMP, TABLE_STAMP) if expires_by_last_write(spec.ttl, schema) else (INDEX_STAMP,)
         """Where the index's TTL finds a row's time. Rows from before the TTL was set have only the table's."""
 
-    def _level(self, nest: Nest, number: int, original: Schema) -> Level:
-        columns, path = [], nest.path
-        for ordinal, definition in enumerate(self.definitions.values()):
-            if definition.type not in PARENTS and (not path or definition.name.startswith(path + ".")):
-                single = all(original.field(source).single for source in definition.field.sources)
-                single = single and not path and not definition.field.json
-                columns.append(Column(definition, f"n{number}_f{ordinal}" if path else f"f{ordinal}", single))
+    def _level(self, nest: Nest, number: int) -> Level:
+        columns = [
+            Column(definition, f"n{number}_f{ordinal}" if nest.path else f"f{ordinal}")
+            for ordinal, definition in enumerate(self.definitions.values())
+            if definition.type not in PARENTS and (not nest.path or definition.name.startswith(nest.path + "."))
+        ]
         return Level(nest, number, columns)
 
     def _scalar_definition(self, name: str, user: str) -> Definition:
@@ -163,13 +151,6 @@ class SearchLayout:
                 self._scalar_definition(sort.field.name, "presort")
         return ordering
 
-    def own_order(self, ordering: Ordering) -> Ordering:
-        """The same order in this index's fields, where a strict field stands in for its plain column."""
-        pairs = ((sort, self.rows.values(sort.field)) for sort in ordering.fields)
-        return Ordering(
-            tuple(sort._replace(field=column.field) if column else sort for sort, column in pairs), ordering.descending
-        )
-
     def _expiry(self) -> Expiry | None:
         ttl = self.spec.ttl
         if ttl is None or ttl.field is None:
@@ -178,31 +159,32 @@ class SearchLayout:
         return Expiry(ttl, definition.field, VALUE_TYPE[definition.type])
 
     @cached_property
-    def columns(self) -> list[Column]:
-        return [column for level in self.levels.values() for column in level.columns]
+    def enclosing(self) -> list[int]:
+        """For each level, the number of the one in which its parents are. A level comes after those that hold it."""
+        levels = list(self.levels.values())
+        return [max(outer.number for outer in levels if outer.holds(level.path)) for level in levels]
 
     @cached_property
-    def schema(self) -> tantivy.Schema:
-        builder = tantivy.SchemaBuilder()
-        # Ids are looked up only by nested joins and exact geo shapes, and a unique term is costly to index.
-        by_id = len(self.levels) > 1 or any(column.storage == "point" for column in self.columns)
-        for level in self.levels.values():
-            builder.add_unsigned_field(level.id_field, indexed=by_id, fast=True)
-        builder.add_text_field(KEY, fast=True, tokenizer_name="raw", index_option="basic")
-        for name in KEY_WORDS:
-            builder.add_unsigned_field(name, fast=True)
-        builder.add_unsigned_field(SLOT, indexed=True)
-        for name in (FLAGS, ORDER, ORDER_SAMPLE):
-            builder.add_text_field(name, tokenizer_name="raw", index_option="basic")
-        for name in (TABLE_STAMP, INDEX_STAMP):
-            builder.add_integer_field(name, indexed=True)
-        for column in self.columns:
-            column.add_to(builder)
-        for kind, size in self.pool.items():
-            for number in range(1, size + 1):
-                unnamed = Field(kind, ())
-                _pooled(Definition(kind, kind, unnamed, unnamed), number).add_to(builder)
-        return builder.build()
+    def stored_order(self) -> Presort:
+        order = self.order_of(self.presort)
+        assert order
+        return order
+
+    def order_of(self, ordering: Ordering) -> Presort | None:
+        """An ordering by the names of its columns; None if it sorts by more than plain columns."""
+        columns = [self.rows.values(sort.field) if sort.origin is None else None for sort in ordering.fields]
+        named = [
+            (column.name, sort.descending) for column, sort in zip(columns, ordering.fields, strict=True) if column
+        ]
+        return Presort(tuple(named), ordering.descending) if all(columns) else None
+
+    @cached_property
+    def text_columns(self) -> list[Column]:
+        """The columns that tantivy has fields for, including those of the pool."""
+        unnamed = Field("text", ())
+        pool = Definition("text", "text", unnamed, unnamed)
+        own = [column for level in self.levels.values() for column in level.columns if column.storage == "terms"]
+        return own + [_pooled(pool, number) for number in range(1, self.pool.get("text", 0) + 1)]
 
     def shards_for(self, condition: Condition) -> list[int]:
         """The shards that can hold a match: all, unless the condition fixes each routing column to a few values."""
@@ -239,7 +221,7 @@ def expires_by_last_write(ttl: Ttl | None, schema: Schema) -> bool:
 
 def _pooled(definition: Definition, number: int, changed: int = 0) -> Column:
     """The column for a slot of the pool. `changed` identifies the tenant, by the commit that set its fields."""
-    return Column(definition, f"{definition.type}_{number}", single=False, owner=f"@{changed}")
+    return Column(definition, f"{definition.type}_{number}", owner=f"@{changed}")
 
 
 def layout_for(table: Table, index_id: int, tenant_key: bytes | None) -> SearchLayout:
@@ -262,14 +244,14 @@ def _layout(table: Table, index_id: int, tenant: Tenant | None, writing: bool) -
     index = next(index for index in table.followed if index.id == index_id)
     assert isinstance(index.spec, SearchSpec)
     schema = Schema(replace(table.spec, columns=index.columns, ttl=None)) if writing else table.schema
-    return SearchLayout(index.spec, schema, index.columns, tenant)
+    return SearchLayout(index.spec, schema, tenant)
 
 
 @lru_cache(maxsize=256)
 def layouts(table: Table) -> dict[int, SearchLayout]:
     """The layouts of all of a table's search indexes, by index id, without any tenant's fields."""
     return {
-        index.id: SearchLayout(index.spec, table.schema, index.columns)
+        index.id: SearchLayout(index.spec, table.schema)
         for index in table.indexes.values()
         if isinstance(index.spec, SearchSpec)
     }

@@ -4,18 +4,36 @@ Such a row is indexed without that value, and flagged with the field and the val
 value could change leaves the flagged rows out of its searches, and its caller reads them from the table.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
-from tantivy import Query
+import numpy as np
 
 from polydex.model.conditions.tree import EVERYTHING, And, Condition, Or, all_of, any_of
 from polydex.model.schema.catalog import Table
+from polydex.model.types.keys import successor
+from polydex.searchindex.columns.segment import Segment
 from polydex.searchindex.eligibility import ANY_KIND, Eligibility, Flags
-from polydex.searchindex.layout import ROW_ID, SearchLayout, layout_for, layouts
-from polydex.searchindex.searching.clauses import both, either, ids_of, one_of
-from polydex.searchindex.view import ShardView, count_flagged
-from polydex.searchindex.writing.documents import TOO_MANY_CHILDREN
+from polydex.searchindex.fields import SKIPPED, TOO_MANY_CHILDREN
+from polydex.searchindex.layout import SearchLayout, flags_column, layout_for
+from polydex.searchindex.searching import matchers
+from polydex.searchindex.searching.matchers import Matcher
+from polydex.searchindex.searching.translate import flagged, lifted
+
+
+def count_skipped(segments: Sequence[Segment]) -> Counter[str]:
+    """How many live documents have each flag of a skipped value."""
+    counts: Counter[str] = Counter()
+    for segment in segments:
+        for level in range(len(segment.sizes)):
+            if column := segment.values[flags_column(level)]:
+                first, end = (
+                    column.dictionary.span(edge)[0] for edge in (SKIPPED.encode(), successor(SKIPPED.encode()))
+                )
+                for ordinal in range(first, end):
+                    rows = segment.ancestors(column.between(ordinal, ordinal + 1).astype(np.intp), level, 0)
+                    counts[column.dictionary[ordinal].decode()] += int(np.count_nonzero(segment.live[rows]))
+    return +counts
 
 
 class SkippedRows:
@@ -24,12 +42,11 @@ class SkippedRows:
     Outside this package, use only `estimate` and `relax`, or pass it on in a `SearchRequest`.
     """
 
-    def __init__(self, layout: SearchLayout, shards: Sequence[ShardView], flags: Flags) -> None:
+    def __init__(self, layout: SearchLayout, counts: Mapping[str, int], flags: Flags) -> None:
+        """`counts` is from `count_skipped`."""
         self._layout = layout
-        self._shards = shards
-        self._flags = {flag: on_child for flag, on_child in flags.items() if count_flagged(shards, flag)}
-        self._queries: dict[ShardView, Query] = {}
-        self.estimate = sum(count_flagged(shards, flag) for flag in self._flags)
+        self._flags = {flag: level for flag, level in flags.items() if flag in counts}
+        self.estimate = sum(counts[flag] for flag in self._flags)
         """An upper bound on their number: a row counts once for each of its flags and each flagged child."""
 
     def __bool__(self) -> bool:
@@ -48,41 +65,30 @@ class SkippedRows:
         eligibility.of_condition(condition)
         return condition if self._flags.keys().isdisjoint(eligibility.flags) else EVERYTHING
 
-    def query(self, shard: ShardView) -> Query:
-        """Matches the rows' own documents in one shard, even where the flag is on one of their children."""
-        if shard not in self._queries:
-            queries = [shard.flag(flag) for flag, on_child in self._flags.items() if not on_child]
-            if children := [shard.flag(flag) for flag, on_child in self._flags.items() if on_child]:
-                parents = one_of(shard, ROW_ID, ids_of(shard, either(children), ROW_ID))
-                queries.append(both(parents, shard.flag(self._layout.rows.flag)))
-            self._queries[shard] = either(queries)
-        return self._queries[shard]
+    def matcher(self, segment: Segment) -> Matcher:
+        """Matches the rows, even where the flag is on one of their children."""
+        parts = [
+            lifted(segment, flagged(level, [flag])(segment), level, self._layout.rows)
+            for flag, level in self._flags.items()
+        ]
+        return matchers.at_least(segment.sizes[0], parts)
 
-    def count(self) -> int:
-        """Their exact number, which takes a search."""
-        return sum(shard.count(self.query(shard)) for shard in self._shards) if self else 0
+    def count(self, segments: Sequence[Segment]) -> int:
+        """Their exact number."""
+        return sum(int(np.count_nonzero(it.live[self.matcher(it).docs()])) for it in segments) if self else 0
 
 
-def flags_by_field(table: Table, index_id: int, shards: Sequence[ShardView]) -> dict[str, Flags]:
-    """The flags of skipped values that these shards have, by field name. Tenants' fields of one name go together."""
-    present = {flag for shard in shards for flag in shard.skipped_flags}
+def flags_by_field(table: Table, index_id: int, counts: Mapping[str, int]) -> dict[str, Flags]:
+    """The flags of skipped values among these, by field name. Tenants' fields of one name go together."""
     by_field: dict[str, Flags] = defaultdict(dict)
-    if not present:
-        return by_field
     # The flags of a pooled field name their tenant by the sequence at which its fields were set.
-    owners = {flag.partition("@")[2].partition(":")[0] for flag in present}
+    owners = {flag.partition("@")[2].partition(":")[0] for flag in counts}
     tenants = [key for key, tenant in table.tenants.get(index_id, {}).items() if str(tenant.changed) in owners]
-    for layout in (layout_for(table, index_id, key) for key in (None, *tenants)):
+    for layout in (layout_for(table, index_id, key) for key in (None, *tenants)) if counts else ():
         for path, level in layout.levels.items():
-            if path and TOO_MANY_CHILDREN in present:
-                by_field[path][TOO_MANY_CHILDREN] = False
+            if path and TOO_MANY_CHILDREN in counts:
+                by_field[path][TOO_MANY_CHILDREN] = layout.rows
             for column in level.columns:
-                for flag in present.intersection(map(column.skipped_flag, ANY_KIND)):
-                    by_field[column.definition.name][flag] = bool(path)
+                for flag in counts.keys() & map(column.skipped_flag, ANY_KIND):
+                    by_field[column.definition.name][flag] = level
     return by_field
-
-
-def skipped_in_any_field(table: Table, index_id: int, shards: Sequence[ShardView]) -> SkippedRows:
-    by_field = flags_by_field(table, index_id, shards).values()
-    flags = {flag: on_child for own in by_field for flag, on_child in own.items()}
-    return SkippedRows(layouts(table)[index_id], shards, flags)

@@ -70,9 +70,6 @@ class IndexEdits:
 class GlobalIndex:
     """The `Sink` of a global index. Entries and progress are written in one batch, so a crash keeps both or neither."""
 
-    saves_every_batch = True
-    is_full = False
-
     def __init__(self, store: Store, table_id: int, index_id: int) -> None:
         self._store = store
         self._table_id = table_id
@@ -109,9 +106,6 @@ class GlobalIndex:
         batch = Batch(self._table_id)
         batch.empty_index(self._index_id, progress)
         self._store.apply(batch)
-
-    def tidy(self, table: Table, purge: bool) -> bool:
-        return False
 
     def close(self) -> None:
         self._pending = {}

@@ -39,12 +39,8 @@ class Progress(msgspec.Struct, frozen=True):
     """Rows that a secondary index does not hold, by which of its key columns they lack, as a bit mask."""
     tenants_indexed_to: int = msgspec.field(default=0, name="mapped")
     """The rows of tenants whose fields changed up to this sequence have been indexed again."""
-    shard_opstamps: tuple[int, ...] = msgspec.field(default=(), name="marks")
-    """The last commit of each search shard, by which files that are older than this record are noticed."""
-    shard_checks: tuple[tuple[int, int], ...] = msgspec.field(default=(), name="seals")
-    """For each search shard: its document count at that commit, and a checksum of its fields, because tantivy stores
-    both without a checksum.
-    """
+    commits: tuple[int, ...] = msgspec.field(default=(), name="marks")
+    """The number of a search index's last commit, if it has made one. Older files are noticed by it."""
     markers: int = 0
     """How many of the rows that do not fit a secondary index's `key_types` have a marker. Older folders have none."""
 

@@ -4,7 +4,6 @@ import logging
 import math
 import threading
 import time
-from collections import deque
 
 from msgspec.structs import replace
 
@@ -23,8 +22,7 @@ from polydex.sync.sink import Sink
 _log = logging.getLogger(__name__)
 _COPY_ROWS = 2000
 _FULL_STEP_CHANGES = 500
-_SAVE_SECONDS_WHEN_BEHIND = 5.0
-_MAX_SAVE_SPACING = 2.0
+_SAVE_SECONDS_WHEN_LOADING = 1.0
 _TIDY_SECONDS = 5.0
 _MAX_PROCESS_LOSSES = 7
 """An index counts as failing only once it has lost the indexing process more often than this with no
@@ -34,19 +32,20 @@ _GATHER_SECONDS = 0.002
 """While small writes keep coming, a step for each would cost more than the writes do. So after a step with fewer than
 `_FULL_STEP_CHANGES`, the follower gathers changes for this long.
 """
-_GATHER_SECONDS_IF_SAVES_ARE_SLOW = 0.025
+_SEARCH_GATHER_SECONDS = 0.05
 
 
 class Follower(SharedWorker):
     """Applies a table's changes to one index, a bounded step at a time, and saves the index when that is due.
 
-    `applied` is the progress of what the sink has been given, and `saved` of what queries see and a restart keeps.
+    `applied` is the progress of what the sink has been given, and `saved` of what queries see. A restart goes back to
+    the progress that the sink has stored, which for a search index comes a little later.
 
     Invariants:
 
     - Only commits that are on disk reach the sink, and `saved` is never ahead of `applied`.
-    - After any failure the sink drops what is not saved, and the log is read again from `saved`. That is safe because
-      applying a change twice is harmless, and the log is trimmed only behind saved positions.
+    - After any failure the sink drops what is not stored, and the log is read again from there. That is safe because
+      applying a change twice is harmless, and the log is trimmed only behind stored positions.
     - A backfill and the log take turns, so neither waits for the other and the log can be trimmed meanwhile. A copied
       row can be newer than the log position, and its changes are then applied again. So the index is right, and becomes
       active, once the log has been read up to the last copy (`Progress.ready_at`).
@@ -85,11 +84,8 @@ class Follower(SharedWorker):
         """
         self._unsaved_since: float | None = None
         """When `applied` first moved past `saved`, or None if all is saved."""
-        self._missed_since: float | None = None
-        """When the last save began, if a commit came during it."""
-        self._save_seconds = deque([0.0], maxlen=3)
-        self._next_save = 0.0
-        self._waiters = self._process_losses = 0
+        self._saved_at = time.monotonic()
+        self._waiters = self._text_waiters = self._process_losses = 0
         self._tenant_cursor = (0, b"")
         """While a tenant is being indexed again: the commit that changed its fields, and the last key done."""
         self._must_empty = self._is_gathering = self._is_saving = False
@@ -100,7 +96,7 @@ class Follower(SharedWorker):
         wait.
         """
         if self._search:
-            self._search.on_awaited = self.hurry
+            self._search.on_awaited, self._search.on_change = self.hurry, self._on_search_change
         try:
             if not self._search or self._search.opens_quickly:
                 self._recover(self._store.state(self.table_id))
@@ -120,25 +116,37 @@ class Follower(SharedWorker):
         if not self._is_gathering:
             self.wake()
 
-    def wait_for(self, seq: int, seconds: float, context: RequestContext) -> None:
-        """Returns once queries see the table's commit `seq` in the index. All who wait share one save."""
+    def _on_search_change(self) -> None:
+        self._notify_waiters()
+        if self._search and self._search.failure:
+            self.wake()
+
+    def wait_for(self, seq: int, seconds: float, context: RequestContext, text: bool) -> None:
+        """Returns once queries see the table's commit `seq` in the index. All who wait share one save.
+
+        With `text`, that includes the queries that need a search index's text, which takes a commit.
+        """
+        search = self._search if text else None
 
         def is_reached() -> bool:
-            return self.saved.position >= seq and self._is_readable()
+            return self.saved.position >= seq and self._is_readable() and (not search or search.text_position >= seq)
 
         def is_over() -> bool:
             return is_reached() or self._is_down()
 
         with self._advanced:
             if not is_reached():
+                context.before_blocking()
                 if self.saved.position < seq:
                     self._awaited_seqs = self._awaited_seqs | {seq}
-                self._waiters += 1
+                elif search:
+                    search.await_text()
+                self._waiters, self._text_waiters = self._waiters + 1, self._text_waiters + text
                 try:
                     self.hurry()
                     context.wait(lambda step: self._advanced.wait_for(is_over, step), seconds)
                 finally:
-                    self._waiters -= 1
+                    self._waiters, self._text_waiters = self._waiters - 1, self._text_waiters - text
             if not is_reached():
                 cause = self.error or f"it is still behind after {seconds:g} s"
                 cause = "it was closed" if self.stopping.is_set() else cause
@@ -148,11 +156,11 @@ class Follower(SharedWorker):
         """Back pressure: waits while the index is too far behind. A failing index holds no writer up, as its changes
         wait on disk.
 
-        During a search commit the GIL is free, so writers may run ahead by all of `max_lag`. Between commits they wait
-        sooner, which leaves the GIL to the follower.
+        While another process builds a search index's segment the GIL is free, so writers may run ahead by all of
+        `max_lag`. In between they wait sooner, which leaves the GIL to the follower.
         """
         max_lag = self._settings.max_lag
-        reserved = 0 if self.sink.saves_every_batch else max_lag * 7 // 8
+        reserved = max_lag * 7 // 8 if self._search else 0
 
         def has_room() -> bool:
             lag = self._store.state(self.table_id).stats.changes - self.applied.changes
@@ -194,9 +202,9 @@ class Follower(SharedWorker):
         if not pause or not 0 < self.applied.changes - changes < _FULL_STEP_CHANGES:
             return pause
         self._is_gathering = True
-        if self.sink.saves_every_batch:
-            return min(pause, _GATHER_SECONDS)
-        return min(pause, _GATHER_SECONDS_IF_SAVES_ARE_SLOW, self._settings.refresh_ms / 2000)
+        return min(
+            pause, min(self._settings.refresh_ms / 1000, _SEARCH_GATHER_SECONDS) if self._search else _GATHER_SECONDS
+        )
 
     def _step(self) -> float | None:
         """Does a bounded part of each job, and returns the seconds to pause. In order:
@@ -218,6 +226,8 @@ class Follower(SharedWorker):
             return None  # It was dropped, and is about to be stopped.
         if not (self._is_recovered and self._is_readable()):
             self._recover(state)
+        if self._search and (failure := self._search.failure):
+            raise failure
         head = min(state.stats.seq, self._log.ready(self.table_id))
         if self.applied.position < head:
             changes, position = self._log.read(self.table_id, self.applied.position, head)
@@ -253,7 +263,7 @@ class Follower(SharedWorker):
             self._advanced.notify_all()
 
     def _recover(self, state: TableState) -> None:
-        """Drops what is not saved, and goes on from the progress that the index really has."""
+        """Drops what is not stored, and goes on from the progress that the index really has."""
         self._is_recovered = False
         self.saved = self.applied = self.sink.recover(state.table, state.progress[self._index_id])
         self._unsaved_since, self._tenant_cursor, self._is_recovered = None, (0, b""), True
@@ -261,7 +271,7 @@ class Follower(SharedWorker):
 
     def _copy(self, cursor: bytes) -> None:
         """Takes the backfill one chunk further."""
-        if self.sink.saves_every_batch:
+        if not self._search:
             self._store.sync_during_backfill()
         chunk, seq = self._apply_rows(cursor)
         last, copied = chunk[-1].key if chunk else None, self.applied.copied + len(chunk)
@@ -297,53 +307,49 @@ class Follower(SharedWorker):
     def _seconds_until_save(self, since: float, behind: bool) -> float:
         """How long the unsaved changes may wait. `behind` means that more work is at hand.
 
-        A waiting read, or the end of a backfill, gets a save at once. Otherwise a search index saves when it is full or
-        after `refresh_ms`, and less often while it is behind.
+        A waiting read, or the end of a backfill, gets a save at once. Otherwise a search index saves when it is full,
+        or every `refresh_ms`, and less often while it is being loaded.
         """
         if self.saved.active and not self.applied.active:
             return math.inf  # Rows newer than the position must not be shown.
         if self._is_save_awaited() or self.applied.active != self.saved.active:
             return 0
         lag = 0 if behind else self._settings.index_lag_ms / 1000
-        if self.sink.saves_every_batch:
+        if not self._search or (self._search.is_full and not lag):
             return since + lag - time.monotonic()
-        if self.sink.is_full and not lag:
-            return 0
-        delay = max(_SAVE_SECONDS_WHEN_BEHIND if behind else 0, self._settings.refresh_ms / 1000)
-        due = max((self._missed_since or since) + delay, self._next_save)
+        due = self._saved_at + self._settings.refresh_ms / 1000
+        if behind or self._search.is_loading:
+            due = max(due, since + _SAVE_SECONDS_WHEN_LOADING)
         return max(due, since + lag) - time.monotonic()
 
     def _save(self, table: Table) -> None:
-        started = time.monotonic()
-        self._is_saving = True
+        self._saved_at, self._is_saving = time.monotonic(), True
         try:
             self._notify_waiters()
             self.sink.save(table, self.applied)
+            if self._search and (self.error or self._process_losses):
+                self._search.commit()  # Only a commit shows that the failure is over.
         finally:
             self._is_saving = False
         self._unsaved_since, self._process_losses = None, 0
-        self._save_seconds.append(time.monotonic() - started)
-        # Saves that take long are spaced out, to leave time for indexing. One slow save must not delay the next too.
-        self._next_save = started + min(2 * min(self._save_seconds), _MAX_SAVE_SPACING)
-        # A write that came during the save has been waiting since then, though no step has seen it yet.
-        self._missed_since = started if self._store.state(self.table_id).stats.seq > self.applied.position else None
         with self._advanced:
             self.saved = self.applied
             self._awaited_seqs = {seq for seq in self._awaited_seqs if seq > self.saved.position}
+            if self._search and self._text_waiters:
+                self._search.await_text()
             self._advanced.notify_all()
 
     def _tidy(self, table: Table) -> float:
-        """Does the sink's housekeeping while there is nothing to apply, and returns the seconds to rest."""
+        """Does a search index's housekeeping while there is nothing to apply, and returns the seconds to rest."""
         now, interval = time.monotonic(), min(_TIDY_SECONDS, self._settings.purge_seconds)
+        if not self._search:
+            return interval
         if now - self._tidied_at >= interval:
             purge = now - self._purged_at >= self._settings.purge_seconds
             self._tidied_at, self._purged_at = now, now if purge else self._purged_at
-            if self.sink.tidy(table, purge):
-                self._save(table)
-            if self._search:
-                self._search.start_rewrite_if_due()
-        if self._search and self._search.rewrite_step(table, self.applied.position):
-            self._unsaved_since = time.monotonic()
+            self._search.tidy(purge)
+        if self._search.upkeep_step(table, self.applied.position):
+            self._save(table)
             return 0
         return self._tidied_at + interval - now
 
@@ -357,6 +363,8 @@ class Follower(SharedWorker):
             state = self._store.state(self.table_id)
             if self._is_recovered and self._unsaved_since is not None and self._index_id in state.progress:
                 self._save(state.table)
+            if self._search and self._is_recovered and self._index_id in state.progress:
+                self._search.commit()
         except NotFound:
             pass
         except Exception as error:

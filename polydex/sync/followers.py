@@ -29,7 +29,7 @@ class Followers:
         self._closed = False
         self._shared = SearchResources(store.folder)
         self._pools = {kind: WorkerPool(f"{kind} indexes") for kind in ("search", "global")}
-        """Separate, because a search index's step can wait seconds for a commit, and a global index's is
+        """Separate, because a search index's step can wait seconds for a large segment, and a global index's is
         always short.
         """
         self._by_table: dict[int, dict[int, Follower]] = {}
@@ -84,16 +84,18 @@ class Followers:
         return {
             index_id: snapshot
             for index_id, follower in self.of(table_id).items()
-            if isinstance(follower.sink, SearchIndex) and (snapshot := follower.sink.snapshot_for_query(context))
+            if isinstance(follower.sink, SearchIndex) and (snapshot := follower.sink.snapshot(context))
         }
 
-    def wait_for(self, table_id: int, index: IndexDef, seq: int, seconds: float, context: RequestContext) -> None:
+    def wait_for(
+        self, table_id: int, index: IndexDef, seq: int, seconds: float, context: RequestContext, text: bool
+    ) -> None:
         if index.id not in self.of(table_id):
             with self._lock:  # Wait for a `reconcile` that may be starting it.
                 pass
         if not (follower := self.of(table_id).get(index.id)):
             raise Unavailable("index_unavailable", f"index {index.name!r} is not running")
-        follower.wait_for(seq, seconds, context)
+        follower.wait_for(seq, seconds, context, text)
 
     def rebuild(self, table_id: int, index: IndexDef, seconds: float) -> None:
         if follower := self.of(table_id).get(index.id):
@@ -114,6 +116,7 @@ class Followers:
             self._by_table = {}
             for pool in self._pools.values():
                 pool.close()
+            self._shared.close()
 
 
 def _stop(followers: list[Follower]) -> None:

@@ -11,15 +11,8 @@ from polydex.store.table_state import Progress
 class Sink(Protocol):
     """An index as its follower drives it. Applying a change twice is harmless."""
 
-    saves_every_batch: bool
-    """False if a save is costly, and should wait for a reader or for more changes."""
-
-    @property
-    def is_full(self) -> bool:
-        """Whether it holds as much as it should between saves."""
-
     def recover(self, table: Table, progress: Progress) -> Progress:
-        """Drops all that is not saved, and returns the progress from which to go on."""
+        """Drops all that is not stored, and returns the progress from which to go on."""
 
     def apply(self, table: Table, changes: Sequence[Change]) -> None: ...
 
@@ -28,8 +21,5 @@ class Sink(Protocol):
 
     def empty(self, progress: Progress) -> object:
         """Deletes all that it holds, and stores `progress.emptied()`."""
-
-    def tidy(self, table: Table, purge: bool) -> bool:
-        """Housekeeping while all is saved. Tells whether it left something to save."""
 
     def close(self) -> None: ...

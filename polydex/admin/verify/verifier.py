@@ -110,6 +110,7 @@ class Verifier:
     def _view(self, context: RequestContext, table_id: int, index: IndexDef) -> tuple[View, SearchSnapshot | None]:
         """Opens the table and the index. A search index is opened first, so that it is not ahead of the rows."""
         snapshot = self._followers.snapshots(table_id, context).get(index.id)
+        snapshot = snapshot and snapshot.with_text
         view = self._store.view(table_id, context)
         saved = view.state.progress.get(index.id)
         if saved and (snapshot.progress.active if snapshot else index.has_key_ranges and saved.active):
@@ -123,7 +124,9 @@ class Verifier:
         """Opens an index together with a view that shows the rows as they were at the index's position."""
         if index.kind == "local":
             return self._view(context, table_id, index)
-        self._followers.wait_for(table_id, index, 0, self._wait_seconds, context)  # Until its files are checked.
+        self._followers.wait_for(
+            table_id, index, 0, self._wait_seconds, context, text=True
+        )  # Until its files are checked.
         self._view(context, table_id, index)[0].close()
         for _ in range(_ATTEMPTS):
             if opened := self._catch_up_and_open(context, table_id, index):
@@ -138,7 +141,7 @@ class Verifier:
         self, context: RequestContext, table_id: int, index: IndexDef
     ) -> tuple[View, SearchSnapshot | None] | None:
         self._store.sync(head := self._store.state(table_id).stats.seq)
-        self._followers.wait_for(table_id, index, head, self._wait_seconds, context)
+        self._followers.wait_for(table_id, index, head, self._wait_seconds, context, text=True)
         view, snapshot = self._view(context, table_id, index)
         position = (snapshot.progress if snapshot else view.state.progress[index.id]).position
         earlier = view.replaced_since(position) if position < view.state.stats.seq else {}

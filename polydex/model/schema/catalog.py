@@ -38,7 +38,7 @@ class IndexDef(msgspec.Struct, frozen=True, dict=True):
     columns: dict[str, ColumnType]
     """The columns that have been declared for as long as the index has existed.
 
-    They fix a search index's physical fields, whatever is declared later.
+    A search index trusts only their types, as the log can hold rows from before later declarations.
     """
     protocols: Protocols = {}
 

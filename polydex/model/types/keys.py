@@ -15,13 +15,10 @@ import struct
 import zlib
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 from polydex.model import limits
 from polydex.model.types.values import Number, exact
-
-RowName: TypeAlias = bytes | int
-"""How an index names a row: by its encoded key, or by its row id if the key is long."""
 
 _INVERT = bytes(range(255, -1, -1))
 _double = struct.Struct(">d").pack

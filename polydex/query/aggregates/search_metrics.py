@@ -41,7 +41,7 @@ def from_stats(metric: Metric, stats: FieldStats, from_table: Sequence[Any] = ()
     if metric.operator == "count":
         return stats.values + len(from_table)
     if metric.operator in ("min", "max"):
-        return _extreme(metric, [stats.least, stats.greatest, *from_table] if stats.values else from_table)
+        return _extreme(metric, [stats.extreme, *from_table] if stats.values else from_table)
     total: Any = Decimal(stats.total or 0) if metric.field.type == "number" else stats.total or 0
     if from_table:
         stats.check_sum(metric.field, from_table, total := add_up([total, *from_table]))

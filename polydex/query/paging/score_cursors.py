@@ -9,7 +9,6 @@ import threading
 import time
 from collections import OrderedDict
 
-from polydex.model.types.keys import RowName
 from polydex.query.paging import tokens
 from polydex.searchindex import SearchSnapshot
 
@@ -25,7 +24,7 @@ class Ranking:
 
     def __init__(self) -> None:
         self.name: str | None = None
-        self.hits: list[tuple[float, RowName]] = []
+        self.hits: list[tuple[float, bytes]] = []
         self.complete = False
         self.lock = threading.Lock()
 

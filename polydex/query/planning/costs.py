@@ -42,7 +42,7 @@ PRICES = {
     "vector read": 5.0,
     **SEARCH_PRICES,
 }
-_CATCH_UP = {"global": (200.0, 8.0), "search": (6000.0, 40.0), "merged": (50.0, 8.0)}
+_CATCH_UP = {"global": (200.0, 8.0), "search": (3000.0, 20.0), "merged": (50.0, 8.0)}
 """By kind of index, the microseconds that catching up takes: once, and for each change. `merged` is a delta merge."""
 KEPT_DELTA_BYTES = 4 * 2**20
 """A reader holds this much of the rows that it merges in from the table. With more, it aggregates row by row."""

@@ -58,7 +58,7 @@ def total_cost(plan: Plan, read_state: ReadState) -> float:
     for index in plan.indexes:
         if read_state.is_behind(index):
             merged = index is plan.index and read_state.can_merge_changes(index)
-            cost += costs.of_waiting("merged" if merged else index.kind, read_state.state.lag(index))
+            cost += costs.of_waiting("merged" if merged else index.kind, read_state.lag(index))
     return cost
 
 

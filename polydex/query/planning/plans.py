@@ -34,6 +34,8 @@ class ReadState(NamedTuple):
     """By `time.monotonic`."""
     merges_changes: bool = False
     """Whether the query can read the rows that a search index lacks from the table, in place of waiting."""
+    can_wait: bool = True
+    """False if an index that is behind has to be ruled out."""
 
     def position(self, index: IndexDef | None) -> int:
         """The commit up to which a path has the table's changes; -1 for a search index that cannot be read."""
@@ -47,7 +49,13 @@ class ReadState(NamedTuple):
         return self.position(index) < self.needed
 
     def can_merge_changes(self, index: IndexDef) -> bool:
-        return self.merges_changes and not index.has_key_ranges and self.state.lag(index) <= _MAX_CHANGES_MERGED
+        is_readable = not index.has_key_ranges and self.position(index) >= 0
+        return self.merges_changes and is_readable and self.lag(index) <= _MAX_CHANGES_MERGED
+
+    def lag(self, index: IndexDef) -> int:
+        """How many changes an index lacks."""
+        snapshot = self.snapshots.get(index.id)
+        return self.state.stats.changes - snapshot.progress.changes if snapshot else self.state.lag(index)
 
 
 class Estimate(NamedTuple):

@@ -4,8 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from polydex.model import limits
 from polydex.model.aggregates.tree import Aggregates
@@ -16,7 +15,6 @@ from polydex.model.conditions.tree import EVERYTHING, Condition, all_of, conjunc
 from polydex.model.errors import InvalidRequest
 from polydex.model.requests import Json
 from polydex.model.schema.expiry import cutoff_of
-from polydex.model.types.keys import RowName
 from polydex.model.types.values import Row
 from polydex.query.aggregates.accumulators import Accumulators
 from polydex.query.binding import BoundQuery
@@ -216,23 +214,7 @@ class Reader(ABC):
             raise OutOfStep
         return self.replaced or {}
 
-    @cached_property
-    def _earlier_keys(self) -> dict[int, bytes]:
-        """The keys of the replaced rows by row id. The table no longer has the ids of those that were deleted."""
-        return {records.header(record)[0]: key for key, record in (self.replaced or {}).items() if record}
-
-    def keys_of(self, names: Sequence[RowName]) -> Sequence[bytes | None]:
-        """The key of each row that an index named by its id or its key, or None for a row that is gone."""
-        row_ids = [name for name in names if type(name) is int]
-        if not row_ids:
-            return cast("Sequence[bytes]", names)
-        keys = self.view.keys_of(row_ids)
-        if None in keys and self._records_as_indexed():
-            keys = [key or self._earlier_keys.get(row_id) for key, row_id in zip(keys, row_ids, strict=True)]
-        looked_up = iter(keys)
-        return [name if isinstance(name, bytes) else next(looked_up) for name in names]
-
-    def fetch(self, keys: Sequence[bytes | None], still_matches: Predicate, for_page: bool = False) -> Fetched:
+    def fetch(self, keys: Sequence[bytes], still_matches: Predicate, for_page: bool = False) -> Fetched:
         """Reads the rows that an index named. Those that changed since are tested with `still_matches`.
 
         Rows `for_page` will only be sorted and returned, so they are decoded lazily and trimmed.
@@ -251,17 +233,16 @@ class Reader(ABC):
                 self.view.context.reserve("rows", self.most_bytes(len(unchanged) + len(changed)) * self.view.expansion)
         return Fetched(unchanged, changed, len(keys) - len(unchanged))
 
-    def fetch_in_chunks(self, keys: Sequence[bytes | None], still_matches: Predicate) -> Iterator[Fetched]:
+    def fetch_in_chunks(self, keys: Sequence[bytes], still_matches: Predicate) -> Iterator[Fetched]:
         """As `fetch`, for a caller that need not hold all the rows at once."""
         return (
             self._recheck(chunk, stored, still_matches, records.decode_all) for chunk, stored in self._records(keys)
         )
 
-    def _records(self, keys: Sequence[bytes | None]) -> Iterator[tuple[Sequence[bytes], list[bytes | None]]]:
+    def _records(self, keys: Sequence[bytes]) -> Iterator[tuple[Sequence[bytes], list[bytes | None]]]:
         self.spend(0)
-        present = [key for key in keys if key is not None]
-        self.fetched += len(present)
-        return self.view.records_in_chunks(present)
+        self.fetched += len(keys)
+        return self.view.records_in_chunks(keys)
 
     def _recheck(
         self, keys: Sequence[bytes], stored: list[bytes | None], still_matches: Predicate, decode: lazy_rows.Decode
@@ -284,20 +265,17 @@ class Reader(ABC):
                 changed.append((key, row))
         return Fetched(list(zip(same_keys, decode(same), strict=True)), changed, len(keys) - len(same))
 
-    def as_indexed(self, row_ids: Iterable[int]) -> Iterator[tuple[int, bytes, Row]]:
-        """The id, key and row for each id, as they were at the index's position, whatever the query's consistency.
+    def as_indexed(self, keys: Sequence[bytes]) -> Iterator[Hit]:
+        """The rows as they were at the index's position, whatever the query's consistency.
 
         A search calls it for tests that the index cannot finish alone. It sets `summarizing` while it reads, and
         restores it whenever the caller runs.
         """
-        remaining = iter(row_ids)
-        while chunk := list(islice(remaining, self.view.chunk_rows)):
+        for start in range(0, len(keys), size := self.view.chunk_rows):
             summarizing, self.summarizing = self.summarizing, True
-            keys = self.keys_of(chunk)
-            ids = dict(zip(keys, chunk, strict=True))
-            for fetched in self.fetch_in_chunks(keys, lambda _: False):
+            for fetched in self.fetch_in_chunks(keys[start : start + size], lambda _: False):
                 self.summarizing = summarizing
-                yield from ((ids[key], key, row) for key, row in fetched.unchanged)
+                yield from fetched.unchanged
                 summarizing, self.summarizing = self.summarizing, True
             self.summarizing = summarizing
 

@@ -9,7 +9,6 @@ from polydex.model.conditions.evaluation import Predicate, predicate
 from polydex.model.conditions.ordering import SCORE, Cursor, Ordering
 from polydex.model.conditions.tree import Condition, Nested, conjuncts
 from polydex.model.requests import Json
-from polydex.model.types.keys import RowName
 from polydex.model.types.values import Row
 from polydex.query.aggregates.aggregate_scores import needs_scores, scored_by, with_scores
 from polydex.query.aggregates.search_aggregates import Matches, SearchAggregator
@@ -41,12 +40,16 @@ class SearchReader(Reader):
             self.position = view.state.stats.seq  # No row that the searches can name has changed in between.
         skipped = snapshot.skipped_rows(table, search_query(query, plan.ordering)) if snapshot.skipped_count else None
         shards = query.routing.shards if query.routing else None
-        scoring = plan.ordering.by_score or needs_scores(query.aggs)
         request = SearchRequest(
-            query.where, read_state.now, query.tenant, query.slots, shards, scoring, skipped, changed, self.as_indexed
+            query.where, read_state.now, query.tenant, query.slots, shards, skipped, changed, self.as_indexed
         )
         self.matching = snapshot.search(table, request, view.context)
-        self.delta = Delta(self, self.matching.skipped_ids, changed) if skipped or changed else None
+
+        def skipped_keys() -> Iterator[bytes]:
+            chunks = snapshot.skipped_matches(table, request, view.context).keys(view.chunk_rows) if skipped else ()
+            return chain.from_iterable(chunks)
+
+        self.delta = Delta(self, skipped_keys, changed) if skipped or changed else None
         """The matches that come from the table. The searches leave these rows out."""
         self._listed = self.matching.narrow(query.post_filter) if conjuncts(query.post_filter) else self.matching
 
@@ -79,12 +82,12 @@ class SearchReader(Reader):
             return best.hits()
         wanted = count
         while True:
-            names, complete, in_order = search.first(ordering, after, wanted, for_page and self.query.request.count)
-            fetched = self.fetch(self.keys_of(names), _lazy_predicate(search.where), for_page)
-            if in_order and not fetched.stale:
+            keys = search.first(ordering, after, wanted)
+            fetched = self.fetch(keys, _lazy_predicate(search.where), for_page)
+            if not fetched.stale:
                 return fetched.unchanged[:count]
             # Of the index's first `wanted`, at most `stale` are gone; the rest are still the first of the unchanged.
-            if complete or wanted - fetched.stale >= count:
+            if len(keys) < wanted or wanted - fetched.stale >= count:
                 return self.sort(fetched.unchanged + fetched.changed, after, count, ordering)
             wanted = count + 2 * fetched.stale + (wanted - count) * 2
 
@@ -112,8 +115,7 @@ class SearchReader(Reader):
         if not needs_scores(aggs):
             return aggs
         self.summarizing = True
-        hits, key_of = self._best(self.matching, None), self.schema.key.encode
-        scores = dict(zip(self.keys_of([name for _, name in hits]), (score for score, _ in hits), strict=True))
+        scores, key_of = {key: score for score, key in self._best(self.matching, None)}, self.schema.key.encode
         return with_scores(aggs, scored_by(lambda row: scores[key_of(row)]))
 
     def matches(self) -> Iterator[list[Hit]]:
@@ -122,8 +124,8 @@ class SearchReader(Reader):
         return chain(self._rows(self.matching), self.delta.hits() if self.delta else ())
 
     def _rows(self, search: Search) -> Iterator[list[Hit]]:
-        for row_ids in search.row_ids(self.view.chunk_rows):
-            for fetched in self.fetch_in_chunks(self.keys_of(row_ids), _lazy_predicate(search.where)):
+        for keys in search.keys(self.view.chunk_rows):
+            for fetched in self.fetch_in_chunks(keys, _lazy_predicate(search.where)):
                 yield fetched.unchanged + fetched.changed
 
     def child_scores(self, key: bytes, nested: Nested) -> list[tuple[Row, float]]:
@@ -131,7 +133,7 @@ class SearchReader(Reader):
         (record,) = self.view.records([key])
         record = self._records_as_indexed().get(key, record)
         assert record
-        return self.matching.child_scores(nested, records.header(record)[0], key, records.decode(record))
+        return self.matching.child_scores(nested, key, records.decode(record))
 
     def ranked(self, ranking: Ranking, start: int, expected: int) -> Iterator[tuple[int, float, Hit]]:
         """The matches from place `start` in the ranking on, each with its place and score.
@@ -146,22 +148,21 @@ class SearchReader(Reader):
                 chunk = ranking.hits[start : start + size]
             if not chunk:
                 return
-            keys = self.keys_of([name for _, name in chunk])
-            rows = self._page_rows(keys)
-            for place, (key, (score, _)) in enumerate(zip(keys, chunk, strict=True), start):
-                if key is not None and key in rows:
+            rows = self._page_rows([key for _, key in chunk])
+            for place, (score, key) in enumerate(chunk, start):
+                if key in rows:
                     yield place, score, (key, rows[key])
             start, size = start + len(chunk), min(2 * size, self.view.chunk_rows)
 
-    def _page_rows(self, keys: Sequence[bytes | None]) -> dict[bytes, Row]:
+    def _page_rows(self, keys: Sequence[bytes]) -> dict[bytes, Row]:
         """Those of these rows that still match, by key."""
         fetched = self.fetch(keys, _lazy_predicate(self._listed.where), for_page=True)
         return dict(fetched.unchanged + fetched.changed)
 
-    def _best(self, search: Search, count: int | None, counting: bool = False) -> list[tuple[float, RowName]]:
+    def _best(self, search: Search, count: int | None, counting: bool = False) -> list[tuple[float, bytes]]:
         """The `count` best matches, or all, including the skipped rows that come from the table."""
         best = search.best(count, counting)
-        for rows in self.delta.named_rows(search.where) if self.delta else ():
+        for rows in self.delta.hits(search.where) if self.delta else ():
             best += search.scores_of(rows)
             if count is not None and len(best) > 2 * count:
                 best = sorted(best, key=itemgetter(0), reverse=True)[:count]
@@ -175,10 +176,10 @@ class SearchReader(Reader):
             ranking.complete = len(hits) < count
         else:
             hits, ranking.complete = self._best_by_all_fields(count)
-        known = {name for _, name in ranking.hits}
+        known = {key for _, key in ranking.hits}
         ranking.hits += [hit for hit in hits if hit[1] not in known]
 
-    def _best_by_all_fields(self, count: int) -> tuple[list[tuple[float, RowName]], bool]:
+    def _best_by_all_fields(self, count: int) -> tuple[list[tuple[float, bytes]], bool]:
         """For an order with more to it than the score: at least the first `count` hits, and whether they are all.
 
         If the best score comes first, it reads just the best hits, and drops the last run of equal scores, which may be
@@ -194,14 +195,14 @@ class SearchReader(Reader):
         placed = []
         for start in range(0, len(hits), self.view.chunk_rows):
             chunk = hits[start : start + self.view.chunk_rows]
-            keys = self.keys_of([name for _, name in chunk])
+            keys = [key for _, key in chunk]
             if all(sort.field is SCORE for sort in ordering.fields):
                 self.spend(0)
-                rows: dict[bytes, Row] = {key: {} for key in keys if key is not None}
+                rows: dict[bytes, Row] = {key: {} for key in keys}
             else:
                 rows = self._page_rows(keys)
             for key, hit in zip(keys, chunk, strict=True):
-                if key is not None and key in rows:
+                if key in rows:
                     values = [hit[0] if sort.field is SCORE else sort.value(rows[key]) for sort in ordering.fields]
                     placed.append((ordering.place_of(values, key), hit))
         return [hit for _, hit in sorted(placed)], complete

@@ -6,7 +6,7 @@ from polydex.model.caching import cached_property
 from polydex.model.conditions.ordering import Cursor
 from polydex.model.conditions.tree import EVERYTHING, Condition
 from polydex.model.requests import Json
-from polydex.model.types.keys import RowName, slot
+from polydex.model.types.keys import slot
 from polydex.query.hits import Hit
 from polydex.query.partial_result import PartialResult
 from polydex.query.planning.keyscan import key_ranges
@@ -58,9 +58,9 @@ class SkippedReader(AllMatchesReader):
 
     @cached_property
     def _delta(self) -> Delta:
-        return Delta(self, self._names)
+        return Delta(self, self._keys)
 
-    def _names(self) -> Iterator[RowName]:
+    def _keys(self) -> Iterator[bytes]:
         table, index = self.view.state.table, self.plan.index
         assert index
         if index.has_key_ranges:
@@ -68,9 +68,9 @@ class SkippedReader(AllMatchesReader):
             return
         request = SearchRequest(EVERYTHING, self.now, slots=self.query.slots, only_skipped=True)
         search = self.read_state.snapshots[index.id].search(table, request, self.view.context)
-        for row_ids in search.row_ids(self.view.chunk_rows):
-            self.spend(len(row_ids))
-            yield from row_ids
+        for keys in search.keys(self.view.chunk_rows):
+            self.spend(len(keys))
+            yield from keys
 
     def matches(self, decode: bool = True) -> Iterator[list[Hit]]:
         return self._delta.hits()

@@ -1,80 +1,159 @@
-"""Scores that tantivy cannot work out: those multiplied by a field, and those that come from nested children.
+"""Works out the score of each match. tantivy scores the text, and the rest is put together here, in arrays."""
 
-Every match is then brought into Python. The parts that tantivy can score are still left to it.
-"""
+from collections.abc import Sequence
 
-import math
-from collections import defaultdict
-from dataclasses import replace
-from statistics import fmean
-from typing import Any
+import numpy as np
 
-from tantivy import Query
+from polydex.model.conditions import tree
+from polydex.model.conditions.evaluation import predicate
+from polydex.model.conditions.tree import Condition
+from polydex.model.schema.fields import Field
+from polydex.model.types.values import KIND_OF, Row
+from polydex.searchindex.columns.arrays import NO_DOCS, Array, Docs, Mask, distinct, expand, locate
+from polydex.searchindex.columns.dictionary import Numbers
+from polydex.searchindex.columns.segment import KEY, Segment
+from polydex.searchindex.documents import descendants
+from polydex.searchindex.layout import Level
+from polydex.searchindex.searching.state import TEXT_WORK, Filter, KeyedRow, QueryState
+from polydex.searchindex.searching.translate import Translator
+from polydex.searchindex.text.queries import is_all_text
+from polydex.searchindex.text.reader import ScoredIds, bounded
 
-from polydex.model.conditions.tree import BestOf, Condition, Joined, Nested, Rescored
-from polydex.searchindex.searching.clauses import all_hits, both
-from polydex.searchindex.searching.translate import HIGHEST_SCORE, Translator
-
-_JOIN: dict[str, Any] = {"min": min, "max": max, "avg": fmean, "sum": math.fsum}
+_FEW = 3
+"""tantivy is told the rows to score if its query would give this many times as many."""
 
 
-def needs_python(condition: Condition) -> bool:
-    """Whether a condition has a part whose score tantivy cannot work out."""
-    if isinstance(condition, Rescored) and (condition.factor or condition.constant is not None):
-        return condition.factor is not None
-    if isinstance(condition, Nested):
+def adds_to_score(condition: Condition) -> bool:
+    if isinstance(condition, tree.Joined):
+        return getattr(condition, "constant", None) is not None or any(map(adds_to_score, condition.parts))
+    if isinstance(condition, tree.Nested):
         return condition.score != "none"
-    return isinstance(condition, Joined) and any(map(needs_python, condition.parts))
+    return isinstance(condition, tree.Match | tree.Phrase | tree.HasToken | tree.Chosen)
 
 
-def bounded(score: float) -> float:
-    """Limits a score to a finite value. Boosts can multiply past what a float holds, and JSON has no infinity."""
-    return score if abs(score) <= HIGHEST_SCORE else -HIGHEST_SCORE if score < 0 else HIGHEST_SCORE
+class Scorer:
+    """Scores some rows, given by segment, and their children."""
 
+    def __init__(self, state: QueryState, rows: Sequence[tuple[Segment, Docs]]) -> None:
+        self._state = state
+        self._rows = rows
+        self._filters: dict[tuple[int, int], Filter] = {}
+        self._texts: dict[tuple[int, int], ScoredIds] = {}
+        """Both are by a condition's identity and a level, so that all segments share one search."""
 
-def score_matches(translator: Translator, condition: Condition, within: Query) -> dict[int, float]:
-    """By id, the score of each document at the translator's level that matches `within` and the condition."""
-    translator.context.checkpoint()
-    shard, level = translator.shard, translator.level
-    matching = both(Query.const_score_query(within, 0.0), translator.clause(condition).query)
-    hits = all_hits(shard, matching)
-    addresses = [address for _, address in hits]
-    ids: list[Any] = shard.searcher.fast_field_values(level.id_field, addresses)
-    scores: list[float] = [score for score, _ in hits]
-    if isinstance(condition, Rescored) and needs_python(condition):
-        factors = translator.least_numbers(condition.factor, ids, addresses) if condition.factor else [1] * len(ids)
-        constant, boost = condition.constant, condition.boost
-        inner = (
-            score_matches(translator, condition.parts[0], matching)
-            if constant is None
-            else dict.fromkeys(ids, constant)
-        )
-        scores = [bounded(inner[own_id] * (factor or 0)) * boost for own_id, factor in zip(ids, factors, strict=True)]
-    elif isinstance(condition, Nested) and needs_python(condition):
-        children = _by_parent(translator, condition)
+    def scores(self, condition: Condition, level: Level, segment: Segment, docs: Docs) -> Array:
+        """The documents have to match the condition."""
+        if not len(docs) or not adds_to_score(condition):
+            return np.zeros(len(docs))
+        self._state.expect(len(docs))
+        match condition:
+            case _ if is_all_text(condition) or isinstance(condition, tree.Phrase):
+                ids, text_scores = self._text_scores(condition, level)
+                is_found, places = locate(ids, segment.numbers(level.ids, docs))
+                scores = np.zeros(len(docs))
+                scores[is_found] = text_scores[places]
+            case tree.Rescored((part,), constant, factor, boost):
+                scores = self.scores(part, level, segment, docs) if constant is None else np.full(len(docs), constant)
+                with np.errstate(over="ignore"):
+                    scores = bounded(scores * self._factors(factor, level, segment, docs) if factor else scores) * boost
+            case tree.And(parts):
+                scores = np.sum([self.scores(part, level, segment, docs) for part in parts], axis=0)
+            case tree.Or() | tree.AtLeast():
+                scores = self._of_disjunction(condition, level, segment, docs)
+            case tree.Nested():
+                scores = self._of_nested(condition, level, segment, docs)
+            case _:
+                assert isinstance(condition, tree.Chosen)
+                scores = np.array([condition.scores[key] for key in segment.take(KEY, docs)])
+        return bounded(scores)
+
+    def matching_children(self, nested: tree.Nested, segment: Segment, rows: Docs) -> tuple[Docs, Array]:
+        """Those children of these rows that meet a nested condition, and their scores."""
+        layout = self._state.layout
+        level = layout.levels[nested.path]
+        if (column := segment.values[level.ids]) is None:
+            return NO_DOCS, np.zeros(0)
+        assert isinstance(column.dictionary, Numbers)
+        row_ids, bits = segment.numbers(layout.rows.ids, rows), layout.max_children.bit_length()
+        starts, ends = (column.dictionary.values.searchsorted(ids << bits) for ids in (row_ids, row_ids + 1))
+        children = column.postings[expand(starts, ends)[1]].astype(np.intp)
+        children = children[self._test(nested.part, level, segment, children)]
+        return children, self.scores(nested.part, level, segment, children)
+
+    def _text_scores(self, condition: Condition, level: Level) -> ScoredIds:
+        if (key := (id(condition), level.number)) not in self._texts:
+            reader, (query, size) = self._state.text, self._state.translator(level).translate(condition)
+            if (rows := sum([len(docs) for _, docs in self._rows])) * _FEW < size:
+                query = reader.among(query, [key for segment, docs in self._rows for key in segment.take(KEY, docs)])
+            self._state.expect(min(size, rows * _FEW) * 30 * TEXT_WORK)
+            self._texts[key] = reader.scores(query)
+        return self._texts[key]
+
+    def _of_disjunction(self, condition: tree.Or | tree.AtLeast, level: Level, segment: Segment, docs: Docs) -> Array:
+        best, total = np.full(len(docs), -np.inf), np.zeros(len(docs))
+        for part in condition.parts:
+            holds = self._test(part, level, segment, docs)
+            own = self.scores(part, level, segment, docs[holds])
+            best[holds] = np.maximum(best[holds], own)
+            total[holds] += own
+        return best + condition.tie_breaker * (total - best) if isinstance(condition, tree.BestOf) else total
+
+    def _of_nested(self, nested: tree.Nested, level: Level, segment: Segment, docs: Docs) -> Array:
+        below, order = self._state.layout.levels[nested.path], docs.argsort()
+        children, own = self.matching_children(nested, segment, distinct(segment.ancestors(docs, level.number, 0)))
+        is_wanted, places = locate(docs[order], segment.ancestors(children, below.number, level.number))
+        parents, own = order[places], own[is_wanted]
+        counts = np.bincount(parents, minlength=len(docs))
+        scores = np.full(len(docs), {"min": np.inf, "max": -np.inf}.get(nested.score, 0.0))
+        {"min": np.minimum, "max": np.maximum}.get(nested.score, np.add).at(scores, parents, own)
+        if nested.score == "avg":
+            scores /= np.maximum(counts, 1)
         # A row with too many children has no documents for them. Its own holds all their text, and is scored instead.
-        whole = (
-            score_matches(translator, condition.part, matching) if any(own_id not in children for own_id in ids) else {}
-        )
-        scores = [
-            _JOIN[condition.score](children[own_id]) if own_id in children else whole.get(own_id, 0.0) for own_id in ids
-        ]
-    elif isinstance(condition, Joined) and needs_python(condition):
-        parts = [score_matches(translator, part, matching) for part in condition.parts]
-        share = condition.tie_breaker if isinstance(condition, BestOf) else 1.0
-        by_document = ([part[own_id] for part in parts if own_id in part] for own_id in ids)
-        scores = [max(part_scores) + share * (sum(part_scores) - max(part_scores)) for part_scores in by_document]
-    return dict(zip(ids, map(bounded, scores), strict=True))
+        scores[counts == 0] = 0
+        whole = np.flatnonzero(counts == 0)
+        whole = whole[self._test(nested.part, level, segment, docs[whole])] if len(whole) else whole
+        scores[whole] = self.scores(nested.part, level, segment, docs[whole])
+        return scores
+
+    def _test(self, condition: Condition, level: Level, segment: Segment, docs: Docs) -> Mask:
+        if (key := (id(condition), level.number)) not in self._filters:
+            self._filters[key] = Translator(self._state, level).filter(condition)
+        return self._filters[key](segment).test(docs)
+
+    def _factors(self, field: Field, level: Level, segment: Segment, docs: Docs) -> Array:
+        """Each document's least value in a numeric field, or 0."""
+        if (column := segment.values[Translator(self._state, level).column(field).name]) is None:
+            return np.zeros(len(docs))
+        assert isinstance(column.dictionary, Numbers)
+        ordinals = column.by_document.extreme(docs, False)
+        return np.where(ordinals < column.dictionary.size, column.dictionary.values.take(ordinals, mode="clip"), 0.0)
 
 
-def _by_parent(translator: Translator, nested: Nested) -> dict[int, list[float]]:
-    """The scores of the children that match, by the id of their parent at the translator's level."""
-    shard, level = translator.shard, translator.layout.levels[nested.path]
-    below = replace(translator, level=level)
-    scores = score_matches(below, nested.part, within := translator.candidates())
-    hits = all_hits(shard, both(within, below.unscored.clause(nested.part).query), level.id_field)
-    parents: list[Any] = shard.searcher.fast_field_values(translator.level.id_field, [address for _, address in hits])
-    by_parent = defaultdict(list)
-    for parent, (child, _) in zip(parents, hits, strict=True):
-        by_parent[parent].append(scores[child])
-    return by_parent
+class RowScorer(Scorer):
+    """Scores a few rows that the caller has read, such as skipped ones, by testing their values in Python.
+
+    Their text is left to tantivy, so they get the scores that they would have if no value had been skipped.
+    """
+
+    def __init__(self, state: QueryState, rows: Sequence[tuple[Segment, Docs]], known: Sequence[KeyedRow]) -> None:
+        super().__init__(state, rows)
+        by_key, layout = dict(known), state.layout
+        self.by_id: dict[tuple[int, int], Row] = {}
+        """The rows and their children, by level and id."""
+        for segment, docs in rows:
+            for key, row_id in zip(segment.take(KEY, docs), segment.take(layout.rows.ids, docs), strict=True):
+                self.by_id[0, row_id] = by_key[key]
+                for child in descendants(layout, by_key[key], row_id) or ():
+                    self.by_id[child.level.number, child.id] = child.row
+
+    def rows_of(self, level: Level, segment: Segment, docs: Docs) -> list[Row]:
+        ids = segment.take(level.ids, docs) if len(docs) else ()
+        return [self.by_id.get((level.number, own_id), {}) for own_id in ids]
+
+    def _test(self, condition: Condition, level: Level, segment: Segment, docs: Docs) -> Mask:
+        return np.array(list(map(predicate(condition), self.rows_of(level, segment, docs))), np.bool_)
+
+    def _factors(self, field: Field, level: Level, segment: Segment, docs: Docs) -> Array:
+        values = map(field.values, self.rows_of(level, segment, docs))
+        numbers = ((float(value) for value in own if KIND_OF.get(type(value)) == "number") for own in values)
+        return np.array([min(own, default=0.0) for own in numbers])

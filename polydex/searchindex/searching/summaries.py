@@ -1,28 +1,34 @@
-"""The exact parts of aggregates: statistics, value counts and groups of a field, merged across shards.
+"""The exact parts of aggregates: statistics, value counts and groups of a field, merged across segments.
 
-tantivy adds and compares in doubles, and cuts long lists of terms. Where that could change a result, this module takes
-a slower way, or raises `Inexact`.
+They are counted by ordinal, and added up in doubles. Where that could change a result, this module gives no statistics,
+so that the caller takes the value counts, or it raises `Inexact`.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from polydex.model import limits
 from polydex.model.aggregates.tree import Metric
-from polydex.model.requests import Json
 from polydex.model.schema.fields import Field
 from polydex.model.types.values import Number
-from polydex.searchindex.columns import EXACT_AS_FLOAT, MAX_TERMS, Column
-from polydex.searchindex.layout import SearchLayout
-from polydex.searchindex.searching.clauses import Clause, all_hits
-from polydex.searchindex.searching.ranges import is_plain
-from polydex.searchindex.view import ShardView, count_flagged
+from polydex.searchindex.columns.arrays import Array, Selection, as_docs, first_of_runs, length_of, locate
+from polydex.searchindex.columns.dictionary import Numbers
+from polydex.searchindex.columns.segment import Segment
+from polydex.searchindex.columns.values import ValueColumn
+from polydex.searchindex.fields import Column
+from polydex.searchindex.searching.state import Matches, QueryState
+from polydex.searchindex.searching.translate import flagged
 
+_EXACT_AS_FLOAT = 2**53
 _CANCELLED = 1e-5  # In a sum this much smaller than its terms, their rounding shows.
 _SUMS = ("sum", "avg")
-_NUMERIC = ("integer", "float")
+_CHUNK = 2**16
+"""So many documents are handled at a time, so that the arrays in between stay in the processor's cache."""
+_BYTES_PER_VALUE = 100
 
 
 class Inexact(Exception):
@@ -30,13 +36,13 @@ class Inexact(Exception):
 
 
 class FieldStats(NamedTuple):
-    """Statistics of a field's values among some matches."""
+    """What one metric needs of a field's values among some matches."""
 
     values: int
-    least: Any
-    greatest: Any
-    total: int | float | None
-    """None if it may have been rounded, in which case the statistics are not given for a sum or an average."""
+    extreme: Any = None
+    """For a minimum or a maximum."""
+    total: int | float | None = None
+    """For a sum or an average."""
 
     def check_sum(self, field: Field, more: Sequence[Any], combined: Number) -> None:
         """Raises `Inexact` unless `combined`, the sum of `total` and `more` values, is what a table scan would give.
@@ -46,7 +52,7 @@ class FieldStats(NamedTuple):
         """
         if type(self.total) is float and self.total:
             are_exact = field.type != "double" and float not in map(type, more)
-            is_large = are_exact and sum(map(abs, map(float, more))) >= EXACT_AS_FLOAT / 2
+            is_large = are_exact and sum(map(abs, map(float, more))) >= _EXACT_AS_FLOAT / 2
             if is_large or abs(float(combined)) < abs(self.total) * _CANCELLED:
                 raise Inexact
 
@@ -60,145 +66,248 @@ class ValueGroup(NamedTuple):
     """By name, for those of the metrics asked for that statistics give exactly."""
 
 
-@dataclass(slots=True)
-class Summarizer:
-    """Runs tantivy aggregations for one `Search`, whose methods of the same names describe the results."""
+class _Grouped(NamedTuple):
+    """One segment's matches by their values in a column. A row is there once for each of its different values."""
 
-    layout: SearchLayout
-    shards: Sequence[ShardView]
-    """All of the index's shards, read or not."""
-    clauses: Callable[[], list[tuple[ShardView, Clause]]]
-    """Gives the query for each shard that is read. It is not called if the answer needs no search."""
-    note_count: Callable[[int], object]
-    """Is told the number of matches, if an aggregation happens to count them."""
+    segment: Segment
+    column: ValueColumn
+    docs: Selection
+    groups: Array
+    """Each document's group: its ordinal, or if `ordinals` is set, its place among those."""
+    ordinals: Array | None
+    counts: Array
+    """The rows of each group."""
+
+    def values(self, groups: Array) -> list[Any]:
+        return self.column.dictionary.take(groups if self.ordinals is None else self.ordinals[groups])
+
+
+class _Tally:
+    """What a metric needs of each group in one segment."""
+
+    def __init__(self, metric: Metric, column: ValueColumn, size: int) -> None:
+        self._operator, self._column = metric.operator, column
+        self.counts = np.zeros(size, np.int64)
+        self.sums = np.zeros(size)
+        self.extremes = np.full(size, column.dictionary.size if metric.operator == "min" else 0)
+
+    def add(self, docs: Selection, groups: Array | None, counts: Array) -> None:
+        """Without `groups`, all are in one. `counts` are the rows of each group."""
+        size, column, is_dense = len(self.counts), self._column, self._column.by_document.is_dense
+        if is_dense:
+            self.counts += counts
+        for chunk, places in _chunks(docs, max(_CHUNK, 4 * size)) if self._operator != "count" or not is_dense else ():
+            owners, ordinals = column.by_document.pairs(chunk)
+            own = None if groups is None else groups[places] if owners is None else groups[places][owners]
+            if not is_dense:
+                self.counts += len(ordinals) if own is None else np.bincount(own, minlength=size)
+            if self._operator in _SUMS:
+                assert isinstance(column.dictionary, Numbers)
+                values = column.dictionary.values.take(ordinals)
+                self.sums += values.sum(dtype=np.float64) if own is None else np.bincount(own, values, size)
+            elif self._operator != "count" and len(ordinals):
+                pick = np.minimum if self._operator == "min" else np.maximum
+                if own is None:
+                    self.extremes = pick(self.extremes, pick.reduce(ordinals))
+                else:
+                    pick.at(self.extremes, own.astype(np.intp), ordinals.astype(np.int64))
+
+    def parts(self, groups: Array) -> Iterator[tuple[int, Any]]:
+        """Each group's number of values, and their sum or their stored minimum or maximum."""
+        if self._operator in ("min", "max"):
+            own = self._column.dictionary.take(np.minimum(self.extremes[groups], self._column.dictionary.size - 1))
+        else:
+            own = self.sums[groups].tolist()
+        return zip(self.counts[groups].tolist(), own, strict=True)
+
+
+class Summarizer:
+    """Works on the matches of one `Search`, whose methods of the same names describe the results."""
+
+    def __init__(self, state: QueryState, matches: Matches) -> None:
+        self._state = state
+        self._matches = matches
 
     def column(self, field: Field) -> Column:
-        column = self.layout.rows.values(field)
-        if column is None or column.storage == "point":
+        column = self._state.layout.rows.values(field)
+        if column is None or column.storage == "points":
             raise Inexact
         return column
 
     def stats(self, metric: Metric) -> FieldStats | None:
-        if not self._stats_serve(metric, column := self.column(metric.field)):
+        if not self._stats_serve(metric, field := self.column(metric.field)):
             return None
-        parts = self._aggregate({"stats": {"field": column.name}})
-        self._note_values(column, sum([part["count"] for part in parts]))
-        return _merge_stats(metric, column, parts)
+        parts: list[tuple[int, Any]] = []
+        for _, column, docs in self._selections(field):
+            (tally := _Tally(metric, column, 1)).add(docs, None, np.array([length_of(docs)]))
+            parts += tally.parts(np.zeros(1, np.intp))
+        return _merge(metric, field, parts, self._range_of(field))
 
     def value_counts(self, metric: Metric, missing: int) -> Counter[Any]:
-        column = self.column(metric.field)
-        counts = self._stored_counts(column, metric) if _takes_values_of(metric, column) else Counter()
-        counts = Counter({column.decode(stored): count for stored, count in counts.items()})
-        if missing:
-            stored = column.store(metric.missing)
-            if stored is None or type(column.decode(stored)) is not type(metric.missing):
-                raise Inexact
-            counts[metric.missing] += missing
-        if metric.operator in _SUMS and column.storage == "float" and metric.field.type != "double":
+        field = self.column(metric.field)
+        if metric.operator in _SUMS and field.storage == "doubles" and metric.field.type != "double":
             raise Inexact  # Only the rows tell whether these are integers or decimals, whose sums are exact.
-        return counts
+        stored: Counter[Any] = Counter()
+        for _, column, docs in self._selections(field) if _takes_values_of(metric, field) else ():
+            ordinals, _, counts = _count(column, column.by_document.pairs(docs)[1])
+            present = counts.nonzero()[0]
+            self._hold(len(stored) + len(present), field)
+            values = column.dictionary.take(present if ordinals is None else ordinals[present])
+            stored.update(dict(zip(values, counts[present].tolist(), strict=True)))
+        decoded = Counter(dict(zip(map(field.decode, stored), stored.values(), strict=True)))
+        if missing:
+            own = field.store(metric.missing)
+            if own is None or type(field.decode(own)) is not type(metric.missing):
+                raise Inexact
+            decoded[metric.missing] += missing
+        return decoded
 
     def groups(self, field: Field, size: int | None, metrics: Mapping[str, Metric]) -> list[ValueGroup]:
         column = self.column(field)
-        measured = {
-            name: other
-            for name, metric in metrics.items()
-            if (other := self.layout.rows.values(metric.field)) and self._stats_serve(metric, other)
-        }
-        for asked in (2 * size + 50, MAX_TERMS) if size else (MAX_TERMS,):
-            results = self._terms(column, asked, measured.values())
-            cut = [result["buckets"] for result in results if result["sum_other_doc_count"]]
-            # One shard's counts are exact, so its list may be cut anywhere below the last group that is wanted.
-            if not cut or (size and len(results) == 1 and cut[0][-1]["doc_count"] < cut[0][size - 1]["doc_count"]):
-                break
-        else:
-            raise Inexact
-        buckets: dict[Any, list[Json]] = {}
-        for result in results:
-            for bucket in result["buckets"]:
-                buckets.setdefault(bucket["key"], []).append(bucket)
-        rows = {key: sum(bucket["doc_count"] for bucket in own) for key, own in buckets.items()}
-        groups = []
-        for key in sorted(rows, key=lambda key: (-rows[key], key))[:size]:
-            groups.append(group := ValueGroup(column.decode(key), rows[key], {}))
-            for name, other in measured.items():
-                if stats := _merge_stats(metrics[name], other, [bucket[other.name] for bucket in buckets[key]]):
+        grouped = [_group(*selection) for selection in self._selections(column)]
+        rows, listed = self._rows_by_value(grouped, size, column)
+        largest = sorted(sorted(rows), key=rows.__getitem__, reverse=True)[:size]
+        groups = {value: ValueGroup(column.decode(value), rows[value], {}) for value in largest}
+        for name, metric in metrics.items():
+            measured = self._state.layout.rows.values(metric.field)
+            if not measured or not self._stats_serve(metric, measured):
+                continue
+            parts: dict[Any, list[tuple[int, Any]]] = {value: [] for value in groups}
+            for own, (numbers, values) in zip(grouped, listed, strict=True):
+                if other := own.segment.values[measured.name]:
+                    self._state.expect(length_of(own.docs))
+                    (tally := _Tally(metric, other, len(own.counts))).add(own.docs, own.groups, own.counts)
+                    for value, part in zip(values, tally.parts(numbers), strict=True):
+                        parts.get(value, []).append(part)
+            ends = self._range_of(measured)
+            for value, group in groups.items():
+                if stats := _merge(metric, measured, parts[value], ends):
                     group.stats[name] = stats
-        return groups
+        return list(groups.values())
 
-    def _stats_serve(self, metric: Metric, column: Column) -> bool:
-        """Whether tantivy's `stats` aggregation can give a metric, as far as is known before it runs."""
-        if metric.operator not in ("min", "max", "count", *_SUMS) or column.storage not in _NUMERIC:
-            return False
-        adds_doubles = metric.operator in _SUMS and column.storage == "float"
-        if adds_doubles and (metric.field.type == "number" or count_flagged(self.shards, column.decimal_flag)):
-            return False  # Some of the doubles stand for decimals.
-        return _takes_values_of(metric, column)
-
-    def _stored_counts(self, column: Column, metric: Metric) -> Counter[Any]:
-        """How many matches have each stored value."""
-        has_lists = count_flagged(self.shards, column.several_flag)
-        if has_lists and metric.operator not in ("min", "max", "distinct"):
-            raise Inexact  # A value that is twice in one row has to count twice, and tantivy counts rows.
-        can_list_hits = column.storage in _NUMERIC and not has_lists
-        counts: Counter[Any] = Counter()
-        results = self._terms(column, 1000 if can_list_hits else MAX_TERMS, [])
-        if not any(result["sum_other_doc_count"] for result in results):
-            for result in results:
-                counts.update({bucket["key"]: bucket["doc_count"] for bucket in result["buckets"]})
-        elif can_list_hits:
-            for shard, clause in self.clauses():
-                counts.update(value for value, _ in all_hits(shard, clause.query, column.name) if value is not None)
+    def _rows_by_value(
+        self, grouped: list[_Grouped], size: int | None, field: Column
+    ) -> tuple[dict[Any, int], list[tuple[Array, list[Any]]]]:
+        """The rows of values that include the `size` commonest; and in each segment, those groups and values."""
+        if size and (leading := _leading_groups(grouped, size)):
+            listed = leading
         else:
+            self._hold(sum([int(np.count_nonzero(own.counts)) for own in grouped]), field)
+            listed = [(present := own.counts.nonzero()[0], own.values(present)) for own in grouped]
+        rows: dict[Any, int] = {}
+        for own, (numbers, values) in zip(grouped, listed, strict=True):
+            for value, count in zip(values, own.counts[numbers].tolist(), strict=True):
+                rows[value] = rows.get(value, 0) + count
+        return rows, listed
+
+    def _hold(self, values: int, field: Column) -> None:
+        """Before so many different values become objects."""
+        if values > limits.HELD_VALUES and field.storage == "strings":
             raise Inexact
-        return counts
+        self._state.expect(values * 100)
+        self._state.context.reserve("aggregates", min(values, limits.HELD_VALUES) * _BYTES_PER_VALUE)
 
-    def _terms(self, column: Column, size: int, measured: Collection[Column]) -> list[Json]:
-        """Each shard's `size` commonest values, with the statistics of the `measured` columns for each."""
-        request: Json = {"terms": {"field": column.name, "size": size, "segment_size": 2**31}}
-        if measured:
-            request["aggs"] = {other.name: {"stats": {"field": other.name}} for other in measured}
-        try:
-            results = self._aggregate(request)
-        except ValueError:  # It would need more memory than tantivy allows.
-            raise Inexact from None
-        listed = sum([bucket["doc_count"] for result in results for bucket in result["buckets"]])
-        self._note_values(column, listed + sum([result["sum_other_doc_count"] for result in results]))
-        return results
+    def _selections(self, field: Column) -> Iterator[tuple[Segment, ValueColumn, Selection]]:
+        self._state.expect(sum([matcher.size for _, matcher in self._matches]))
+        for segment, matcher in self._matches:
+            if (column := segment.values[field.name]) and length_of(docs := matcher.selection()):
+                yield segment, column, docs
 
-    def _aggregate(self, request: Json) -> list[Json]:
-        return [shard.searcher.aggregate(clause.query, {"only": request})["only"] for shard, clause in self.clauses()]
+    def _stats_serve(self, metric: Metric, field: Column) -> bool:
+        """Whether statistics can give a metric, as far as is known before they are worked out."""
+        if metric.operator not in ("min", "max", "count", *_SUMS) or field.storage == "points":
+            return False
+        if metric.operator in _SUMS and field.storage != "integers":
+            decimals = flagged(self._state.layout.rows, [field.decimal_flag])
+            if field.storage != "doubles" or metric.field.type == "number":
+                return False
+            if metric.field.type != "double" and any(decimals(segment).size for segment, _ in self._matches):
+                return False  # Some of the doubles stand for decimals.
+        return _takes_values_of(metric, field)
 
-    def _note_values(self, column: Column, values: int) -> None:
-        """Where every row has one value, the values that were seen count the matches too, which saves a search."""
-        has_gaps = not is_plain(column) or count_flagged(self.shards, column.missing_flag)
-        if not has_gaps and not any(shard.skipped_documents for shard in self.shards):
-            self.note_count(values)
+    def _range_of(self, field: Column) -> tuple[Any, Any]:
+        """Numbers between which all of a column's lie."""
+        columns = [column for segment, _ in self._matches if (column := segment.values[field.name])]
+        if field.storage == "strings" or not columns:
+            return 0, 0
+        return min([it.dictionary[0] for it in columns]), max([it.dictionary[it.dictionary.size - 1] for it in columns])
 
 
-def _takes_values_of(metric: Metric, column: Column) -> bool:
+def _takes_values_of(metric: Metric, field: Column) -> bool:
     """A numeric metric passes over values that are not numbers."""
-    return not metric.numeric or column.kind == "number"
+    return not metric.numeric or field.kind == "number"
 
 
-def _merge_stats(metric: Metric, column: Column, parts: Sequence[Json]) -> FieldStats | None:
-    """Merges the shards' statistics. None if rounding may have changed what the metric needs of them."""
-    parts = [part for part in parts if part["count"]]
-    if not parts:
-        return FieldStats(0, None, None, 0)
-    count = sum(part["count"] for part in parts)
-    least, greatest = min(part["min"] for part in parts), max(part["max"] for part in parts)
-    largest = max(-least, greatest)
-    if column.storage == "integer" and largest >= EXACT_AS_FLOAT:
+def _chunks(docs: Selection, size: int) -> Iterator[tuple[Selection, slice]]:
+    """Some of the documents at a time, with their places among all."""
+    for start in range(0, length_of(docs), size):
+        places = slice(start, min(start + size, length_of(docs)))
+        yield slice(docs.start + start, docs.start + places.stop) if isinstance(docs, slice) else docs[places], places
+
+
+def _count(column: ValueColumn, ordinals: Array) -> tuple[Array | None, Array, Array]:
+    """As the last three members of `_Grouped`. A dictionary that is much longer than the ordinals is left out."""
+    size = column.dictionary.size
+    if size > 8 * len(ordinals) + 1000:
+        return np.unique(ordinals, return_inverse=True, return_counts=True)
+    step = max(_CHUNK, 4 * size)
+    counts = np.bincount(ordinals[:step], minlength=size)
+    for start in range(step, len(ordinals), step):
+        counts += np.bincount(ordinals[start : start + step], minlength=size)
+    return None, ordinals, counts
+
+
+def _group(segment: Segment, column: ValueColumn, docs: Selection) -> _Grouped:
+    owners, ordinals = column.by_document.pairs(docs)
+    is_whole = isinstance(docs, slice)
+    if owners is not None:
+        if not column.is_single:
+            is_new = first_of_runs(owners) | first_of_runs(ordinals)
+            owners, ordinals = owners[is_new], ordinals[is_new]
+        docs = as_docs(docs)[owners]
+    if is_whole:
+        return _Grouped(segment, column, docs, ordinals, None, np.diff(column.starts).astype(np.int64))
+    present, groups, counts = _count(column, ordinals)
+    return _Grouped(segment, column, docs, groups, present, counts)
+
+
+def _leading_groups(grouped: list[_Grouped], size: int) -> list[tuple[Array, list[Any]]] | None:
+    """Where there are many groups: each segment's groups, and their values, for values that include the commonest.
+
+    They are the values that lead in any segment. No other can have more rows than the counts at which the segments'
+    lists were cut add up to, so the result is None unless `size` values have more than that.
+    """
+    kept = 2 * size + 200
+    if max([len(own.counts) for own in grouped], default=0) < 5 * kept * len(grouped):
         return None
-    total: int | float | None = None
+    if len(grouped) == 1:  # Ties go to the lesser value, which has the lower number.
+        first = (-grouped[0].counts).argsort(kind="stable")[:size]
+        return [(first := first[grouped[0].counts[first] > 0], grouped[0].values(first))]
+    cuts = [int(np.partition(own.counts, -kept)[-kept]) if len(own.counts) > kept else 0 for own in grouped]
+    values = {
+        value for own, cut in zip(grouped, cuts, strict=True) for value in own.values((own.counts > cut).nonzero()[0])
+    }
+    listed, rows = [], Counter[Any]()
+    for own in grouped:
+        ordinals = np.array([first for first, end in map(own.column.dictionary.span, values) if first < end], np.intp)
+        numbers = ordinals if own.ordinals is None else locate(own.ordinals, ordinals)[1]
+        numbers = numbers[own.counts[numbers] > 0]
+        listed.append((numbers, own.values(numbers)))
+        rows.update(dict(zip(listed[-1][1], own.counts[numbers].tolist(), strict=True)))
+    return listed if sum([count > sum(cuts) for count in rows.values()]) >= size else None
+
+
+def _merge(metric: Metric, field: Column, parts: list[tuple[int, Any]], ends: tuple[Any, Any]) -> FieldStats | None:
+    """Merges what the segments have of one group. None if rounding may have changed a sum."""
+    count, values = sum([count for count, _ in parts]), [value for count, value in parts if count]
+    if metric.operator == "count" or not count:
+        return FieldStats(count)
+    if metric.operator not in _SUMS:
+        return FieldStats(count, field.decode((min if metric.operator == "min" else max)(values)))
     # A column that is not declared double may hold only integers, whose sum has to be exact.
-    if largest * count < (1e300 if column.field.type == "double" else EXACT_AS_FLOAT):
-        total = math.fsum(part["sum"] for part in parts)
-        if column.storage == "integer":
-            total = int(total)
-        elif least < 0 < greatest and abs(total) < largest * count * _CANCELLED:
-            total = None
-    if total is None and metric.operator in _SUMS:
+    if (most := max(-ends[0], ends[1]) * count) >= (1e300 if field.field.type == "double" else _EXACT_AS_FLOAT):
         return None
-    return FieldStats(count, column.decode(least), column.decode(greatest), total)
+    total = math.fsum(values)
+    if field.storage == "integers":
+        return FieldStats(count, total=int(total))
+    return None if ends[0] < 0 < ends[1] and abs(total) < most * _CANCELLED else FieldStats(count, total=total)

@@ -1,277 +1,235 @@
-"""Finds the first documents of a shard in a given order, optionally after a cursor.
+"""Finds the first matches in a given order, optionally after a cursor: those of each segment, and then of all.
 
-tantivy sorts by one column, and cannot start after a given hit. So a search takes a few hits more than it needs, and
-only if a run of ties is cut short does it search again within that run, by the next column. A cursor becomes range
-queries: first the rest of the cursor's own run of ties, then the values beyond it, then the rows with no value.
-
-The result includes the first rows, but is not in their final order. The caller sorts the rows that it reads.
+Where matches are common, a search walks the documents in that order and stops early. In the pre-sort order or its
+reverse that is the order in which they are stored, and otherwise it is the postings of the first sort field. Where
+matches are rare, it lists them all and selects the first.
 """
 
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
-from tantivy import FieldType, Order, Query
 
-from polydex.model.conditions.ordering import Ordering
-from polydex.model.conditions.tree import Condition, Range, conjuncts
+from polydex.model.caching import cached_property
+from polydex.model.conditions.ordering import Cursor, Ordering
 from polydex.model.types import geo
-from polydex.model.types.bounds import Bound
-from polydex.model.types.values import INT_MAX, INT_MIN, KIND_OF, KINDS
-from polydex.searchindex import presort
-from polydex.searchindex.columns import Column, to_hex
-from polydex.searchindex.layout import KEY, KEY_WORDS, ROW_ID, SearchLayout
-from polydex.searchindex.searching import shapes
-from polydex.searchindex.searching.clauses import Clause, all_hits, both, without
-from polydex.searchindex.searching.ranges import ColumnRange, plain_range, text_range
-from polydex.searchindex.searching.shapes import TOLERANCE_METERS
-from polydex.searchindex.searching.windows import PresortWindows, order_terms, window_cost
-from polydex.searchindex.view import ShardView
-from polydex.searchindex.writing.documents import key_words
+from polydex.searchindex.columns.arrays import NO_DOCS, Docs, Mask
+from polydex.searchindex.columns.segment import KEY, Segment
+from polydex.searchindex.fields import Column
+from polydex.searchindex.layout import SearchLayout
+from polydex.searchindex.searching import matchers, shapes
+from polydex.searchindex.searching.matchers import Matcher
+from polydex.searchindex.searching.sorts import DistanceSort, MissingSort, Sort, ValueSort
+from polydex.searchindex.searching.state import Matches, QueryState
 
-_SortedHit: TypeAlias = tuple[Any, Any]
-"""A document's value in the first sort column (None if missing), and its address."""
-
-_SPARE = 12
-"""A search takes this many extra hits, so that a short run of ties needs no second search."""
-
-
-class After(NamedTuple):
-    """A cursor: the sort values and the encoded key of the last row of the previous page."""
-
-    values: Sequence[Any]
-    key: bytes
-
-
-class _SortColumn(NamedTuple):
-    """One tantivy field to sort by. Those that break ties by the row's key have no `column`."""
-
-    field: str
-    descending: bool
-    column: Column | None = None
-    origin: geo.Point | None = None
+_FEW = 3000
+"""Selecting among so many matches takes no longer than a walk."""
+_PROBES = 128
+_DISTANCE_WORK = 15
 
 
 @lru_cache(maxsize=1024)
-def _sort_columns(layout: SearchLayout, ordering: Ordering) -> tuple[tuple[_SortColumn, ...], int]:
-    """The fields to sort by, ending with the key's; and 1 for the pre-sort order, -1 for its reverse, or 0."""
-    sorts = []
-    for sort in ordering.fields:
-        column = layout.rows.values(sort.field)
-        assert column
-        sorts.append(_SortColumn(column.sort_field(sort.descending), sort.descending, column, sort.origin))
-    sorts += [_SortColumn(field, ordering.descending) for field in (*KEY_WORDS, KEY)]
-    own = layout.own_order(ordering)
-    return tuple(sorts), 1 if own == layout.presort else -1 if own == layout.presort.reversed() else 0
+def _columns_of(layout: SearchLayout, ordering: Ordering) -> tuple[list[Column], int]:
+    """The columns to sort by; and 1 for the pre-sort order, -1 for its reverse, or 0."""
+    order, stored = layout.order_of(ordering), layout.stored_order
+    columns = [column for sort in ordering.fields if (column := layout.rows.values(sort.field))]
+    return columns, 1 if order == stored else -1 if layout.order_of(ordering.reversed()) == stored else 0
 
 
-class TopCollector:
-    """Makes one search for first rows in one shard. It adds `presort` to `methods` if it stopped early."""
+def first_keys(
+    state: QueryState, matches: Matches, ordering: Ordering, cursor: Cursor | None, count: int
+) -> list[bytes]:
+    """The keys of the first `count` matches after the cursor, in order."""
+    columns, direction = _columns_of(state.layout, ordering)
+    after = cursor and [*cursor.values, state.layout.table_schema.key.encode(cursor.key)]
+    values: list[list[Any]] = [[] for _ in range(len(columns) + 1)]
+    edge, examined = None, 0
+    for segment, matcher in reversed(matches):  # New rows are often the ones that come first.
+        search = _SegmentSearch(state, segment, matcher, ordering, columns, after, count)
+        if edge is not None and search.sorts[0].is_all_after(edge):
+            continue
+        docs = search.first(direction)
+        examined += search.examined
+        if len(matches) == 1:
+            state.note_examined(examined)
+            return segment.take(KEY, docs)
+        for own, sort in zip(values, search.sorts, strict=True) if len(docs) else ():
+            own += sort.values(docs)
+        if len(docs) == count and (last := values[0][-1]) is not None:
+            descending = ordering.fields[0].descending if columns else ordering.descending
+            edge = last if edge is None else max(edge, last) if descending else min(edge, last)
+    state.note_examined(examined)
+    keys = values.pop()
+    places = sorted(range(len(keys)), key=keys.__getitem__, reverse=ordering.descending)
+    for own, field in zip(values[::-1], ordering.fields[::-1], strict=True):  # Each sort keeps the order of its ties.
+        missing = [at for at in places if own[at] is None] if None in own else []
+        places = [at for at in places if own[at] is not None] if missing else places
+        places = sorted(places, key=own.__getitem__, reverse=field.descending) + missing
+    return [keys[at] for at in places[:count]]
 
-    def __init__(self, shard: ShardView, layout: SearchLayout, ordering: Ordering, methods: set[str]) -> None:
-        self._shard = shard
-        self._layout = layout
-        self._methods = methods
-        self._sorts, self._direction = _sort_columns(layout, ordering)
+
+class _SegmentSearch:
+    def __init__(
+        self,
+        state: QueryState,
+        segment: Segment,
+        matcher: Matcher,
+        ordering: Ordering,
+        columns: list[Column],
+        after: Sequence[Any] | None,
+        count: int,
+    ) -> None:
+        self._state, self._segment, self._matcher = state, segment, matcher
+        self._ordering, self._columns, self._after, self._count = ordering, columns, after, count
         self.examined = 0
-        self.total: int | None = None
-        """Set if the search happened to count every match."""
-        self.borderline: list[Any] = []
-        """Addresses of documents that may or may not come after the cursor. The caller adds them to the hits."""
 
-    def find(self, where: Condition, clause: Clause, after: After | None, count: int, cost: float) -> list[_SortedHit]:
-        """Hits after the cursor that include the first `count`.
-
-        `cost` is that of sorting all matches, in the unit of `window_cost`. Windows of the pre-sort order are used
-        while they are cheaper.
-        """
-        if self._direction:
-            walked = self._walk_presort(where, clause, after, count, cost)
-            if walked is not None:
-                self._methods.add("presort")
-                return walked
-        return self._sort_all(clause, after, count)
-
-    def _sort_all(self, clause: Clause, after: After | None, count: int) -> list[_SortedHit]:
-        """As `find`, by having tantivy sort every match."""
-        if after is None:
-            return self._first(clause.query, self._sorts, count, whole=True)
-        return self._after(clause, self._sorts, [*after.values, *key_words(after.key), to_hex(after.key)], count)
-
-    def _search(self, query: Query, sort: _SortColumn, limit: int) -> tuple[list[_SortedHit], int]:
-        order = Order.Desc if sort.descending else Order.Asc
-        result: Any = self._shard.searcher.search(query, limit, True, sort.field, 0, order)
-        self.examined = max(self.examined, result.count)  # Later searches look into the same matches.
-        return result.hits, result.count
-
-    def _first(self, query: Query, sorts: Sequence[_SortColumn], count: int, whole: bool = False) -> list[_SortedHit]:
-        """The first `count` hits by `sorts`, and all that tie with the last. If `whole`, it counts the matches."""
-        sort = sorts[0]
-        if sort.origin:
-            return self._nearest(query, sorts, None, count)
-        hits, total = self._search(query, sort, count + _SPARE if len(sorts) > 1 else count)
-        if whole:
-            self.total = total
-        if len(hits) <= count:
-            return hits
-        edge, end = hits[count - 1][0], count
-        while end < len(hits) and hits[end][0] == edge:
-            end += 1
-        if end < len(hits) or end == total:
-            return hits[:end]
-        before = [hit for hit in hits if hit[0] != edge]
-        tied = self._first(both(query, self._equal(sort, edge)), sorts[1:], count - len(before))
-        return before + [(edge, address) for _, address in tied]
-
-    def _after(
-        self, clause: Clause, sorts: Sequence[_SortColumn], values: Sequence[Any], count: int
-    ) -> list[_SortedHit]:
-        """The first `count` hits after the cursor's `values`, of which there is one for each of `sorts`."""
-        sort, value, query = sorts[0], values[0], clause.query
-        if sort.origin and value is not None:
-            return self._nearest(query, sorts, value, count)
-        stored = sort.column.store(value) if sort.column and value is not None else value
-        hits: list[_SortedHit] = []
-        if len(sorts) > 1 and (stored is not None or value is None):
-            tied = both(query, self._equal(sort, stored))
-            few, total = self._search(tied, _SortColumn(ROW_ID, False), _SPARE)
-            if total <= _SPARE:
-                self.borderline += [address for _, address in few]
+    @cached_property
+    def sorts(self) -> list[Sort]:
+        """One for each sort field, and one for the key."""
+        sorts: list[Sort] = []
+        for (_, descending, origin), field in zip(self._ordering.fields, self._columns, strict=True):
+            if (column := self._segment.file.columns[field.name]) is None:
+                sorts.append(MissingSort())
             else:
-                hits = [(stored, hit[1]) for hit in self._after(Clause(tied, total), sorts[1:], values[1:], count)]
-        if value is None:
-            return hits
-        if len(hits) < count:
-            hits += self._beyond(clause, sorts, value, count - len(hits))
-        return hits + self._missing(query, sorts, count - len(hits))
+                sorts.append(
+                    DistanceSort(column, descending, origin) if origin else ValueSort(column, descending, field)
+                )
+        return [*sorts, ValueSort(self._segment.column(KEY), self._ordering.descending, None)]
 
-    def _missing(self, query: Query, sorts: Sequence[_SortColumn], count: int) -> list[_SortedHit]:
-        """The first `count` hits with no value in the first sort column, which come last in both directions."""
-        sort = sorts[0]
-        if count <= 0 or not sort.column or not (sort.origin or self._shard.flagged(sort.column.missing_flag)):
-            return []
-        return [(None, address) for _, address in self._first(both(query, self._equal(sort, None)), sorts[1:], count)]
+    def first(self, direction: int) -> Docs:
+        """The segment's first matches, in order."""
+        # The reverse order mirrors the stored one only if each row has one value: missing ones come last in both.
+        if direction > 0 or (direction and all(map(_has_one_value_each, self.sorts))):
+            return self._in_stored_order(direction > 0)
+        leading, docs = self.sorts[0], None
+        if self._matcher.size > _FEW and isinstance(leading, ValueSort) and leading.column.is_single:
+            docs = self._along_postings(leading)
+        elif self._matcher.size > _FEW and isinstance(leading, DistanceSort) and not leading.descending:
+            docs = self._in_circles(leading)
+        return self._select(self._later(self._listed(self._matcher)) if docs is None else docs, self.sorts, self._count)
 
-    def _equal(self, sort: _SortColumn, stored: Any) -> Query:
-        """The documents that sort by this stored value; for None, those that have none."""
-        column = sort.column
-        if column and column.storage == "point":
-            return without(Query.all_query(), Query.exists_query(column.axes[0]))
-        if column and stored is None:
-            return self._shard.flag(column.missing_flag)
-        return self._between(sort, Bound(stored, True), Bound(stored, True), math.inf)
+    def _listed(self, matcher: Matcher) -> Docs:
+        self._state.expect(matcher.size)
+        self.examined += len(docs := matcher.docs())
+        return docs
 
-    def _between(self, sort: _SortColumn, near: Bound | None, far: Bound | None, smallest_other: float) -> Query:
-        """The documents whose sort value lies between two bounds. `near` is the one that comes first in the order."""
-        lower, upper = (far, near) if sort.descending else (near, far)
-        if sort.column is None:
-            if sort.field == KEY:
-                return text_range(self._shard, KEY, lower, upper)
-            closed = not lower or lower.inclusive, not upper or upper.inclusive
-            ends = lower and lower.value, upper and upper.value
-            return Query.range_query(self._shard.schema, sort.field, FieldType.Unsigned, *ends, *closed)
-        query = ColumnRange(self._shard, sort.column, lower, upper).clause(smallest_other, set()).query
-        if not self._shard.flagged(sort.column.several_flag):
-            return query
-        return both(query, plain_range(self._shard, sort.column, sort.field, lower, upper))
+    def _first_width(self) -> int:
+        """How many documents probably hold twice as many matches as are wanted."""
+        return int(2 * self._count / max(self._matcher.share, 1e-9)) + 32
 
-    def _beyond(self, clause: Clause, sorts: Sequence[_SortColumn], value: Any, count: int) -> list[_SortedHit]:
-        """The first hits whose value in the first column is present, and comes after `value`."""
-        sort, near = sorts[0], Bound(value, False)
-        if column := sort.column:
-            if KIND_OF[type(value)] != column.kind:  # The cursor's row has changed, or came from another path.
-                later = (KINDS.index(KIND_OF[type(value)]) > KINDS.index(column.kind or "string")) != sort.descending
-                present = without(clause.query, self._equal(sort, None))
-                return [] if later else self._first(present, sorts, count)
-            near = column.store_bound(near, lower=not sort.descending) or near
-            for far in self._window_ends(column, sort.descending, near.value, clause.rows, count):
-                window = self._between(sort, near, Bound(far, True), clause.rows)
-                if len(hits := self._first(both(clause.query, window), sorts, count)) >= count:
-                    return hits
-        return self._first(both(clause.query, self._between(sort, near, None, clause.rows)), sorts, count)
+    def _in_stored_order(self, forward: bool) -> Docs:
+        matcher, count = self._matcher, self._count
+        start, stop = 0, matcher.total
+        if self._after:
+            start, stop = (self._cursor_place(True), stop) if forward else (start, self._cursor_place(False))
+        found, width = NO_DOCS, self._first_width() if matcher.size > _FEW else math.inf
+        while width < matchers.DENSE // 2 * matcher.size:
+            self._state.methods.add("presort")
+            width = int(min(width, stop - start))
+            window = slice(start, start + width) if forward else slice(stop - width, stop)
+            self._state.expect(width // matchers.DENSE)
+            docs = matcher.test(window).nonzero()[0] + window.start
+            self.examined += len(docs)
+            found = np.concatenate((found, docs if forward else docs[::-1]))
+            start, stop = (window.stop, stop) if forward else (start, window.start)
+            if len(found) >= count or start == stop:
+                return found[:count]
+            width *= 4
+        docs = self._listed(matcher)
+        if stop - start < matcher.total:
+            docs = docs[(docs >= start) & (docs < stop)]
+        if len(docs) > 10 * count + 500:
+            docs = np.partition(docs, count)[:count] if forward else np.partition(docs, -count)[-count:]
+        docs = np.sort(docs) if forward else np.sort(docs)[::-1]
+        return np.concatenate((found, docs[: count - len(found)])) if len(found) else docs[:count]
 
-    def _window_ends(self, column: Column, descending: bool, start: Any, rows: float, count: int) -> list[Any]:
-        """Values to try as the far end of a search from `start`, nearest first, so that a deep page need not sort the
-        rest.
+    def _cursor_place(self, forward: bool) -> int:
+        """Where the cursor divides the stored order."""
+        start, stop = 0, self._matcher.total
+        while start < stop:
+            probes = np.arange(start, stop, (stop - start) // _PROBES + 1)
+            below = int(np.count_nonzero(self._is_later(probes) != forward))
+            start, stop = (
+                int(probes[below - 1]) + 1 if below else start,
+                int(probes[below]) if below < len(probes) else stop,
+            )
+        return start
 
-        The sizes of the BKD leaves tell how far a window has to reach to hold about twice `count` matches.
-        """
-        wanted = 2 * count * self._shard.size / max(rows, 1)
-        if not column.leaf or wanted * 8 > rows:
-            return []
-        leaves, sign = self._shard.leaves(column), -1 if descending else 1
-        near, far = (leaves.high[0], leaves.low[0]) if descending else (leaves.low[0], leaves.high[0])
-        ahead = np.flatnonzero(sign * near > sign * float(start))
-        ahead = ahead[np.argsort(sign * far[ahead])]
-        cuts = np.searchsorted(np.cumsum(leaves.counts[ahead]), [wanted, 8 * wanted])
-        ends = far[ahead[cuts[cuts < len(ahead)]]].tolist()
-        return [max(INT_MIN, min(INT_MAX, int(end))) for end in ends] if column.storage == "integer" else list(ends)
-
-    def _nearest(self, query: Query, sorts: Sequence[_SortColumn], after: float | None, count: int) -> list[_SortedHit]:
-        """Sorts by distance. Ascending, it looks in ever larger circles; descending, it has to see every match.
-
-        numpy's distances can differ a little from those that the rows are sorted by. So hits within the tolerance of
-        the cursor are `borderline`, and those within it of the last hit are kept too.
-        """
-        sort = sorts[0]
-        assert sort.column and sort.origin
-        sign, reach = (-1, math.inf) if sort.descending else (1, 1000.0)
-        while True:
-            radius = (after or 0) + reach
-            ring = geo.Ring(sort.origin, radius, 0 if sort.descending else max(0, (after or 0) - TOLERANCE_METERS))
-            nearby = shapes.around(self._shard, sort.column, ring)
-            addresses = [address for _, address in all_hits(self._shard, both(query, nearby), ROW_ID)]
-            self.examined = max(self.examined, len(addresses))
-            meters = shapes.sort_distances(self._shard, sort.column, addresses, sort.origin, sort.descending)
-            ahead = sign * (meters - after) if after is not None else np.full(len(meters), np.inf)
-            sure = np.flatnonzero(ahead > TOLERANCE_METERS)
-            sure = sure[np.argsort(sign * meters[sure])]
-            enough = len(sure) >= count and meters[sure[count - 1]] + 2 * TOLERANCE_METERS < radius
-            if enough or radius > math.pi * geo.EARTH_METERS:
-                break
-            reach *= 6
-        self.borderline += [addresses[at] for at in np.flatnonzero(np.abs(ahead) <= TOLERANCE_METERS).tolist()]
-        if len(sure) > count:
-            sure = sure[sign * meters[sure] <= sign * meters[sure[count - 1]] + TOLERANCE_METERS]
-        hits = [(float(meters[at]), addresses[at]) for at in sure.tolist()]
-        return hits + self._missing(query, sorts, count - len(hits))
-
-    def _walk_presort(
-        self, where: Condition, clause: Clause, after: After | None, count: int, cost: float
-    ) -> list[_SortedHit] | None:
-        """Searches ever wider windows of the pre-sort order. None once sorting all the matches would be as cheap.
-
-        Rows without a pre-sort term are in no window, so they are searched separately and added.
-        """
-        shard, terms, forward = self._shard, order_terms(self._layout), self._direction > 0
-        wanted = 1.5 * count * shard.size / max(clause.rows, 1) + presort.STRIDE
-        if window_cost(self._layout, wanted, after is not None) > cost:
-            return None
-        start = self._start(where, terms, forward)
-        if after is not None:
-            if (term := terms.term(after.values, after.key)) is None:
+    def _along_postings(self, sort: ValueSort) -> Docs | None:
+        """Matches that include the first ones. None if listing all matches is as cheap, or if some lack the field."""
+        column, matcher, width = sort.column, self._matcher, self._first_width()
+        start, stop, found = 0, len(column.postings), NO_DOCS
+        if self._after:
+            if self._after[0] is None:
                 return None
-            start = term if start is None else max(start, term) if forward else min(start, term)
-        windows = PresortWindows(shard, self._layout, forward, start, mid_run=after is not None)
-        while window_cost(self._layout, wanted, after is not None) <= 1.5 * cost:
-            window, is_last = windows.of_size(wanted)
-            hits = self._first(both(clause.query, window), self._sorts, count)
-            if len(hits) >= count or is_last:
-                for flag in (presort.IRREGULAR,) if len(hits) >= count else (presort.IRREGULAR, presort.LAST):
-                    if rows := shard.flagged(flag):
-                        hits += self._sort_all(Clause(both(clause.query, shard.flag(flag)), rows), after, count)
-                self.total = None
-                return hits
-            wanted *= min(8, max(2, 1.5 * count / (len(hits) + 0.5)))
+            ordinal = sort.ordinal_of(self._after[0])
+            ends = column.start_of[math.ceil(ordinal)], column.start_of[math.floor(ordinal) + 1]
+            start, stop = (start, ends[1]) if sort.descending else (ends[0], stop)
+        while start < stop:
+            # A window ends between two values, so that it has all the documents that tie.
+            inner = max(start, stop - width) if sort.descending else min(stop, start + width) - 1
+            last = int(column.by_document.ordinals[column.postings[inner]])
+            window = slice(column.start_of[last], stop) if sort.descending else slice(start, column.start_of[last + 1])
+            if len(docs := column.postings[window]) > matcher.size // 2:
+                return None
+            self._state.expect(len(docs))
+            docs = docs.astype(np.intp)
+            docs = docs[matcher.test(docs)]
+            self.examined += len(docs)
+            if len(found := np.concatenate((found, self._later(docs)))) >= self._count:
+                return found
+            start, stop = (start, window.start) if sort.descending else (window.stop, stop)
+            width *= 4
+        return found if column.by_document.is_dense else None
+
+    def _in_circles(self, sort: DistanceSort) -> Docs | None:
+        """The matches in the first of ever larger circles that has enough of them, or None."""
+        nearest, reach, total = self._after[0] if self._after else 0, 1000.0, self._matcher.total
+        while nearest is not None and (radius := float(nearest) + reach) < math.pi * geo.EARTH_METERS:
+            circle = shapes.within(total, sort.column, geo.Ring(sort.origin, radius, float(nearest)))
+            if circle.size > self._matcher.size:
+                break
+            if len(docs := self._later(self._listed(matchers.all_of(total, [circle, self._matcher])))) >= self._count:
+                return docs
+            reach *= 4
         return None
 
-    def _start(self, where: Condition, terms: presort.OrderTerms, forward: bool) -> str | None:
-        """Where a range on the first pre-sort field lets the walk begin: just before the rows that can match."""
-        for part in conjuncts(where) if terms.columns else ():
-            if isinstance(part, Range) and self._layout.rows.values(part.field) is terms.columns[0]:
-                bound = part.upper if self._sorts[0].descending else part.lower
-                if bound and (prefix := terms.prefix([bound.value])) is not None:
-                    return to_hex(prefix) if forward else to_hex(prefix) + "g"
-        return None
+    @cached_property
+    def _cursor_ranks(self) -> list[float]:
+        return [sort.rank_of(value) for sort, value in zip(self.sorts, self._after or (), strict=True)]
+
+    def _later(self, docs: Docs) -> Docs:
+        return docs[self._is_later(docs)] if self._after else docs
+
+    def _is_later(self, docs: Docs) -> Mask:
+        """Which documents come after the cursor."""
+        is_later, tied = np.zeros(len(docs), np.bool_), np.arange(len(docs))
+        for sort, cursor in zip(self.sorts, self._cursor_ranks, strict=True):
+            ranks = sort.ranks(docs[tied])
+            if sort.tolerance:
+                close = np.abs(ranks - cursor) <= sort.tolerance
+                ranks[close] = sort.exact_ranks(docs[tied[close]])
+            is_later[tied[ranks > cursor]] = True
+            if not len(tied := tied[ranks == cursor]):
+                break
+        return is_later
+
+    def _select(self, docs: Docs, sorts: Sequence[Sort], count: int) -> Docs:
+        """The first `count` documents in order. Later fields are read only for those that the first leaves a chance."""
+        sort = sorts[0]
+        if len(docs) > 2 * count + 100:
+            self._state.expect(len(docs) * (_DISTANCE_WORK if sort.tolerance else 1))
+            ranks = sort.ranks(docs)
+            docs = docs[ranks <= np.partition(ranks, count - 1)[count - 1] + 2 * sort.tolerance]
+        if len(docs) > 2 * count + 100:  # Many tie with the last.
+            ranks = sort.exact_ranks(docs)
+            edge = np.partition(ranks, count - 1)[count - 1]
+            before = docs[ranks < edge]
+            docs = np.concatenate((before, self._select(docs[ranks == edge], sorts[1:], count - len(before))))
+        return docs[np.lexsort([sort.exact_ranks(docs) for sort in sorts[::-1]])[:count]]
+
+
+def _has_one_value_each(sort: Sort) -> bool:
+    return isinstance(sort, MissingSort) or sort.column.by_document.is_dense

@@ -1,316 +1,277 @@
-"""Translates a condition into a tantivy query for one shard. The condition must have passed `Eligibility`."""
+"""Translates a condition, once for a query, into a function that gives each segment's matcher.
 
-import dataclasses
-import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import takewhile
-from typing import Any, TypeAlias
+The condition must have passed `Eligibility`.
+"""
 
-from pyroaring import BitMap64
-from tantivy import Query
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import groupby, takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from polydex.model.conditions import tree
-from polydex.model.conditions.evaluation import predicate, token_test
-from polydex.model.conditions.tree import EVERYTHING, Condition
-from polydex.model.schema.analyzers import GRAM
+from polydex.model.conditions.evaluation import predicate
+from polydex.model.conditions.tree import Condition
 from polydex.model.schema.fields import Field
 from polydex.model.types.bounds import Bound
-from polydex.model.types.values import Row
-from polydex.runtime.context import RequestContext
-from polydex.searchindex.columns import Column, to_hex
-from polydex.searchindex.layout import KEY, ROW_ID, Level, SearchLayout
-from polydex.searchindex.searching import counting, shapes
-from polydex.searchindex.searching.clauses import NONE, Clause, both, either, ids_of, one_of, without
-from polydex.searchindex.searching.ranges import ColumnRange, text_range
-from polydex.searchindex.view import ShardView
-from polydex.searchindex.writing.documents import numbered_children
+from polydex.model.types.keys import successor
+from polydex.searchindex.columns.arrays import NO_DOCS, Array, Docs, Mask, distinct, locate
+from polydex.searchindex.columns.dictionary import Strings
+from polydex.searchindex.columns.segment import KEY, Segment, key_hashes
+from polydex.searchindex.columns.values import ValueColumn
+from polydex.searchindex.documents import descendants
+from polydex.searchindex.fields import Column
+from polydex.searchindex.layout import Level
+from polydex.searchindex.searching import matchers, shapes
+from polydex.searchindex.searching.matchers import NOTHING, Costly, Listed, Matcher
+from polydex.searchindex.searching.state import TEXT_WORK, Filter, QueryState
+from polydex.searchindex.text.queries import needs_positions
 
-_HEX_CHARACTER = "([0-7][0-9a-f]|[cd][0-9a-f]{3}|e[0-9a-f]{5}|f[0-9a-f]{7})"
-"""Matches the hex of one UTF-8 character."""
-_LONGEST_REGEX_PREFIX = 256  # tantivy refuses an automaton of over 1,000 states.
-HIGHEST_SCORE = 1e37  # tantivy adds scores as float32.
-
-
-NumberedRow: TypeAlias = tuple[int, bytes, Row]
-"""A row with its id and key."""
-
-RowSource: TypeAlias = Callable[[BitMap64], Iterable[NumberedRow]]
-"""The rows with these ids, as they were when the index saw them."""
-
-Ranges: TypeAlias = dict[tuple[ShardView, Column, Bound | None, Bound | None], ColumnRange]
-"""The ranges that a query has estimated already, as its page and its count both need them."""
+_LOOKUP_WORK, _PATTERN_WORK, _ROW_WORK = 300, 200, 5000
+"""As `QueryState.expect` counts: looking a value up, matching one against a pattern, and reading a row."""
+_VALUES_AT_ONCE = 2**14
 
 
-@dataclass(slots=True)
-class Translator:
-    """Translates conditions on the documents of one `level` of one shard.
+def with_values(name: str, level: int, values: Sequence[Any]) -> Filter:
+    """The documents that have any of these stored values, which are sorted and different, in a column."""
 
-    With `scoring`, only text and knn add to a score, and every other test is wrapped to score 0. `methods` gathers how
-    ranges were read, for the plan. `rows` reads rows from the table, for the tests that tantivy cannot make exactly.
-    """
+    def matcher(segment: Segment) -> Matcher:
+        if (column := segment.values[name]) is None:
+            return NOTHING
+        if len(values) == 1:
+            return matchers.in_range(segment.sizes[level], column, *column.dictionary.span(values[0]))
+        ordinals = [first for first, end in map(column.dictionary.span, values) if first < end]
+        return matchers.in_set(segment.sizes[level], column, ordinals)
 
-    context: RequestContext
-    shard: ShardView
-    layout: SearchLayout
+    return matcher
+
+
+def between(name: str, level: int, lower: Bound | None, upper: Bound | None) -> Filter:
+    """The documents that have a stored value in a range."""
+
+    def matcher(segment: Segment) -> Matcher:
+        if (column := segment.values[name]) is None:
+            return NOTHING
+        return matchers.in_range(segment.sizes[level], column, *_ordinals_between(column, lower, upper))
+
+    return matcher
+
+
+def flagged(level: Level, flags: Iterable[str]) -> Filter:
+    return with_values(level.flags, level.number, sorted(map(str.encode, flags)))
+
+
+def with_keys(keys: Sequence[bytes]) -> Filter:
+    """The live rows that have these keys."""
+    hashes = key_hashes(keys)
+    return lambda segment: Listed(segment.sizes[0], segment.find(keys, hashes)[1])
+
+
+def lifted(segment: Segment, children: Matcher, level: Level, above: Level) -> Matcher:
+    """The documents at a higher level that have any of these children."""
+    if level.number == above.number or not children.size:
+        return children
+    return Listed(segment.sizes[above.number], distinct(segment.ancestors(children.docs(), level.number, above.number)))
+
+
+def _ordinals_between(column: ValueColumn, lower: Bound | None, upper: Bound | None) -> tuple[int, int]:
+    span = column.dictionary.span
+    first = span(lower.value)[not lower.inclusive] if lower else 0
+    return first, span(upper.value)[upper.inclusive] if upper else column.dictionary.size
+
+
+def _starting_with(text: str) -> tuple[Bound, Bound | None]:
+    start = text.encode()
+    return Bound(start, True), Bound(successor(start), False) if start else None
+
+
+def _nothing(_: Segment) -> Matcher:
+    return NOTHING
+
+
+class Translator(NamedTuple):
+    """Translates conditions on the documents of one level. Matchers take no notice of deleted rows."""
+
+    state: QueryState
     level: Level
-    scoring: bool
-    methods: set[str]
-    rows: RowSource | None = None
-    ranges: Ranges = dataclasses.field(default_factory=dict)
 
-    def clause(self, condition: Condition) -> Clause:
+    def filter(self, condition: Condition) -> Filter:
+        number = self.level.number
         match condition:
-            case tree.Terms(field, values):
-                return self._filter(self._terms(self._column(field), values))
-            case tree.Rescored((part,), constant, _, boost) if self.scoring:
-                query, rows = self.clause(part) if constant is None else self.unscored.clause(part)
-                if constant is not None or not boost:
-                    return Clause(Query.const_score_query(query, (constant or 0.0) * boost), rows)
-                return Clause(Query.boost_query(query, boost), rows)
+            case tree.Terms(field) | tree.Range(field) | tree.Prefix(field) | tree.Wildcard(field):
+                return self._on_values(self.column(field), condition)
             case tree.And(parts):
-                return self._and(parts)
-            case tree.Not() | tree.Range():
-                return self._and([condition])
-            case tree.Or() | tree.AtLeast():
-                return self._disjunction(condition)
-            case tree.HasToken():
-                return self._token(condition)
-            case tree.Match():
-                return self._match(condition)
-            case tree.Phrase():
-                return self._phrase(condition)
+                filters = list(map(self.filter, parts))
+                return lambda segment: matchers.all_of(segment.sizes[number], [own(segment) for own in filters])
+            case tree.Or(parts) | tree.AtLeast(parts):
+                return self._at_least(list(map(self.filter, parts)), getattr(condition, "needed", 1))
+            case tree.Not(part):
+                inner = self.filter(part)
+                return lambda segment: matchers.all_but(segment.sizes[number], inner(segment))
+            case tree.Match() | tree.Phrase() | tree.HasToken():
+                return self._on_text(condition)
             case tree.Nested(nest, part):
-                return self._filter(self._nested(nest.path, part))
+                return self._nested(self.state.layout.levels[nest.path], part)
             case tree.Exists(field):
-                column = self.level.presence(field)
-                assert column
-                missing, everything = self.shard.flagged(column.missing_flag), self._everything()
-                query = without(everything.query, self.shard.flag(column.missing_flag)) if missing else everything.query
-                return Clause(query, everything.rows - missing)
-            case tree.Prefix(field, value):
-                return self._filter(self._prefix(self._column(field), value))
-            case tree.Wildcard():
-                return self._filter(self._wildcard(condition))
+                return self._exists(field)
             case tree.Within(field, shape):
-                inside = shapes.within(self.shard, self._column(field), shape, self.level.id_field, self.methods)
-                return self._filter(inside)
+                name = self.column(field).name
+                self.state.methods.add("bkd")
+                return lambda it: shapes.within(it.sizes[number], own, shape) if (own := it.points[name]) else NOTHING
             case tree.Chosen():
-                return self._chosen(condition)
+                return with_keys(list(condition.scores))
             case tree.Knn():
                 raise TypeError("a knn has to be resolved before it is translated")
 
-    def quick_count(self, condition: Condition) -> int | None:
-        """The number of matches, if there is a quicker way to it than a search. Otherwise None."""
-        if len(self.layout.levels) > 1:
-            return None
-        if condition == EVERYTHING:
-            return self.shard.size
-        if isinstance(condition, tree.Range):
-            return column_range.count(self.methods) if (column_range := self._range(condition)) else None
-        tests: list[counting.TermsTest | ColumnRange] = []
-        for part in condition.parts if type(condition) is tree.And else ():
-            if isinstance(part, tree.Terms):
-                tests.append(self._terms_test(self._column(part.field), part.values))
-            elif isinstance(part, tree.Range) and (column_range := self._range(part)):
-                tests.append(column_range)
-            else:
-                return None
-        return counting.by_columns(self.shard, tests) if tests else None
-
-    def candidates(self) -> Query:
-        """The documents, of any level, for which this translator's clauses are right. A subclass narrows them."""
-        return Query.all_query()
-
-    def least_numbers(self, field: Field, ids: list[int], addresses: list[Any]) -> list[Any]:
-        """Each document's least value in a numeric field, or None."""
-        return self.shard.searcher.fast_field_values(self._column(field).sort_field(False), addresses)
-
-    @property
-    def unscored(self) -> "Translator":
-        return replace(self, scoring=False)
-
-    def _disjunction(self, condition: tree.Or | tree.AtLeast) -> Clause:
-        clauses = [self.clause(part) for part in condition.parts]
-        queries, rows = [query for query, _ in clauses], sum(rows for _, rows in clauses)
-        if isinstance(condition, tree.AtLeast):
-            return NONE if condition.needed > len(queries) else Clause(either(queries, condition.needed), rows / 2)
-        if isinstance(condition, tree.BestOf) and self.scoring and queries:
-            return Clause(Query.disjunction_max_query(queries, condition.tie_breaker), rows)
-        return Clause(either(queries), rows)
-
-    def _chosen(self, condition: tree.Chosen) -> Clause:
-        """The rows that a `knn` chose, each with its score."""
-        scores = {to_hex(key): min(score, HIGHEST_SCORE) for key, score in condition.scores.items()}
-        if self.scoring:
-            query = either(
-                [Query.const_score_query(one_of(self.shard, KEY, [key]), score) for key, score in scores.items()]
-            )
-        else:
-            query = one_of(self.shard, KEY, scores)
-        return Clause(both(query, self._everything().query), len(scores))  # Nested children have their row's key too.
-
-    def _column(self, field: Field) -> Column:
+    def column(self, field: Field) -> Column:
         column = self.level.values(field)
         assert column
         return column
 
-    def _filter(self, clause: Clause) -> Clause:
-        """Keeps a clause from adding to the score."""
-        return Clause(Query.const_score_query(clause.query, 0.0), clause.rows) if self.scoring else clause
+    def _at_least(self, filters: Sequence[Filter], needed: int) -> Filter:
+        number = self.level.number
+        self.state.expect(len(filters) * len(self.state.segments) * _LOOKUP_WORK)
+        return lambda segment: matchers.at_least(segment.sizes[number], [own(segment) for own in filters], needed)
 
-    def _everything(self) -> Clause:
-        query = Query.all_query() if len(self.layout.levels) == 1 else self.shard.flag(self.level.flag)
-        return self._filter(Clause(query, self.shard.size))
-
-    def _and(self, parts: Sequence[Condition]) -> Clause:
-        """Ranges come last, rarest first, because the best way to read one depends on the sizes of the other parts."""
-        required = [self.clause(part) for part in parts if not isinstance(part, tree.Not | tree.Range)]
-        excluded = [self.clause(part.part) for part in parts if isinstance(part, tree.Not)]
-        ranges = [self._range(part) for part in parts if isinstance(part, tree.Range)]
-        if None in ranges:
-            return NONE
-        for column_range in sorted(filter(None, ranges), key=lambda column_range: column_range.rows):
-            smallest_other = min((rows for _, rows in required), default=math.inf)
-            required.append(self._filter(column_range.clause(smallest_other, self.methods)))
-        required = required or [self._everything()]  # tantivy matches nothing if there are only exclusions.
-        query, size = both(*(query for query, _ in required)), max(1, self.shard.size)
-        share = math.prod(min(1, rows / size) for _, rows in required)
-        share *= math.prod(max(0.01, 1 - rows / size) for _, rows in excluded)
-        return Clause(without(query, *(query for query, _ in excluded)) if excluded else query, share * size)
-
-    def _terms_test(self, column: Column, values: Sequence[Any]) -> counting.TermsTest:
-        terms = {stored for value in values if (stored := column.store(value)) is not None}
-        return counting.TermsTest(
-            column, terms, sum([self.shard.searcher.doc_freq(column.name, term) for term in terms])
-        )
-
-    def _terms(self, column: Column, values: Sequence[Any]) -> Clause:
-        _, terms, rows = self._terms_test(column, values)
-        return Clause(one_of(self.shard, column.name, terms), rows) if rows else NONE
-
-    def _range(self, condition: tree.Range) -> ColumnRange | None:
-        """None if the bounds are of another kind than the column's values, so that nothing can match."""
-        column = self._column(condition.field)
-        if condition.kind != column.kind:
-            return None
-        lower, upper = column.store_bound(condition.lower, lower=True), column.store_bound(condition.upper, lower=False)
-        if (key := (self.shard, column, lower, upper)) not in self.ranges:
-            self.ranges[key] = ColumnRange(*key)
-        return self.ranges[key]
-
-    def _prefix(self, column: Column, value: str | bytes) -> Clause:
-        if column.kind != "string" or not isinstance(value, str):
-            return NONE
-        start = column.encode(value)
-        if len(start) <= _LONGEST_REGEX_PREFIX:
-            query = Query.regex_query(self.shard.schema, column.name, start + "[0-9a-f]*")
-        else:
-            query = text_range(self.shard, column.name, Bound(start, True), Bound(start + "g", False))
-        return Clause(query, self.shard.size / 4 ** min(len(value), 6))
-
-    def _wildcard(self, condition: tree.Wildcard) -> Clause:
-        column = self._column(condition.field)
+    def _on_values(self, column: Column, test: tree.Terms | tree.Range | tree.Prefix | tree.Wildcard) -> Filter:
+        name, number = column.name, self.level.number
+        if type(test) is tree.Terms:
+            self.state.expect(len(test.values) * len(self.state.segments) * _LOOKUP_WORK)
+            return with_values(name, number, sorted(set(map(column.store, test.values)) - {None}))
+        if type(test) is tree.Range:
+            if test.kind != column.kind:
+                return _nothing
+            self.state.methods.add("bkd" if column.storage in ("integers", "doubles") else "terms")
+            lower, upper = column.store_bound(test.lower, lower=True), column.store_bound(test.upper, lower=False)
+            return between(name, number, lower, upper)
         if column.kind != "string":
-            return NONE
-        parts = (
-            "".join(_HEX_CHARACTER if char is None else char.encode().hex() for char in part)
-            for part in condition.parts
-        )
-        try:
-            query = Query.regex_query(self.shard.schema, column.name, "x" + "([0-9a-f]{2})*".join(parts))
-        except ValueError:  # Too many states: test the terms themselves.
-            query = one_of(self.shard, column.name, self._matching_terms(column, condition))
-        return Clause(query, self.shard.size / 20)
+            return _nothing
+        if isinstance(test, tree.Wildcard):
+            return self._wildcard(name, test)
+        assert isinstance(test, tree.Prefix)
+        return between(name, number, *_starting_with(test.value)) if isinstance(test.value, str) else _nothing
 
-    def _matching_terms(self, column: Column, condition: tree.Wildcard) -> list[str]:
-        matches = condition.pattern().fullmatch
-        terms = self.shard.searcher.terms_with_prefix(column.name, "x")
-        return [term for term, _ in terms if matches(column.decode(term))]
+    def _wildcard(self, name: str, test: tree.Wildcard) -> Filter:
+        """The pattern's start narrows the dictionary to a range, which is searched for its longest plain stretch."""
+        start = "".join(char or "" for char in takewhile(bool, test.parts[0]))
+        runs = ["".join(map(str, run)) for part in test.parts for is_plain, run in groupby(part, bool) if is_plain]
+        longest = max(runs[bool(start) :], key=len, default="").encode()
+        only_contains = len(test.parts) == 3 and not (test.parts[0] or test.parts[2]) and None not in test.parts[1]
+        fits = test.pattern().fullmatch
 
-    def _nested(self, path: str, condition: Condition) -> Clause:
-        """Joins children to their parents, through a bitmap of the parents' ids."""
-        children = replace(self, level=self.layout.levels[path], scoring=False).clause(condition)
-        parents = ids_of(self.shard, children.query, self.level.id_field)
-        # Children carry their ancestors' ids too, so the level has to be named.
-        return Clause(both(one_of(self.shard, self.level.id_field, parents), self._everything().query), len(parents))
+        def ordinals(strings: Strings, first: int, end: int) -> Iterator[Array]:
+            pieces = (np.arange(at, min(end, at + _VALUES_AT_ONCE)) for at in range(first, end, _VALUES_AT_ONCE))
+            self.state.expect(int(strings.offsets[end] - strings.offsets[first]) // 4 if first < end else 0)
+            for piece in strings.containing(longest, first, end) if longest else pieces:
+                self.state.expect(0 if only_contains else len(piece) * _PATTERN_WORK)
+                for part in [piece] if only_contains else np.array_split(piece, len(piece) // _VALUES_AT_ONCE + 1):
+                    yield part if only_contains else part[[bool(fits(it.decode())) for it in strings.take(part)]]
 
-    def _text_field(self, condition: tree.Match | tree.Phrase | tree.HasToken) -> str:
+        def matcher(segment: Segment) -> Matcher:
+            if (column := segment.values[name]) is None:
+                return NOTHING
+            assert isinstance(column.dictionary, Strings)
+            found = ordinals(column.dictionary, *_ordinals_between(column, *_starting_with(start)))
+            return matchers.in_set(segment.sizes[self.level.number], column, np.concatenate([NO_DOCS, *found]))
+
+        return matcher
+
+    def _exists(self, field: Field) -> Filter:
+        column, number = self.level.presence(field), self.level.number
+        assert column
+
+        def stored(segment: Segment) -> Matcher:
+            if column.storage in ("terms", "vectors") or (own := segment.file.columns[column.name]) is None:
+                return NOTHING
+            if column.storage != "points":
+                return matchers.in_range(segment.sizes[number], own, 0, own.dictionary.size)
+            self.state.expect(segment.sizes[number] // matchers.DENSE)
+            mask = own.by_document.has_any(slice(0, segment.sizes[number]))
+            return matchers.Masked(mask, int(np.count_nonzero(mask)))
+
+        return self._at_least([stored, flagged(self.level, [column.present_flag])], 1)
+
+    def _nested(self, level: Level, condition: Condition) -> Filter:
+        inner = Translator(self.state, level).filter(condition)
+
+        def matcher(segment: Segment) -> Matcher:
+            children = inner(segment) if segment.sizes[level.number] else NOTHING
+            self.state.expect(4 * children.size)
+            return lifted(segment, children, level, self.level)
+
+        return matcher
+
+    def _on_text(self, condition: tree.Match | tree.Phrase | tree.HasToken) -> Filter:
         column = self.level.text(condition.field, condition.analyzer)
         assert column
-        return column.name
+        if isinstance(condition, tree.HasToken):
+            return self._on_values(column, condition.test)
+        if isinstance(condition, tree.Phrase) and condition.slop and not condition.analyzer.finds_substrings:
+            return self._phrase_with_slop(column, condition)
+        if isinstance(condition, tree.Phrase) or needs_positions(condition):
+            return self._from_tantivy(condition)
+        words = [with_values(column.name, self.level.number, [term.encode()]) for term in condition.terms]
+        return words[0] if len(words) == condition.needed == 1 else self._at_least(words, condition.needed)
 
-    def _match(self, condition: tree.Match) -> Clause:
-        name, schema = self._text_field(condition), self.shard.schema
-        clauses = []
-        for term, edits in zip(condition.terms, condition.edits, strict=True):
-            clause = (
-                self._substring(name, term) if condition.analyzer.finds_substrings else self._words(name, [(0, term)])
-            )
-            if edits:  # A nearer word matches more of these, and so scores higher. The exact word adds its BM25.
-                distances = range(1 if self.scoring else edits, edits + 1)
-                near = [
-                    Query.const_score_query(Query.fuzzy_term_query(schema, name, term, distance), 0.1)
-                    for distance in distances
-                ]
-                clause = Clause(either([clause.query, *near]), 2 * clause.rows + 10)
-            clauses.append(clause)
-        query = either([query for query, _ in clauses], condition.needed)
-        sizes = sorted(rows for _, rows in clauses)
-        rows = sum(sizes[: len(sizes) - condition.needed + 1])
-        return Clause(query if condition.boost == 1 else Query.boost_query(query, condition.boost), rows)
+    def _from_tantivy(self, condition: Condition) -> Filter:
+        """All the hits come over to the columns, unless a few documents can be asked about instead."""
+        state, level, reader = self.state, self.level, self.state.text
+        query, size = state.translator(level).translate(condition)
 
-    def _phrase(self, condition: tree.Phrase) -> Clause:
-        name = self._text_field(condition)
-        if condition.analyzer.finds_substrings:
-            return self._substring(name, condition.terms[0][1])
-        return self._phrase_with_slop(name, condition) if condition.slop else self._words(name, condition.terms)
+        @cache
+        def ids() -> Array:
+            state.expect(size * 10 * TEXT_WORK)
+            return reader.ids(query)
 
-    def _phrase_with_slop(self, name: str, condition: tree.Phrase) -> Clause:
+        def matcher(segment: Segment) -> Matcher:
+            def probe(docs: Docs) -> Mask:
+                state.expect(len(docs) * 100 * TEXT_WORK)
+                keys = segment.take(KEY, distinct(segment.ancestors(docs, level.number, 0)))
+                return locate(reader.ids(reader.among(query, keys)), segment.numbers(level.ids, docs))[0]
+
+            total = segment.sizes[level.number]
+            own = 1 + size * total // max(1, reader.total)
+            return Costly(total, own, lambda: segment.with_numbers(level.ids, ids())[1], probe, own // 30)
+
+        return matcher
+
+    def _phrase_with_slop(self, column: Column, condition: tree.Phrase) -> Filter:
         """tantivy's slop crosses from one value into the next, so the rows that have all the words are read."""
-        assert self.rows
-        words = both(*(self._words(name, [term]).query for term in dict.fromkeys(condition.terms)))
-        chosen, rows = self._tested(condition, self.rows(ids_of(self.shard, words, ROW_ID)))
-        # An exact phrase scores twice.
-        exact = either([Query.const_score_query(chosen, 0.0), self._words(name, condition.terms).query])
-        return Clause(both(words, exact), rows)
+        terms = {term.encode() for _, term in condition.terms}
+        words = self._at_least([with_values(column.name, self.level.number, [term]) for term in terms], len(terms))
+        holds = predicate(condition)
 
-    def _tested(self, condition: Condition, rows: Iterable[NumberedRow]) -> Clause:
-        """The documents of this level that belong to these rows and meet the condition, which is tested in Python."""
-        holds, level = predicate(condition), self.level
-        terms: list[Any]
-        if level.path:
-            children = (numbered for row_id, _, row in rows for numbered in numbered_children(self.layout, row, row_id))
-            terms = [own_id for own_level, child, own_id in children if own_level is level and holds(child)]
-        else:
-            terms = [to_hex(key) for _, key, row in rows if holds(row)]
-        query = one_of(self.shard, level.id_field if level.path else KEY, terms)
-        # Children have their row's key and their ancestors' ids too.
-        return Clause(both(query, self._everything().query) if len(self.layout.levels) > 1 else query, len(terms))
+        def matcher(segment: Segment) -> Matcher:
+            candidates = words(segment)
 
-    def _token(self, condition: tree.HasToken) -> Clause:
-        name, test = self._text_field(condition), condition.test
-        if isinstance(test, tree.Terms):
-            clauses = [self._words(name, [(0, term)]) for term in set(test.values) if term]
-            return Clause(either([query for query, _ in clauses]), sum(rows for _, rows in clauses))
-        start = str(test.value) if isinstance(test, tree.Prefix) else ""
-        if isinstance(test, tree.Wildcard):
-            start = "".join(char or "" for char in takewhile(bool, test.parts[0]))
-        passes = token_test(condition)
-        frequencies = {term: rows for term, rows in self.shard.searcher.terms_with_prefix(name, start) if passes(term)}
-        return self._filter(Clause(one_of(self.shard, name, frequencies), sum(frequencies.values())))
+            def probe(docs: Docs) -> Mask:
+                passes = candidates.test(docs).copy()
+                passes[passes] = self._test_rows(segment, docs[passes], holds)
+                return passes
 
-    def _words(self, name: str, terms: Sequence[tuple[int, str]]) -> Clause:
-        """One word, or a phrase of words with their positions."""
-        schema, rows = self.shard.schema, min(self.shard.searcher.doc_freq(name, term) for _, term in terms)
-        if len(terms) == 1:  # A phrase of one word panics in tantivy.
-            return Clause(Query.term_query(schema, name, terms[0][1], "freq"), rows)
-        return Clause(Query.phrase_query(schema, name, list(terms)), rows / 4)
+            def find() -> Docs:
+                return candidates.docs()[self._test_rows(segment, candidates.docs(), holds)]
 
-    def _substring(self, name: str, text: str) -> Clause:
-        """Each position holds the characters that start there, so a substring is a phrase of grams that cover it."""
-        if len(text) < GRAM:
-            start = "".join(f"\\x{{{ord(char):x}}}" for char in text)
-            return Clause(Query.regex_query(self.shard.schema, name, start + "(?s:.*)"), self.shard.size / 10)
-        starts = sorted({*range(0, len(text) - GRAM, GRAM), len(text) - GRAM})
-        return self._words(name, [(start, text[start : start + GRAM]) for start in starts])
+            return Costly(segment.sizes[self.level.number], candidates.size, find, probe, candidates.size)
+
+        return matcher
+
+    def _test_rows(self, segment: Segment, docs: Docs, holds: Callable[[Any], bool]) -> Mask:
+        """Tests documents in Python, on their rows from the table."""
+        state, level = self.state, self.level
+        assert state.read_rows
+        if not len(docs):
+            return np.zeros(0, np.bool_)
+        rows = distinct(segment.ancestors(docs, level.number, 0))
+        rows = rows[segment.live[rows]]
+        state.expect(len(rows) * _ROW_WORK)
+        id_of = dict(zip(segment.take(KEY, rows), segment.take(state.layout.rows.ids, rows), strict=True))
+        passed = []
+        for key, row in state.read_rows(list(id_of)):
+            if level.number:
+                children = descendants(state.layout, row, id_of[key]) or ()
+                passed += [child.id for child in children if child.level is level and holds(child.row)]
+            elif holds(row):
+                passed.append(id_of[key])
+        return locate(np.array(sorted(passed), np.int64), segment.numbers(level.ids, docs))[0]

@@ -1,8 +1,9 @@
-"""Starts, talks to and ends the child process in which search indexes are written (`indexer.py`)."""
+"""Starts, talks to and ends the child process in which text is indexed (`indexer.py`)."""
 
 import fcntl
 import os
 import pickle
+import selectors
 import socket
 import subprocess
 import sys
@@ -59,8 +60,14 @@ class Channel:
         except ConnectionError:
             raise self._lost() from None
 
+    def has_answer(self, seconds: float) -> bool:
+        """Waits up to so long for `answer` to have something to read."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.connection, selectors.EVENT_READ)
+            return bool(selector.select(seconds))
+
     def answer(self) -> Any:
-        """Waits for the answer to a `commit` or `close`. No other command has one."""
+        """Waits for the answer to a command that has one. For the indexer, those are `commit` and `close`."""
         try:
             with self.connection.makefile("rb") as answers:
                 answer = pickle.load(answers)

@@ -1,7 +1,7 @@
 """The process that holds a database's tantivy writers. It is started as a script, and imports nothing of Polydex.
 
 tantivy releases the GIL for every document, and in a busy server each release costs a long wait to get it back.
-Each socket that the process inherits has a thread, which holds one shard's writer at a time.
+Each socket that the process inherits has a thread, which holds one index's writer at a time.
 """
 
 import ctypes
@@ -22,8 +22,8 @@ _has_closed_a_writer = threading.Event()
 _named_threads: set[str] = set()
 
 
-class _Shard:
-    """One shard's tantivy writer. Its methods are the commands that the parent sends."""
+class _Writer:
+    """One index's tantivy writer. Its methods are the commands that the parent sends."""
 
     def __init__(self, folder: str, heap: int, key_field: str, tokenizer: str) -> None:
         index = tantivy.Index.open(folder)  # Not kept, as its reader would hold files that merges replace.
@@ -52,10 +52,6 @@ class _Shard:
     def delete(self, keys: list[str]) -> None:
         for key in keys:
             self._writer.delete_documents_by_term(self._key_field, key)
-
-    def delete_up_to(self, field: str, most: int) -> None:
-        query = tantivy.Query.range_query(self._schema, field, tantivy.FieldType.Integer, None, most, True, True, True)
-        self._writer.delete_documents_by_query(query)
 
     def commit(self) -> int:
         opstamp = self._writer.commit()
@@ -92,23 +88,23 @@ class _WriterSlot:
     """After a failure it skips every command up to `close`, because a writer that has failed would lose later adds."""
 
     def __init__(self) -> None:
-        self._shard: _Shard | None = None
+        self._open: _Writer | None = None
         self._failure: str | None = None
 
     def execute(self, command: str, arguments: tuple[Any, ...]) -> int | str | None:
         """Returns the command's result, or the text of the failure."""
         if command == "close":
-            shard, self._shard, self._failure = self._shard, None, None
-            if shard:
+            writer, self._open, self._failure = self._open, None, None
+            if writer:
                 with suppress(BaseException):  # What was committed is safe, and a later writer merges again.
-                    shard.close()
+                    writer.close()
                 _has_closed_a_writer.set()
         elif self._failure is None:
             try:
                 if command != "open":
-                    result: int | None = getattr(self._shard, command)(*arguments)
+                    result: int | None = getattr(self._open, command)(*arguments)
                     return result
-                self._shard = _Shard(*arguments)
+                self._open = _Writer(*arguments)
             except BaseException as error:  # A panic is not an Exception.
                 self._failure = str(error) or type(error).__name__
         return self._failure

@@ -1,4 +1,4 @@
-"""Reads a shard's files directly, for what tantivy's binding does not tell: checksums, merges and deleted space.
+"""Reads tantivy's files directly, for what its binding does not tell: checksums, merges and deleted space.
 
 tantivy verifies no checksum when it reads, and gives wrong answers from a damaged file. So every file is checked here
 first. `meta.json` lists the segments of the last commit, and each segment's files end in a footer with their CRC-32.
@@ -6,14 +6,17 @@ first. `meta.json` lists the segments of the last commit, and each segment's fil
 
 import json
 import mmap
+import os
 import struct
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-Checked: TypeAlias = dict[Path, dict[str, tuple[int, int]]]
-"""By shard folder and file name: the size and change time that the file had when its checksum was verified."""
+from polydex.searchindex.columns.file import Damaged
+
+Checked: TypeAlias = dict[str, tuple[int, int]]
+"""By file name: the size and change time that the file had when its checksum was verified."""
 
 _META = "meta.json"
 _PARTS = ("idx", "pos", "term", "store", "fast", "fieldnorm")
@@ -22,18 +25,22 @@ _FOOTER_END = struct.Struct("<II")  # The length of the footer's JSON, and a mag
 _SEGMENTS_IN_MERGE, _LEVEL_RATIO, _MIN_LEVEL, _MAX_MERGED = 8, 2**0.75, 10_000, 10_000_000
 
 
-class Damaged(Exception):
-    """A shard's files are missing or corrupt, or are not those that were saved. The index has to be rebuilt."""
+class Commit(NamedTuple):
+    """What `meta.json` says. It has no checksum of its own, so this is saved in the manifest."""
+
+    opstamp: int
+    """tantivy's sequence number."""
+    documents: int
+    """How many are not deleted."""
+    fields_checksum: int
 
 
-def last_commit(folder: Path, checked: Checked | None = None) -> int:
-    """The opstamp (tantivy's sequence number) of the shard's last commit. Raises `Damaged` unless all its files are
-    whole.
+def check(folder: Path, checked: Checked) -> None:
+    """Raises `Damaged` unless all the files of the last commit are whole.
 
     A writer may be at work meanwhile. Files that are unchanged since they were entered in `checked` are not read again.
     Other failures, such as too many open files, stay an OSError: they are no reason to throw an index away.
     """
-    verified = ({} if checked is None else checked).setdefault(folder, {})
     while True:
         file, text = folder / _META, None
         try:
@@ -42,12 +49,12 @@ def last_commit(folder: Path, checked: Checked | None = None) -> int:
                 deletes = [f"{segment['deletes']['opstamp']}.del"] if segment["deletes"] else []
                 for part in (*_PARTS, *deletes):
                     names.add((file := folder / f"{_stem(segment)}.{part}").name)
-                    if verified.get(file.name) != (state := ((stat := file.stat()).st_size, stat.st_ctime_ns)):
+                    if checked.get(file.name) != (state := ((stat := file.stat()).st_size, stat.st_ctime_ns)):
                         _check(file)
-                        verified[file.name] = state
-            for name in verified.keys() - names:
-                del verified[name]
-            return int(meta["opstamp"])
+                        checked[file.name] = state
+            for name in checked.keys() - names:
+                del checked[name]
+            return
         except FileNotFoundError:
             with suppress(FileNotFoundError):
                 if (folder / _META).read_bytes() != text:
@@ -59,14 +66,15 @@ def last_commit(folder: Path, checked: Checked | None = None) -> int:
 
 def size_of(folder: Path) -> int:
     size = 0
-    for file in folder.glob("*"):
-        with suppress(FileNotFoundError):  # A merge has just replaced it.
-            size += file.stat().st_size
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):  # A merge has just replaced it.
+                size += Path(parent, name).stat().st_size
     return size
 
 
 def documents_in_merges(folder: Path) -> int:
-    """How many documents the shard's open writer is merging, which tantivy does not tell. 0 if it cannot be read.
+    """How many documents an open writer is merging, which tantivy does not tell. 0 if it cannot be read.
 
     tantivy groups segments into levels by size, and merges each level that has enough of them.
     """
@@ -84,16 +92,15 @@ def documents_in_merges(folder: Path) -> int:
     return sum(sum(level) for level in levels if len(level) >= _SEGMENTS_IN_MERGE)
 
 
-def count_deleted(folders: list[Path]) -> tuple[int, int, int]:
-    """The documents in these shards' segments, how many of them are deleted, and about how many bytes those take."""
+def count_deleted(folder: Path) -> tuple[int, int, int]:
+    """The documents in the segments, how many of them are deleted, and about how many bytes those take."""
     documents = deleted = deleted_bytes = 0
-    for folder in folders:
-        with suppress(FileNotFoundError):  # A merge has just replaced a file.
-            for segment in json.loads((folder / _META).read_bytes())["segments"]:
-                documents += segment["max_doc"]
-                if dead := _deleted_in(segment):
-                    size = sum(file.stat().st_size for file in folder.glob(f"{_stem(segment)}.*"))
-                    deleted, deleted_bytes = deleted + dead, deleted_bytes + size * dead // segment["max_doc"]
+    with suppress(FileNotFoundError):  # A merge has just replaced a file.
+        for segment in json.loads((folder / _META).read_bytes())["segments"]:
+            documents += segment["max_doc"]
+            if dead := _deleted_in(segment):
+                size = sum(file.stat().st_size for file in folder.glob(f"{_stem(segment)}.*"))
+                deleted, deleted_bytes = deleted + dead, deleted_bytes + size * dead // segment["max_doc"]
     return documents, deleted, deleted_bytes
 
 
@@ -106,18 +113,15 @@ def _stem(segment: dict[str, Any]) -> str:
     return str(segment["segment_id"].replace("-", ""))
 
 
-def schema_of(folder: Path) -> list[dict[str, Any]]:
-    """tantivy's own description of the shard's fields."""
+def last_commit(folder: Path) -> tuple[Commit, int]:
+    """The last commit, and the documents in its segments with the deleted ones, which is the number that BM25 takes."""
     try:
-        fields: list[dict[str, Any]] = json.loads((folder / _META).read_bytes())["schema"]
-    except (FileNotFoundError, ValueError, KeyError):
+        meta = json.loads((folder / _META).read_bytes())
+        total = sum(segment["max_doc"] for segment in meta["segments"])
+        checksum = zlib.crc32(json.dumps(meta["schema"], sort_keys=True).encode())
+        return Commit(meta["opstamp"], total - sum(map(_deleted_in, meta["segments"])), checksum), total
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise Damaged(f"{_META} is missing or damaged") from None
-    return fields
-
-
-def fields_checksum(folder: Path) -> int:
-    """`meta.json` has no checksum of its own, so this one is saved with the index's progress."""
-    return zlib.crc32(json.dumps(schema_of(folder), sort_keys=True).encode())
 
 
 def _check(path: Path) -> None:

@@ -1,0 +1,215 @@
+"""Turns rows into the values of segments and the documents of tantivy, a column at a time.
+
+A value that does not fit its field is flagged, and never fails.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polydex.model import limits
+from polydex.model.caching import cached_property
+from polydex.model.schema.catalog import IndexDef, Table
+from polydex.model.types import geo
+from polydex.model.types.values import KIND_OF, Row
+from polydex.searchindex.columns.arrays import Array
+from polydex.searchindex.columns.building import SegmentBuilder
+from polydex.searchindex.columns.segment import KEY, KEY_HASH, key_hashes
+from polydex.searchindex.fields import TOO_MANY_CHILDREN, Column
+from polydex.searchindex.layout import INDEX_STAMP, TABLE_STAMP, Level, SearchLayout, writing_layout
+from polydex.searchindex.text import documents as text
+from polydex.store import records
+
+
+class Documents(NamedTuple):
+    by_shard: dict[int, SegmentBuilder]
+    texts: list[text.Document]
+
+
+def build(
+    table: Table,
+    index: IndexDef,
+    stored: Iterable[tuple[bytes, bytes]],
+    cutoff: int | None,
+    checkpoint: Callable[[], None],
+) -> Documents:
+    """The documents of these keys and records.
+
+    It leaves out the rows that the index's TTL has expired by `cutoff`, and those that are older than a partial index.
+    """
+    layout, schema, built = writing_layout(table, index.id, None), table.schema, Documents({}, [])
+    groups: dict[tuple[int, bytes | None], list[tuple[Any, ...]]] = defaultdict(list)
+    expiry, is_divided = layout.expiry, layout.spec.shards > 1
+    for key, record in stored:
+        (row_id, seq, written), row = records.header(record), records.decode(record)
+        stamp = expiry.stamp(row, written) if expiry else None
+        if seq > index.holds_after and (stamp is None or cutoff is None or stamp > cutoff):
+            shard = layout.shard_of(key, [row.get(field.name) for field in layout.routing]) if is_divided else 0
+            tenant = schema.partition(row) if layout.pool else None
+            groups[shard, tenant].append((key, row, row_id, schema.stamp(row, written), stamp))
+    for (shard, tenant), group in groups.items():
+        builder = built.by_shard.setdefault(shard, SegmentBuilder(shard, layout.enclosing))
+        own_layout = writing_layout(table, index.id, tenant)
+        keys, rows, row_ids, table_stamps, index_stamps = zip(*group, strict=True)
+        top = _Batch(builder, own_layout.rows, builder.rows, list(keys), list(rows), list(row_ids))
+        builder.rows += len(rows)
+        builder.add(KEY, "strings", 0, top.docs, keys)
+        builder.add(KEY_HASH, "integers", 0, top.docs, key_hashes(keys).tolist())
+        builder.add(TABLE_STAMP, "integers", 0, top.docs, table_stamps)
+        if expiry:
+            builder.add(INDEX_STAMP, "integers", 0, top.docs, index_stamps)
+        for batch in (top, *_children(own_layout, top)):
+            built.texts.extend(batch.add_columns(checkpoint))
+    return built
+
+
+class Child(NamedTuple):
+    level: Level
+    row: Row
+    id: int
+    """Its row's id, with its own number in the low bits. So it can be worked out again from the row."""
+    parent: int
+    """Its parent's place among the row's descendants, or -1 for the row itself."""
+
+
+def descendants(layout: SearchLayout, row: Row, row_id: int) -> list[Child] | None:
+    """A row's nested children at all levels, each after its parent; None if there are too many."""
+    children, bits = list[Child](), layout.max_children.bit_length()
+    for level in list(layout.levels.values())[1:]:
+        above = layout.enclosing[level.number]
+        parents = [(at, it.row) for at, it in enumerate(children) if it.level.number == above] if above else [(-1, row)]
+        for at, parent in parents:
+            for child in level.nest.children(parent):
+                if len(children) == layout.max_children:
+                    return None
+                children.append(Child(level, child, row_id << bits | len(children) + 1, at))
+    return children
+
+
+def _children(layout: SearchLayout, top: "_Batch") -> list["_Batch"]:
+    """A batch for each nested level. A child has its row's key, by which tantivy deletes it with the row."""
+    builder, levels = top.builder, list(layout.levels.values())[1:]
+    batches = {level: _Batch(builder, level, len(builder.parents[level.number]), [], [], []) for level in levels}
+    for at, (key, row, row_id) in enumerate(zip(top.keys, top.rows, top.ids, strict=True)) if levels else ():
+        if (children := descendants(layout, row, row_id)) is None:
+            top.flag(at, TOO_MANY_CHILDREN)
+        docs = {-1: top.first + at}
+        for number, (level, child, child_id, parent) in enumerate(children or ()):
+            batch, parents = batches[level], builder.parents[level.number]
+            docs[number] = len(parents)
+            parents.append(docs[parent])
+            batch.keys.append(key)
+            batch.rows.append(child)
+            batch.ids.append(child_id)
+    return [batch for batch in batches.values() if batch.rows]
+
+
+class _Batch:
+    """Documents of one level, which the builder numbers from `first`. Methods name each by its place in the batch."""
+
+    def __init__(
+        self, builder: SegmentBuilder, level: Level, first: int, keys: list[bytes], rows: list[Row], ids: list[int]
+    ) -> None:
+        self.builder, self.first = builder, first
+        self.keys, self.rows, self.ids = keys, rows, ids
+        self._level = level
+        self._flags: dict[str, list[int]] = defaultdict(list)
+
+    @cached_property
+    def docs(self) -> Array:
+        return np.arange(self.first, self.first + len(self.rows))
+
+    @cached_property
+    def _texts(self) -> list[text.Document]:
+        return [{text.KEY: key.hex(), text.ID: own_id} for key, own_id in zip(self.keys, self.ids, strict=True)]
+
+    def flag(self, at: int, name: str) -> None:
+        self._flags[name].append(at)
+
+    def add_columns(self, checkpoint: Callable[[], None]) -> list[text.Document]:
+        """Gives the builder every value and flag, and returns the documents that have text."""
+        level = self._level
+        self.builder.add(level.ids, "integers", level.number, self.docs, self.ids)
+        for column in level.columns:
+            checkpoint()
+            if not self._add_unchecked(column):
+                self._add_checked(column)
+        for name, places in self._flags.items():
+            self.builder.add(level.flags, "terms", level.number, self.docs[places], [name] * len(places))
+        has_text = any(column.storage == "terms" for column in level.columns)
+        return [document for document in self._texts if len(document) > 2] if has_text else []
+
+    def _add(self, column: Column, docs: Array, values: Sequence[Any]) -> None:
+        self.builder.add(column.name, column.storage, self._level.number, docs, values)
+
+    def _add_unchecked(self, column: Column) -> bool:
+        """The quick way, for a declared column of the field's own type, as in most indexes. Tells if it served."""
+        field, analyzer = column.field, column.definition.analyzer
+        if self._level.path or not field.single or field.json or column.storage == "vectors":
+            return False
+        if column.storage == "points" and len(field.sources) == 2:
+            lats, lons = (list(map(dict.get, self.rows, repeat(source))) for source in field.sources)
+            if are_plain := all(map(geo.is_canonical, lats, lons)):
+                self._add(column, self.docs, list(zip(lats, lons, strict=True)))
+            return are_plain
+        if field.column is None or field.type != column.value_type or (analyzer and analyzer.overlaps):
+            return False
+        values: list[Any] = list(map(dict.get, self.rows, repeat(field.column)))
+        places: Sequence[int] = range(len(values))
+        docs = self.docs
+        if None in values:
+            places = [at for at, value in enumerate(values) if value is not None]
+            docs, values = docs[places], [values[at] for at in places]
+        if analyzer:
+            words = list(map(analyzer.words, values))
+            for at, joined in zip(places, map(column.separator.join, words), strict=True):
+                self._texts[at][column.name] = joined
+            self._flags[column.present_flag] += places
+            docs, values = docs.repeat(list(map(len, words))), list(chain.from_iterable(words))
+        elif column.definition.type not in ("long", "double", "boolean"):
+            values = list(map(column.encode, values))
+            if column.storage == "strings" and max(map(len, values), default=0) > limits.KEYWORD_BYTES:
+                return False
+        self._add(column, docs, values)
+        return True
+
+    def _add_checked(self, column: Column) -> None:
+        places, all_stored = list[int](), list[Any]()
+        values_of, whole, loose = column.field.values, column.definition.whole.values, column.definition.loose
+        for at, row in enumerate(self.rows):
+            values = values_of(row)
+            stored = self._stored(column, at, values) if values or column.storage == "vectors" else []
+            places += [at] * len(stored)
+            all_stored += stored
+            if (stored and column.storage in ("terms", "vectors")) or (not stored and whole(row)):
+                self.flag(at, column.present_flag)
+            if loose and not column.definition.space and len(plain_values := loose.values(row)) > len(values):
+                for value in plain_values:
+                    if not whole({loose.name: value}):
+                        self.flag(at, column.skipped_flag(KIND_OF.get(type(value), "other")))
+        self._add(column, self.docs[places], all_stored)
+
+    def _stored(self, column: Column, at: int, values: list[Any]) -> list[Any]:
+        """What the column holds for a document with these values. It flags those that it cannot take."""
+        definition, row = column.definition, self.rows[at]
+        if column.storage == "points":
+            return list(dict.fromkeys(values))
+        if column.storage == "terms":
+            return text.add_texts(self._texts[at], column, [value for value in values if type(value) is str])
+        if definition.space:
+            if vector := definition.space.of_row(row, column.field.sources[0]):
+                return [vector]
+            if definition.whole.values(row) or (definition.loose and definition.loose.values(row)):
+                self.flag(at, column.skipped_flag("other"))
+            return []
+        stored = list(map(column.store, values))
+        for value, own in zip(values, stored, strict=True):
+            if own is None:
+                self.flag(at, column.skipped_flag(KIND_OF.get(type(value), "other")))
+            elif type(value) is Decimal and column.storage == "doubles":
+                self.flag(at, column.decimal_flag)
+        return [own for own in stored if own is not None]

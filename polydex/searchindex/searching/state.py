@@ -1,0 +1,67 @@
+"""What all the searches of one query share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+from polydex.model.types.values import Row
+from polydex.runtime.context import RequestContext
+from polydex.searchindex.columns.segment import Segment
+from polydex.searchindex.layout import Level, SearchLayout
+from polydex.searchindex.searching.matchers import Matcher
+from polydex.searchindex.text.queries import TextTranslator
+from polydex.searchindex.text.reader import TextReader
+
+KeyedRow: TypeAlias = tuple[bytes, Row]
+RowSource: TypeAlias = Callable[[Sequence[bytes]], Iterable[KeyedRow]]
+"""The rows with these keys, as they were when the index saw them."""
+Filter: TypeAlias = Callable[[Segment], Matcher]
+"""A condition that is ready to be tried on any segment."""
+Matches: TypeAlias = list[tuple[Segment, Matcher]]
+"""The segments that may have matches, each with its matcher."""
+
+_SHORT_WORK = 300_000
+"""Handling this many documents in columns takes about a millisecond."""
+TEXT_WORK = 6
+"""tantivy takes about as long for a document as columns do for this many."""
+
+
+class QueryState:
+    __slots__ = ("_text", "_work", "context", "examined", "layout", "methods", "read_rows", "segments")
+
+    def __init__(
+        self,
+        context: RequestContext,
+        layout: SearchLayout,
+        segments: Sequence[Segment],
+        text: TextReader | None,
+        read_rows: RowSource | None,
+    ) -> None:
+        self.context = context
+        self.layout = layout
+        self.segments = segments
+        """All of the index's, read or not."""
+        self.read_rows = read_rows
+        self.methods: set[str] = set()
+        """How ranges and orders were read, for the plan."""
+        self.examined = 0
+        self._text = text
+        self._work = 0
+
+    @property
+    def text(self) -> TextReader:
+        assert self._text, "the query needs a committed snapshot"
+        return self._text
+
+    def translator(self, level: Level) -> TextTranslator:
+        return TextTranslator(self.text, level)
+
+    def expect(self, documents: int) -> None:
+        """Call it before handling about so many documents, as numpy and tantivy cannot be stopped half way."""
+        self._work += documents
+        if self._work > _SHORT_WORK:
+            self.context.before_blocking()
+            self.context.checkpoint()
+
+    def note_examined(self, matches: int) -> None:
+        """The searches of one query all look into the same matches, so the largest counts and not the sum."""
+        self.examined = max(self.examined, matches)

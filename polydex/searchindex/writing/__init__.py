@@ -1,1 +1,0 @@
-"""Turns rows into tantivy documents, and commits them."""
