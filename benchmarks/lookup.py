@@ -4,18 +4,17 @@ The bare calls read the same folder. They do the look-up, read the 20 rows and d
 no parsing, planning, snapshot, ordering of ties or page token.
 """
 
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import rocksdict
-import tantivy
 
 import polydex
 from benchmarks import harness, orders
 from polydex.database import Database
 from polydex.model.types import keys
 from polydex.searchindex import layout
+from polydex.searchindex.columns.segment import KEY
 from polydex.secondaryindex import entries
 from polydex.store import keyspace
 
@@ -24,15 +23,14 @@ _decode = msgspec.json.Decoder().decode
 
 
 class Bare:
-    def __init__(self, db: Database, folder: Path) -> None:
+    def __init__(self, db: Database) -> None:
         store = db.partition.store
         table = store.state(store.table_id("orders")).table
         self._rocks: rocksdict.Rdict = store._db  # The same handle, so both sides have the same block cache.
-        self._rows, self._ids = keyspace.rows(table.id), keyspace.row_ids(table.id)
+        self._rows = keyspace.rows(table.id)
         self._entries = keyspace.entries(table.indexes["by_seller"].id)
         search = table.indexes["find"].id
-        index = tantivy.Index.open(str(folder / "search" / str(search) / "0"))
-        self._schema, self._searcher = index.schema, index.searcher()
+        self._segments = db.partition.followers.snapshots(table.id, db.context)[search].segments
         self._columns = {column.field.name: column for column in layout.layouts(table)[search].rows.columns}
 
     def _read(self, row_keys: list[Any]) -> list[Any]:
@@ -48,11 +46,12 @@ class Bare:
         return self._read(found)
 
     def search(self, seller: str) -> list[Any]:
-        column = self._columns["seller"]
-        query = tantivy.Query.term_query(self._schema, column.name, column.encode(seller), "basic")
-        hits = self._searcher.search(query, 20, False, self._columns["ts"].name).hits
-        ids = self._searcher.fast_field_values(layout.ROW_ID, [address for _, address in hits])
-        return self._read(self._rocks.get([self._ids + row_id.to_bytes(8) for row_id in ids]))
+        found = []
+        for segment in self._segments:
+            if sellers := segment.values[self._columns["seller"].name]:
+                rows = sellers.between(*sellers.dictionary.span(seller.encode()))[:20]
+                found += zip(segment.take(self._columns["ts"].name, rows), segment.take(KEY, rows), strict=True)
+        return self._read([key for _, key in sorted(found, reverse=True)[:20]])
 
 
 def main() -> None:
@@ -60,7 +59,7 @@ def main() -> None:
     with harness.data_folder(args.data) as folder, polydex.open(folder) as db:
         harness.prepare(db, "orders", args.rows, orders.INDEXES)
         assert isinstance(db, Database)
-        bare, sellers = Bare(db, folder), [f"s{number}" for number in range(0, orders.SELLERS, 4)]
+        bare, sellers = Bare(db), [f"s{number}" for number in range(0, orders.SELLERS, 4)]
 
         def on(path: str | None) -> Any:
             return lambda seller: db.query(
@@ -74,7 +73,7 @@ def main() -> None:
             {
                 "global index, bare RocksDB": bare.secondary,
                 "global index": on("by_seller"),
-                "search index, bare tantivy and RocksDB": bare.search,
+                "search index, bare segments and RocksDB": bare.search,
                 "search index": on("find"),
                 "the planner's choice": on(None),
             },
@@ -82,7 +81,7 @@ def main() -> None:
         ) | harness.medians({"table scan": on("table")}, sellers[:3])
         del bare
         harness.report(f"The newest 20 orders of one seller, of {args.rows:,} orders", seconds)
-        for name, library in (("global index", "bare RocksDB"), ("search index", "bare tantivy and RocksDB")):
+        for name, library in (("global index", "bare RocksDB"), ("search index", "bare segments and RocksDB")):
             harness.ratio(f"{name} / bare calls", seconds[name] / seconds[f"{name}, {library}"], most=3)
 
 

@@ -224,7 +224,9 @@ class Partition:
             self.store.check_current()
         if position:
             self.backups.check_kept(position)
-            position = self.kafka.reach(table, position) if self.kafka else position
+            if self.kafka:
+                context.before_blocking()
+                position = self.kafka.reach(table, position)
         return ViewOpener(context, self.store, self.followers, self._settings, table, strong, position)
 
     def range(self, context: RequestContext, table: str, request: requests.RangeRequest) -> Json:

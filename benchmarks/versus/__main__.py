@@ -1,7 +1,7 @@
 """Loads the same orders into Polydex, OpenSearch and PostgreSQL, checks that they agree, and measures them in turn.
 
-The second data set has times that arrive in random order, and queries that mix very common words with rare ones. Only
-its load, queries and throughput are measured. It needs Linux, and micromamba and npm to fetch the peers.
+The second data set has times that arrive in random order, and queries that mix very common words with rare ones. The
+protocols and the start are measured only on the first. It needs Linux, and micromamba and npm to fetch the peers.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from benchmarks.versus.opensearch import OpenSearch
 from benchmarks.versus.ours import Polydex
 from benchmarks.versus.postgres import Postgres
 
-PARTS = ("queries", "throughput", "writes", "tablestore", "dynamodb", "start")
+PARTS = ("queries", "throughput", "writes", "tablestore", "dynamodb", "start", "changes")
 
 
 def arguments() -> argparse.Namespace:
@@ -42,7 +42,7 @@ def arguments() -> argparse.Namespace:
 
 def on_orders(given: argparse.Namespace, folder: Path, peers: Path, found: dict[str, Any], second: bool) -> None:
     folder.mkdir(exist_ok=True)
-    parts = {"queries", "throughput"}.intersection(given.only) if second else set(given.only)
+    parts = set(given.only) - ({"tablestore", "start"} if second else set())
     asked = partial(kinds, given.rows, mixed_words=second)
     ours = Polydex(folder / "polydex")
     others = {"opensearch": OpenSearch, "postgres": Postgres}
@@ -64,7 +64,7 @@ def on_orders(given: argparse.Namespace, folder: Path, peers: Path, found: dict[
                 sys.exit(f"{side.name} has {rows:,} rows in {folder}; name another folder")
             side.service.settle()
         note("load", "Load, rows a second", rates, True)
-        for side in http if {"queries", "throughput", "writes"} & parts else ():
+        for side in http if {"queries", "throughput", "writes", "changes"} & parts else ():
             reads.warm_up(side, reads.mix(asked(200, seed=2)), 2 * seconds)
         if "queries" in parts:
             note("queries", "One client, median ms", reads.latencies(sides, asked(500), seconds))
@@ -90,6 +90,9 @@ def on_orders(given: argparse.Namespace, folder: Path, peers: Path, found: dict[
             ours.catch_up()
             first = asks[SELECTIVE[0]][0]
             note("start", "Start-up, seconds", {side.name: reads.start_up(side, first) for side in http}, True)
+        if "changes" in parts:
+            changed = reads.before_and_after_changes(ours, given.rows, second, asked(500), seconds / 3)
+            note("changes", "A fifth of the rows updated or deleted, median ms", changed)
 
 
 def main() -> None:

@@ -18,6 +18,7 @@ from benchmarks.versus.opensearch import OpenSearch
 from benchmarks.versus.ours import Polydex
 from benchmarks.versus.postgres import Postgres
 from benchmarks.versus.wire import Client, rate, send_all, throughput
+from polydex.model.types.values import Row
 
 Http: TypeAlias = Polydex | OpenSearch
 Side: TypeAlias = Http | Postgres
@@ -85,6 +86,26 @@ def latencies(sides: Sequence[Side], kinds: Mapping[str, Sequence[Ask]], warm: f
                 if not agree(ask, answer := side.decode(raw), expected.setdefault(at, answer)):
                     sys.exit(f"{side.name} disagrees on {ask}:\n{answer}\n{expected[at]}")
     return {kind: {name: 1000 * statistics.median(it) for name, it in row.items()} for kind, row in times.items()}
+
+
+def before_and_after_changes(
+    side: Polydex, rows: int, shuffled: bool, kinds: Mapping[str, Sequence[Ask]], warm: float
+) -> dict[str, dict[str, float]]:
+    """Median milliseconds around updating every tenth row and deleting as many others. Those are then put back."""
+
+    def send(encode: Callable[[Sequence[Row]], bytes], first: int) -> None:
+        chosen = itertools.islice(orders.orders(rows, shuffled=shuffled), first, None, 10)
+        asyncio.run(send_all(side.port, map(encode, iter(lambda: list(itertools.islice(chosen, _BATCH)), [])), 2))
+        side.catch_up()
+
+    before = latencies([side], kinds, warm)
+    send(lambda batch: side.put([row | {"gift": not row["gift"]} for row in batch]), 0)
+    send(side.delete, 5)
+    side.service.settle()
+    after = latencies([side], kinds, warm)
+    send(side.put, 5)
+    side.service.settle()
+    return {kind: {"before": before[kind][side.name], "after": after[kind][side.name]} for kind in kinds}
 
 
 def mix(kinds: Mapping[str, Sequence[Ask]]) -> list[Ask]:

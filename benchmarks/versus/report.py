@@ -45,12 +45,17 @@ def targets(title: str, found: Mapping[str, Any]) -> None:
         ratio("Visible sooner than in OpenSearch, p99", visible[THEM]["p99"] / search, least=10)
         ratio("The global index sooner still", search / visible[f"{US}, global index"]["p99"], least=1)
     if busy := found.get("busy"):
-        ratio("Eventual reads against idle", busy[f"{US}, eventual"]["p50"] / busy[f"{US}, idle"]["p50"], most=2)
+        for mode in ("eventual", "strong"):
+            slowdown = busy[f"{US}, {mode}"]["p50"] / busy[f"{US}, idle"]["p50"]
+            ratio(f"{mode.capitalize()} reads against idle", slowdown, most=2)
         for point in ("p50", "p99") if f"{THEM}, strong" in busy else ():
             speed = busy[f"{THEM}, strong"][point] / busy[f"{US}, strong"][point]
             ratio(f"Strong reads against OpenSearch, {point}", speed, least=1)
         rates = (row["writes"] for row in (*visible.values(), *busy.values()) if row["writes"])
         ratio("The slowest writer against its schedule", min(rates) / RATE, least=0.98)
+    if slowdowns := [row["after"] / row["before"] for row in found.get("changes", {}).values()]:
+        ratio("Queries after the changes, geometric mean", geometric_mean(slowdowns), most=1.5)
+        ratio("The worst kind after the changes", max(slowdowns), most=1.5)
     for name, row in found.get("dynamodb", {}).items():
         ratio(f"{name} against dynalite", row[US] / row["dynalite"], least=1)
     for name, row in found.get("tablestore", {}).items():

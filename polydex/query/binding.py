@@ -62,6 +62,8 @@ class BoundQuery:
     listings: Sequence[inner_hits.Listing] = ()
     """The `nested` conditions that ask for inner hits."""
     routing: Routing | None = None
+    needs_text: bool = False
+    """Whether a search index would need tantivy for it, and not only its columns."""
     as_stored: bool = False
     """Whether the caller can take whole rows as their stored JSON."""
 
@@ -75,12 +77,6 @@ class BoundQuery:
     def needs_search(self) -> bool:
         """Whether it asks for what only a search index has: BM25 scores, or shards."""
         return self.routing is not None or self.is_scored
-
-    @property
-    def needs_text(self) -> bool:
-        """Whether a search index would need tantivy for it, and not only its columns."""
-        buckets = [test for it in flatten(self.aggs) if isinstance(it, Buckets) for _, test in it.buckets]
-        return self.is_scored or needs_text([self.where, self.post_filter, *buckets])
 
     @property
     def only_neighbours(self) -> bool:
@@ -175,6 +171,7 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> BoundQu
         query.post_filter = simplify(query.post_filter) if query.aggs else EVERYTHING
     if parser.nearest:
         _bind_nearest(query, parser.nearest[0], tree.shapes_score(unsimplified))
+    query.needs_text = query.is_scored or (parser.has_text and needs_text(_conditions(query)))
     if request.routing:
         query.routing = _routing(request.routing, table, using if request.using else None)
     if table_slice := request.slice:
@@ -184,6 +181,11 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> BoundQu
             table_slice.id * limits.SLICES // table_slice.of, (table_slice.id + 1) * limits.SLICES // table_slice.of
         )
     return query
+
+
+def _conditions(query: BoundQuery) -> list[Condition]:
+    buckets = [test for it in flatten(query.aggs) if isinstance(it, Buckets) for _, test in it.buckets]
+    return [query.where, query.post_filter, *buckets]
 
 
 def _is_plain_sort(key: SortKey, table: Table) -> bool:

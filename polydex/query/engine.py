@@ -177,6 +177,7 @@ class QueryEngine:
                 raise IndexBehind(*views.fixed[0].state.table.followed)
             yield views.fixed
         elif request.snapshot:
+            views.context.before_blocking()
             with self.named_snapshots.read(views, request, self._open_in_step) as read_view:
                 yield read_view
         else:
@@ -186,7 +187,7 @@ class QueryEngine:
             finally:
                 view.close()
                 # Waiting for the disk after the read is nearly free: the last commit's own sync has usually ended.
-                self.store.sync(view.state.stats.seq)
+                self.store.sync_before_reply(view.state.stats.seq, views.context)
 
     def _open_in_step(self, views: ViewOpener) -> ReadView:
         """A view in which every index is at the table's position. Indexes that cannot get there are ruled out.
@@ -194,6 +195,7 @@ class QueryEngine:
         Under steady writes that happens only if writers pause. The indexes first catch up while writes go on, so that
         the pause has to cover only the few commits that came meanwhile.
         """
+        views.context.before_blocking()
         views.needs_text = True  # The view may serve any query.
         views.catch_up()
         with ExitStack() as on_failure:
@@ -217,6 +219,7 @@ class QueryEngine:
         """Steps 3 and 4, on one view. Paths that go over their budget are added to `given_up`."""
         ranking = None
         if prepared.token and prepared.token.ranking_id and (index := prepared.named_index):
+            view.context.before_blocking()  # Another page may have the ranking's lock.
             # Scores shift with every commit, so a ranking's later pages use its first page's snapshot, however old.
             ranking, snapshot = self.score_cursors.find(prepared.token.ranking_id)
             if snapshot and not in_step:

@@ -6,10 +6,11 @@ from typing import Protocol, TypeAlias
 
 from polydex.model.aggregates.tree import Aggregates, Buckets, GroupBy, Histogram, Metric, TopRows
 from polydex.model.conditions import tree
+from polydex.model.conditions.sort_values import SortValue
 from polydex.model.conditions.tree import Condition
 from polydex.model.schema.fields import Field
 from polydex.model.types.geo import Rectangle
-from polydex.searchindex.eligibility import SearchQuery
+from polydex.searchindex.eligibility import Eligibility, SearchQuery
 from polydex.searchindex.layout import SearchLayout
 from polydex.searchindex.searching.matchers import DENSE
 from polydex.searchindex.text.queries import needs_positions
@@ -93,7 +94,9 @@ class WorkEstimator:
             examined = 2 * count * self._shards if stops_early else matches
         self._add_aggregates(query.aggs, matches, 1, row_kb)
         work["search start"], work["shard"] = 1, self._shards
-        fetched = matches if count and ordering.computed else min(matches, count)
+        options = [sort.field for sort in ordering.fields if isinstance(sort.field, SortValue)] if count else []
+        work["match sorted"] += 10 * matches * len(options)
+        fetched = min(matches, count) if all(map(Eligibility(self._layout).has_sort_value, options)) else matches
         work["row fetched"] += fetched
         work["kilobyte decoded"] += fetched * row_kb
         return matches if sees_all else examined

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 from polydex.model.aggregates.tree import Aggregates, Buckets, GroupBy, Histogram, Metric, TopRows, fields_of, flatten
 from polydex.model.conditions import tree
 from polydex.model.conditions.ordering import Ordering, SortField
+from polydex.model.conditions.sort_values import SortValue
 from polydex.model.conditions.tree import Condition
 from polydex.model.schema.fields import Field
 from polydex.model.types.values import KIND_OF, KINDS
@@ -111,6 +112,13 @@ class Eligibility:
     def of_ordering(self, ordering: Ordering) -> str | None:
         fields = (sort.field for sort in ordering.fields if sort.is_stored)
         return _first(self._of_values(self._layout.rows, field, ANY_KIND) for field in fields)
+
+    def has_sort_value(self, value: SortValue) -> bool:
+        """Whether the columns have the fields of a sort with options. An index that lacks them reads the rows."""
+        if value.within and (self.of_condition(value.within) or needs_text([value.within])):
+            return False
+        level = self._layout.levels[value.within.path if value.within else ""]
+        return not _first(self._of_values(level, field, ANY_KIND) for field in value.candidates)
 
     def of_aggregates(self, aggs: Aggregates) -> str | None:
         for aggregate in flatten(aggs):

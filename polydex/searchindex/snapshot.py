@@ -105,7 +105,12 @@ class SearchSnapshot:
         if only_skipped:
             visible.append(self._skipped_in_any_field(table).matcher)
         shards = [shard for shard in layout.shards_for(where) if routed is None or shard in routed]
-        return Search(QueryState(context, layout, self.segments, self.text, read_rows), where, shards, visible)
+        return Search(
+            QueryState(context, layout, self.segments, self._skipped_counts, self.text, read_rows),
+            where,
+            shards,
+            visible,
+        )
 
     def skipped_matches(self, table: Table, request: SearchRequest, context: RequestContext) -> Search:
         """Those of a request's skipped rows that may match. The caller has to read them and test them."""

@@ -26,6 +26,8 @@ header = _HEADER.unpack_from
 
 ID_BYTES = slice(1, 9)
 """Where a record has its row id, in the form that the keyspace uses."""
+JSON_BYTES = slice(_BODY, None)
+"""Where a record without flags has its JSON."""
 
 
 class Change(NamedTuple):

@@ -25,7 +25,7 @@ from polydex.model.verification import VerifyRequest
 from polydex.verbs import arguments, results
 from polydex.verbs.route import route
 from polydex.verbs.sources import SourceVerbs
-from polydex.verbs.traits import ADMIN_READ, CHANGE, DESCRIPTION, POINT_READ, QUERY, ROW_CHANGE
+from polydex.verbs.traits import ADMIN_READ, CHANGE, DESCRIPTION, INLINE_QUERY, POINT_READ, QUERY, ROW_CHANGE
 
 TABLE = "/v1/tables/{table}"
 INDEX = TABLE + "/indexes/{index}"
@@ -477,7 +477,7 @@ class Polydex(ABC):
             >>> db.abort("the id that begin gave")
         """
 
-    @route(f"POST {TABLE}/query", "Queries", QUERY, requests.QueryRequest)
+    @route(f"POST {TABLE}/query", "Queries", INLINE_QUERY, requests.QueryRequest)
     @abstractmethod
     def query(self, table: str, /, **request: Unpack[arguments.QueryArguments]) -> results.QueryPage:
         """Read one page of a query, from the cheapest path that can answer it.

@@ -1,3 +1,6 @@
+import itertools
+import random
+
 import pytest
 
 from tests.support import by, fill, ids, on_every_path, refused, search, secondary
@@ -63,3 +66,39 @@ def test_options_that_cannot_apply_are_refused(db):
     ]:
         with refused("invalid_request", words):
             db.query("t", sort=[key])
+
+
+def _random_row(chance, n):
+    def some(make):
+        return [make() for _ in range(chance.choice([0, 1, 1, 3]))]
+
+    row = {
+        "n": some(lambda: chance.choice([chance.randrange(9), 2**53 + chance.randrange(3)])),
+        "x": some(lambda: chance.randrange(-50, 50) / 10),
+        "k": some(lambda: chance.choice("bdf") * chance.randint(1, 2)),
+        "at": some(lambda: f"{chance.randrange(-8, 9) * 10},{chance.randrange(-18, 18) * 10}"),
+        "items": some(lambda: {"k": chance.choice("ab"), "p": chance.randrange(30)}),
+    }
+    return {"id": n} | {name: values for name, values in row.items() if values}
+
+
+def test_the_columns_sort_as_the_rows_do_and_spare_reading_them(embedded):
+    chance, items = random.Random(1), {"type": "nested", "fields": {"k": {"type": "keyword"}, "p": {"type": "long"}}}
+    find = search({"shards": 3}, id="long", n="long", x="double", k="keyword", at="geo_point", items=items)
+    fill(embedded, (_random_row(chance, n) for n in range(900)), find=find)
+    among_a = {"path": "items", "where": {"term": {"items.k": "a"}}}
+    keys = [
+        *({"field": name, "mode": mode} for name in "nx" for mode in ("min", "max", "avg")),
+        *({"field": "k", "missing": missing} for missing in ("a", "c", "d")),
+        {"field": "x", "missing": 0.05},
+        {"field": "k", "missing_first": True},
+        {"field": "x", "fallback": ["n"], "missing": 3},
+        {"field": "items.p", "nested": among_a},
+        {"field": "items.p", "nested": among_a, "mode": "avg", "missing": 7.5},
+        {"field": "at", "distance_from": "5,5", "or_from": ["-40,170"], "mode": "avg"},
+        {"field": "at", "distance_from": "5,175", "plane": True},
+    ]
+    for key, order in itertools.product(keys, ("asc", "desc")):
+        sort = [key | {"order": order}, *by(chance.choice(["x", "-k"]))]
+        assert len(on_every_path(embedded, sort=sort, limit=170)) == 900, key
+        assert embedded.query("t", sort=sort, using="find")["plan"]["fetched"] < 400, key

@@ -14,6 +14,8 @@ from polydex.model.requests import Json
 from polydex.model.types import wire
 from polydex.model.types.values import Row
 
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+
 
 class ResultEncoder:
     """Decimals in `decimal_columns` stay plain JSON numbers, and so do those in aggregates unless `tags_all` is set."""
@@ -65,15 +67,18 @@ class ResultEncoder:
 
     def _aggregates(self, aggs: Json) -> Json:
         """The keys here are the caller's names, so one called `rows` or `aggs` means nothing special."""
-        encoded = {name: self._aggregate(result) for name, result in aggs.items()}
+        encoded = {name: result if type(result) in _PLAIN else self._aggregate(result) for name, result in aggs.items()}
         looks_like_tag = len(aggs) == 1 and next(iter(aggs)).startswith("$")
         return {"$map": encoded} if looks_like_tag else encoded
 
     def _aggregate(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self._aggregate(item) for item in value]
-        if isinstance(value, dict):
-            return {name: self._aggregate_member(name, member) for name, member in value.items()}
+        if type(value) is dict:
+            return {
+                name: member if type(member) in _PLAIN or member == {} else self._aggregate_member(name, member)
+                for name, member in value.items()
+            }
+        if type(value) is list:
+            return list(map(self._aggregate, value))
         if isinstance(value, Decimal):
             # Not through `wire.tag`: an exact sum can have more digits than a stored number.
             return {"$number": str(value)} if self._tags_all else value

@@ -68,6 +68,8 @@ class GroupKeyRule:
 
     def label(self, start: Any) -> Json:
         """The members that identify a group in a result."""
+        if self.grid is None:
+            return {"key": start}
         return {"key": self.key(start), **(geohash.corners(start) if isinstance(self.grid, GeohashGrid) else {})}
 
 

@@ -28,6 +28,8 @@ class ConditionParser:
         self._values = ValueParser(scope)
         self._texts = TextParser(self._values)
         self._clauses = 0
+        self.has_text = False
+        """Whether any condition so far tests text."""
         self._takes_knn = False
         self.nearest: list[tree.Knn] = []
         """The `knn` clauses parsed so far."""
@@ -46,6 +48,7 @@ class ConditionParser:
         if type(body) is not dict or len(body) != 1:
             raise invalid(f"a condition is an object with one operator (join several with 'and'); got {shown(body)}")
         ((operator, operand),) = body.items()
+        self.has_text |= operator in ON_TEXT or operator == "multi_match"
         if operator in ON_VALUES or operator in ON_TEXT or operator in ON_POINTS:
             if type(operand) is not dict or len(operand) != 1:
                 raise invalid(f"{operator} takes an object with one field, as {{field: operand}}; got {shown(operand)}")

@@ -232,7 +232,11 @@ def leaves(condition: Condition) -> list[Leaf]:
     """Every test on a field, at any depth."""
     if not isinstance(condition, _WITH_CHILDREN):
         return [condition]
-    return [node for node in nodes(condition) if not isinstance(node, _BRANCHES)]
+    if isinstance(condition, Knn):
+        return [condition, *leaves(condition.filter)]
+    if isinstance(condition, (Not, Nested)):
+        return leaves(condition.part)
+    return [leaf for part in condition.parts for leaf in leaves(part)]
 
 
 def factors(condition: Condition) -> list[Field]:

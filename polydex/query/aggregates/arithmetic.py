@@ -104,7 +104,7 @@ class ResultBuilder:
 
     def __init__(self, context: RequestContext) -> None:
         self._context = context
-        self._innermost = self._bytes = 0
+        self._buckets = self._innermost = self._bytes = 0
 
     def top_rows(self, rows: list[Json]) -> Json:
         """Unlike a page's rows, these cannot be continued on another page, so too many bytes of them are an error."""
@@ -115,8 +115,10 @@ class ResultBuilder:
         return {"rows": rows}
 
     def bucket(self, label: Json, count: int, aggs: Json) -> Json:
-        self._context.checkpoint()
-        self._innermost += not any(type(inner) is list and inner for inner in aggs.values())
+        self._buckets += 1
+        if self._buckets % 64 == 0:
+            self._context.checkpoint()
+        self._innermost += list not in map(type, filter(None, aggs.values())) if aggs else 1
         if self._innermost > limits.BUCKETS:
             raise too_many_buckets()
         return {**label, "count": count, "aggs": aggs}

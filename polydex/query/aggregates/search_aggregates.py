@@ -4,7 +4,8 @@ A bucket's own aggregates are worked out on the search narrowed to that bucket. 
 table are carried along, and join each bucket that they belong to.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from polydex.model.conditions.evaluation import predicate
 from polydex.model.conditions.ordering import Ordering
 from polydex.model.conditions.tree import NOTHING, Condition, Exists, Not, Range, Terms, any_of
 from polydex.model.requests import Json
+from polydex.model.schema.fields import Field
 from polydex.model.schema.tables import Schema
 from polydex.model.types.bounds import Bound
 from polydex.model.types.geohash import GeohashGrid
@@ -26,7 +28,7 @@ from polydex.query.aggregates.arithmetic import ResultBuilder, chosen
 from polydex.query.aggregates.search_metrics import from_stats, measure
 from polydex.query.hits import Hit, TopHits, project
 from polydex.runtime.context import RequestContext
-from polydex.searchindex import Inexact, Search
+from polydex.searchindex import FieldStats, Inexact, Search
 
 _ROWS_PER_SEARCH = 20  # Reading about this many rows costs as much as one more search.
 
@@ -50,11 +52,18 @@ class _Group(NamedTuple):
 
     start: Any
     indexed: int
-    """How many of its rows the search finds. `condition` picks them."""
-    condition: Condition
+    """How many of its rows the search finds."""
+    picked_by: Condition | Field
+    """The condition that picks them, or the field in which they have the value `start`."""
     known: Json
     """Those of its own aggregates that are worked out already."""
     from_table: Sequence[Hit] = ()
+    stats: Mapping[str, FieldStats] = {}
+    """What `known` came from."""
+
+    @property
+    def condition(self) -> Condition:
+        return Terms(self.picked_by, (self.start,)) if isinstance(self.picked_by, Field) else self.picked_by
 
     @property
     def rows(self) -> int:
@@ -143,6 +152,8 @@ class SearchAggregator:
                 return self._grouped(matches, aggregate)
 
     def _bucket(self, matches: Matches, label: Json, group: _Group, aggs: Aggregates) -> Json:
+        if len(group.known) == len(aggs):
+            return self._builder.bucket(label, group.rows, {name: group.known[name] for name in aggs} if aggs else {})
         if not group.indexed:
             accumulators = Accumulators(aggs, self._schema, self._context)
             accumulators.add(list(group.from_table))
@@ -164,10 +175,8 @@ class SearchAggregator:
             return group.known[name]
 
         kept = chosen(grouping, {identity: group.rows for identity, group in groups.items()}, metric)
-        return [
-            self._bucket(matches, grouping.keys.label(group.start), group, grouping.aggs)
-            for group in map(groups.__getitem__, kept)
-        ]
+        label, aggs = grouping.keys.label, grouping.aggs
+        return [self._bucket(matches, label(group.start), group, aggs) for group in map(groups.__getitem__, kept)]
 
 
 def _groups(
@@ -192,8 +201,20 @@ def _groups(
         condition = any_of([group.condition, Not(Exists(keys.field))])
         groups[identity] = _Group(group.start, group.indexed + absent, condition, {})
     for identity, (start, hits) in members.items():
-        groups[identity] = (groups.get(identity) or _Group(start, 0, NOTHING, {}))._replace(known={}, from_table=hits)
+        group = groups.get(identity) or _Group(start, 0, NOTHING, {})
+        groups[identity] = group._replace(known=_with_rows(group, aggs, hits), from_table=hits)
     return groups
+
+
+def _with_rows(group: _Group, aggs: Aggregates, from_table: Sequence[Hit]) -> Json:
+    """Those of a group's known metrics that can be had with some rows from the table added."""
+    known = {}
+    for name, stats in group.stats.items():
+        metric = aggs[name]
+        assert isinstance(metric, Metric)
+        with suppress(Inexact):
+            known[name] = from_stats(metric, stats, metric_values(metric, from_table))
+    return known
 
 
 def _by_value(search: Search, keys: GroupKeyRule, aggs: Aggregates, largest: int | None) -> dict[Any, _Group]:
@@ -201,9 +222,8 @@ def _by_value(search: Search, keys: GroupKeyRule, aggs: Aggregates, largest: int
     metrics = {name: inner for name, inner in aggs.items() if isinstance(inner, Metric) and inner.missing is None}
     groups = {}
     for value, rows, stats in search.groups(keys.field, largest, metrics):
-        known = {name: from_stats(metrics[name], own) for name, own in stats.items()}
-        (identity,) = keys.of_values([value])
-        groups[identity] = _Group(value, rows, Terms(keys.field, (value,)), known)
+        known = {name: from_stats(metrics[name], own) for name, own in stats.items()} if stats else {}
+        groups[value if keys.field.type else order_key(value)] = _Group(value, rows, keys.field, known, (), stats)
     return groups
 
 

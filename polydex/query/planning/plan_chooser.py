@@ -3,10 +3,14 @@ shapes.
 
 A shape's best plan depends on its values only through the share of rows that each test matches. So plans are cached by
 the shape together with those shares, rounded. A common value and a rare one each get their own plans.
+
+Where a search index is the only path that need not read the whole table, the values cannot matter. Such a shape has a
+*prepared* plan, which its queries run without estimating anything.
 """
 
+import itertools
 import math
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -21,7 +25,7 @@ from polydex.query.planning.combined import combined_with_values
 from polydex.query.planning.planner import Planner
 from polydex.query.planning.plans import Plan, ReadState
 from polydex.query.planning.selectivity import Estimator
-from polydex.query.planning.shapes import ShapeRecord, shape_of, tree_of
+from polydex.query.planning.shapes import Profile, QueryShape, ShapeRecord, shape_of, tree_of
 from polydex.query.planning.statistics import Sample, Statistics
 from polydex.searchindex import SearchCapabilities
 from polydex.store.view import View
@@ -30,6 +34,10 @@ _MAX_PLANS = 4096
 _MAX_TESTS = 64
 """The plans of a query with more tests than this are not cached."""
 _MAX_RECORDS = 256
+_CLEAR_LEAD = 4
+"""A plan is prepared only if every other should take this many times as long."""
+_ESTIMATED_EVERY = 16
+"""One in so many queries of a prepared plan is estimated all the same, as the advisor needs their shares."""
 
 
 class PlanChooser:
@@ -43,6 +51,8 @@ class PlanChooser:
         self._records: dict[int, ShapeRecord] = {}
         self._plans: dict[Hashable, list[tuple[Plan, float]]] = {}
         """By `_key`: the eligible plans as templates, the cheapest first, each with its budget."""
+        self._prepared: dict[Hashable, tuple[Plan, Iterator[int]]] = {}
+        """By `_key` without the shares: the plan's template, and a count of its uses."""
 
     def usage(self, table_id: int) -> ShapeRecord:
         """The shapes of a table's recent queries and the use of its indexes, for the advisor."""
@@ -102,27 +112,37 @@ class PlanChooser:
 
         `scope_index_id` is the id of the index whose fields the query's names were bound by, or 0.
         """
-        table, shape, estimator = read_state.state.table, shape_of(query), self.estimator(view, read_state)
+        table, shape, sample = read_state.state.table, shape_of(query), self.statistics.sample(view)
+        shape_key = _key(query, shape, read_state, sample, scope_index_id)
+        if (prepared := self._prepared.get(shape_key)) and next(prepared[1]) % _ESTIMATED_EVERY and not given_up:
+            query.shape_and_profile, plan = (shape, None), paths.with_values(prepared[0], query, table)
+            if not planner.check(plan, query, read_state).reason:
+                return plan
+        estimator = self.estimator(view, read_state)
         profile = tuple([2 ** (round(2 * math.log2(estimator.share(leaf))) / 2) for leaf in leaves(query.where)])
         query.shape_and_profile = shape, profile
-        key = _key(query, read_state, estimator.sample, scope_index_id)
-        if given_up or (cached := self._plans.get(key)) is None:
-            return self._plan_anew(query, read_state, estimator, key, given_up)
+        if given_up or (cached := self._plans.get(key := (shape_key, profile))) is None:
+            return self._plan_anew(query, read_state, estimator, (shape_key, profile), given_up)
         if any(map(read_state.is_behind, table.followed)):
             cached = sorted(cached, key=lambda pair: planner.total_cost(pair[0], read_state))
         for template, budget in cached:
-            plan = (
+            own = (
                 combined_with_values(template, query, read_state)
                 if template.parts
                 else paths.with_values(template, query, table)
             )
-            if plan and not planner.check(plan, query, read_state).reason:
-                plan.budget = budget
-                return plan
+            if own and not planner.check(own, query, read_state).reason:
+                own.budget = budget
+                return own
         return self._plan_anew(query, read_state, estimator, key, given_up)
 
     def _plan_anew(
-        self, query: BoundQuery, read_state: ReadState, estimator: Estimator, key: Hashable, given_up: Collection[str]
+        self,
+        query: BoundQuery,
+        read_state: ReadState,
+        estimator: Estimator,
+        key: tuple[Hashable, Profile],
+        given_up: Collection[str],
     ) -> Plan:
         """Costs every plan, caches those that the definitions allow, and chooses among those that are eligible now."""
         plans = Planner(query, read_state, estimator).plans()
@@ -132,6 +152,8 @@ class PlanChooser:
             planner.check(plan, query, read_state)
         if len(leaves(query.where)) <= _MAX_TESTS:
             self._store(key, [(plan, planner.budget(plan, plans, ())) for plan in templates])
+            if _is_clearly_best(possible, query):
+                self._prepared[key[0]] = templates[0], itertools.count(1)
         untried = [plan for plan in plans if not plan.reason and plan.path not in given_up]
         if given_up and untried:  # The estimates were wrong once, so this takes the plan that rests least on them.
             chosen: Plan | None = min(untried, key=lambda plan: plan.estimate.worst)
@@ -146,13 +168,26 @@ class PlanChooser:
 
     def _store(self, key: Hashable, plans: list[tuple[Plan, float]]) -> list[tuple[Plan, float]]:
         if len(self._plans) >= _MAX_PLANS:
-            self._plans = {}
+            self._plans, self._prepared = {}, {}
         self._plans[key] = plans
         return plans
 
 
-def _key(query: BoundQuery, read_state: ReadState, sample: Sample, scope_index_id: int) -> Hashable:
-    """All that a cached plan rests on. `Table` compares by identity, so any change to the catalog makes new keys."""
+def _is_clearly_best(plans: list[Plan], query: BoundQuery) -> bool:
+    """Whether the first is a search index's, and all others read a whole table or index, whatever the values."""
+    if not plans or not plans[0].index or plans[0].keys:
+        return False
+    return all(
+        plan.keys
+        and not plan.keys.ranges.columns
+        and (query.summarizes or not plan.keys.order.helps)
+        and plan.estimate.micros > _CLEAR_LEAD * plans[0].estimate.micros
+        for plan in plans[1:]
+    )
+
+
+def _key(query: BoundQuery, shape: QueryShape, read_state: ReadState, sample: Sample, scope_index_id: int) -> Hashable:
+    """What a cached plan rests on, but for its shares. `Table` compares by identity, so a change makes new keys."""
     table = read_state.state.table
     # Combined plans are made only of active indexes, so there are more once a backfill ends.
     active = sum([progress.active for progress in read_state.state.progress.values()])
@@ -161,7 +196,7 @@ def _key(query: BoundQuery, read_state: ReadState, sample: Sample, scope_index_i
     skipped = sum([snapshot.skipped_count for snapshot in read_state.snapshots.values()])
     skipped += sum([progress.markers for progress in read_state.state.progress.values()])
     data = sample.changes, active, too_old, skipped.bit_length()
-    return table, data, query.shape_and_profile, _beyond_shape(query), query.tenant, scope_index_id
+    return table, data, shape, _beyond_shape(query), query.tenant, scope_index_id
 
 
 @lru_cache(maxsize=256)

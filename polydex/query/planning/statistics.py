@@ -156,6 +156,7 @@ class Statistics:
             cached = None  # Its rows may not fit the columns that were declared since.
         if cached and view.state.stats.changes - cached.changes <= cached.table_rows // 5:
             return cached
+        view.context.before_blocking()
         if not self._drawing.acquire(blocking=cached is None):
             assert cached
             return cached  # Another query is drawing one, and this one need not wait for it.

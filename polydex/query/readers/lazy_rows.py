@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias, TypedDict
 
 import msgspec
+from msgspec import Raw
 
 from polydex.model.conditions.ordering import Ordering
 from polydex.model.schema.tables import Schema
@@ -41,8 +42,8 @@ def _decoder_of(columns: tuple[str, ...]) -> Decode:
             if record[0]:  # Its flags: it has older cell versions, or type tags, whose form depends on the request.
                 rows.append(records.decode(record))
             else:
-                row = decode(body := records.json_of(record))
-                row[STORED] = msgspec.Raw(body)
+                row = decode(body := record[records.JSON_BYTES])
+                row[STORED] = Raw(body)
                 rows.append(row)
         return rows
 

@@ -19,7 +19,7 @@ from polydex.query.partial_result import PartialResult
 from polydex.query.planning.paths import search_query
 from polydex.query.planning.plans import Plan, ReadState, with_table_rows
 from polydex.query.readers.delta import Delta
-from polydex.query.readers.reader import Reader
+from polydex.query.readers.reader import Fetched, Reader
 from polydex.searchindex import Search, SearchRequest
 from polydex.store import records
 from polydex.store.view import View
@@ -35,7 +35,6 @@ class SearchReader(Reader):
     def __init__(self, query: BoundQuery, plan: Plan, view: View, read_state: ReadState) -> None:
         super().__init__(query, plan, view, read_state)
         table, snapshot, changed = view.state.table, read_state.snapshots[plan.path_id], plan.changed or ()
-        self.reads_all = plan.ordering.computed
         if plan.changed is not None:
             self.position = view.state.stats.seq  # No row that the searches can name has changed in between.
         skipped = snapshot.skipped_rows(table, search_query(query, plan.ordering)) if snapshot.skipped_count else None
@@ -44,6 +43,7 @@ class SearchReader(Reader):
             query.where, read_state.now, query.tenant, query.slots, shards, skipped, changed, self.as_indexed
         )
         self.matching = snapshot.search(table, request, view.context)
+        self.reads_all = not self.matching.can_sort(plan.ordering)
 
         def skipped_keys() -> Iterator[bytes]:
             chunks = snapshot.skipped_matches(table, request, view.context).keys(view.chunk_rows) if skipped else ()
@@ -75,21 +75,28 @@ class SearchReader(Reader):
 
         In an eventual read, some rows that the index names may have changed or gone since. It then asks for more.
         """
-        if ordering.computed:
-            best = self.collector(after, count, ordering)
-            for hits in self._rows(search):
-                best.add(hits, self.trim if for_page else None)
-            return best.hits()
-        wanted = count
+        wanted, still_matches = count, _lazy_predicate(search.where)
         while True:
-            keys = search.first(ordering, after, wanted)
-            fetched = self.fetch(keys, _lazy_predicate(search.where), for_page)
-            if not fetched.stale:
-                return fetched.unchanged[:count]
+            if search.can_sort(ordering):
+                keys = search.first(ordering, after, wanted)
+                hits, changed, stale = self.fetch(keys, still_matches, for_page)
+                if not stale:
+                    return hits[:count]
+                hits, is_all = self.sort(hits + changed, after, count, ordering), len(keys) < wanted
+            else:
+                best, stale, contenders = (
+                    self.collector(after, count, ordering),
+                    0,
+                    search.contenders(ordering, after, wanted),
+                )
+                for fetched in self._fetch_all(contenders):
+                    best.add(fetched.unchanged + fetched.changed, self.trim if for_page else None)
+                    stale += fetched.stale
+                hits, is_all = best.hits(), contenders is search
             # Of the index's first `wanted`, at most `stale` are gone; the rest are still the first of the unchanged.
-            if len(keys) < wanted or wanted - fetched.stale >= count:
-                return self.sort(fetched.unchanged + fetched.changed, after, count, ordering)
-            wanted = count + 2 * fetched.stale + (wanted - count) * 2
+            if is_all or wanted - stale >= count:
+                return hits
+            wanted = count + 2 * stale + (wanted - count) * 2
 
     def summary(self) -> PartialResult:
         self.summarizing = True
@@ -124,9 +131,11 @@ class SearchReader(Reader):
         return chain(self._rows(self.matching), self.delta.hits() if self.delta else ())
 
     def _rows(self, search: Search) -> Iterator[list[Hit]]:
+        return (fetched.unchanged + fetched.changed for fetched in self._fetch_all(search))
+
+    def _fetch_all(self, search: Search) -> Iterator[Fetched]:
         for keys in search.keys(self.view.chunk_rows):
-            for fetched in self.fetch_in_chunks(keys, _lazy_predicate(search.where)):
-                yield fetched.unchanged + fetched.changed
+            yield from self.fetch_in_chunks(keys, _lazy_predicate(search.where))
 
     def child_scores(self, key: bytes, nested: Nested) -> list[tuple[Row, float]]:
         """One row's children that match, with their scores."""

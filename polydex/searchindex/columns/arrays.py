@@ -23,6 +23,11 @@ def length_of(selection: Selection) -> int:
     return int(selection.stop - selection.start) if isinstance(selection, slice) else len(selection)
 
 
+def pick(array: Array, docs: Selection) -> Array:
+    """As `array[docs]`, which takes a third longer."""
+    return array[docs] if isinstance(docs, slice) else array.take(docs)
+
+
 def expand(starts: Array, ends: Array) -> tuple[Docs, Docs]:
     """Every position in the ranges from `starts` to `ends`, with the number of the range that each is from."""
     lengths = ends.astype(np.intp) - starts

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from polydex.model.caching import cached_property
-from polydex.searchindex.columns.arrays import Array, Docs, Selection, expand, first_of_runs
+from polydex.searchindex.columns.arrays import Array, Docs, Selection, expand, first_of_runs, pick
 from polydex.searchindex.columns.dictionary import read_dictionary
 from polydex.searchindex.columns.file import ArrayReader, ArrayWriter
 
@@ -34,7 +34,7 @@ class ByDocument:
         if self.bounds is not None:
             owners, places = expand(self.bounds[:-1][docs], self.bounds[1:][docs])
             return owners, self.ordinals[places]
-        ordinals = self.ordinals[docs]
+        ordinals = pick(self.ordinals, docs)
         if self.is_dense:
             return None, ordinals
         owners = (ordinals != self.size).nonzero()[0]
@@ -43,13 +43,13 @@ class ByDocument:
     def extreme(self, docs: Selection, greatest: bool) -> Array:
         """Each document's least or greatest ordinal, or `size` if it has none."""
         if self.bounds is None:
-            return self.ordinals[docs]
+            return pick(self.ordinals, docs)
         starts, ends = self.bounds[:-1][docs], self.bounds[1:][docs]
         return np.where(starts < ends, self.ordinals.take(ends - 1 if greatest else starts, mode="clip"), self.size)
 
     def has_any(self, docs: Selection) -> Array:
         if self.bounds is None:
-            return self.ordinals[docs] != self.size  # type: ignore[no-any-return]
+            return pick(self.ordinals, docs) != self.size  # type: ignore[no-any-return]
         return self.bounds[:-1][docs] < self.bounds[1:][docs]
 
 

@@ -19,6 +19,7 @@ from polydex.searchindex.columns.arrays import (
     distinct,
     length_of,
     locate,
+    pick,
 )
 from polydex.searchindex.columns.values import ValueColumn
 
@@ -57,9 +58,6 @@ class Matcher:
             self.size, self.is_exact = len(self._docs), True
         return self._docs
 
-    def selection(self) -> Selection:
-        return self.docs()
-
     def count(self) -> int:
         return self.size if self.is_exact else len(self.docs())
 
@@ -69,7 +67,7 @@ class Matcher:
         return self._mask
 
     def test(self, docs: Selection) -> Mask:
-        return self.mask()[docs]
+        return pick(self.mask(), docs)
 
     def _find(self) -> Docs:
         return self.mask().nonzero()[0]
@@ -110,9 +108,6 @@ class Everything(Matcher):
     def __init__(self, total: int) -> None:
         self.total = self.size = total
 
-    def selection(self) -> Selection:
-        return slice(0, self.total)
-
     def test(self, docs: Selection) -> Mask:
         return np.ones(length_of(docs), np.bool_)
 
@@ -134,7 +129,7 @@ class Costly(Matcher):
     def test(self, docs: Selection) -> Mask:
         if self._docs is None and length_of(docs) < self._most_probed:
             return self._probe(as_docs(docs))
-        return self.mask()[docs]
+        return pick(self.mask(), docs)
 
     def _find(self) -> Docs:
         return self._lister()
@@ -150,15 +145,15 @@ class _InOrdinalRange(Matcher):
     def test(self, docs: Selection) -> Mask:
         column, first, end = self._column, self._first, self._end
         if column.is_single:
-            ordinals = column.by_document.ordinals[docs]
+            ordinals = pick(column.by_document.ordinals, docs)
             if end - first == 1:
                 return ordinals == first  # type: ignore[no-any-return]
             if end == column.dictionary.size and column.by_document.is_dense:
                 return ordinals >= first
-            return (ordinals >= first) & (ordinals < end) if first else ordinals < end
+            return (ordinals - first if first else ordinals) < end - first  # Those below wrap round, being unsigned.
         if end - first == 1 and self._mask is None and length_of(docs) * 30 < self.size:
             return locate(self._postings, as_docs(docs))[0]
-        return self.mask()[docs]
+        return pick(self.mask(), docs)
 
     def _find(self) -> Docs:
         if self.is_exact:
@@ -180,8 +175,8 @@ class _InOrdinals(Matcher):
     def test(self, docs: Selection) -> Mask:
         column = self._column
         if column.is_single and length_of(docs) < 4 * self.size:
-            return _mask_of(column.dictionary.size + 1, self._ordinals).take(column.by_document.ordinals[docs])
-        return self.mask()[docs]
+            return _mask_of(column.dictionary.size + 1, self._ordinals).take(pick(column.by_document.ordinals, docs))
+        return pick(self.mask(), docs)
 
     def _find(self) -> Docs:
         postings = self._column.postings_of(self._ordinals)
@@ -228,7 +223,7 @@ class _AllOf(Matcher):
 
     def test(self, docs: Selection) -> Mask:
         if self._mask is not None:
-            return self._mask[docs]
+            return pick(self._mask, docs)
         if not self.is_costly:
             passes = self._parts[0].test(docs) & self._parts[1].test(docs)
             for part in self._parts[2:]:
@@ -266,7 +261,7 @@ class _AtLeast(Matcher):
 
     def test(self, docs: Selection) -> Mask:
         if self._mask is not None:
-            return self._mask[docs]
+            return pick(self._mask, docs)
         passed: Array = np.zeros(length_of(docs), np.bool_ if self._needed == 1 else np.int32)
         for part in self._parts:
             passed += part.test(docs)

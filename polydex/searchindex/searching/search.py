@@ -7,6 +7,7 @@ from typing import Any
 from polydex.model.aggregates.tree import Metric
 from polydex.model.caching import cached_property
 from polydex.model.conditions.ordering import Cursor, Ordering
+from polydex.model.conditions.sort_values import SortValue
 from polydex.model.conditions.tree import Condition, Exists, Knn, Nested, Not, all_of, conjuncts, leaves
 from polydex.model.schema.fields import Field
 from polydex.model.types.values import Row
@@ -14,6 +15,8 @@ from polydex.model.types.vectors import Neighbour, nearest
 from polydex.searchindex.columns.arrays import Docs
 from polydex.searchindex.columns.segment import KEY, Segment, key_hashes
 from polydex.searchindex.searching import matchers, ranking, top
+from polydex.searchindex.searching.computed import Candidates, contenders
+from polydex.searchindex.searching.matchers import Listed
 from polydex.searchindex.searching.nearest import NearestFinder
 from polydex.searchindex.searching.ranking import ScoredRow, TextRanker
 from polydex.searchindex.searching.scores import RowScorer, Scorer, adds_to_score
@@ -85,8 +88,27 @@ class Search:
                 yield sorted(segment.take(KEY, docs[start : start + size]))
 
     def first(self, ordering: Ordering, cursor: Cursor | None, count: int) -> list[bytes]:
-        """The keys of the first `count` matches after the cursor, in order."""
+        """The keys of the first `count` matches after the cursor, in order. It takes what `can_sort`."""
         return top.first_keys(self._state, self._matches, ordering, cursor, count)
+
+    def can_sort(self, ordering: Ordering) -> bool:
+        """Whether the columns settle an order. If not, the caller has to read and sort the `contenders`."""
+        if not ordering.computed:
+            return True
+        values = [sort.field for sort in ordering.fields if isinstance(sort.field, SortValue)]
+        return all(self._state.has_all_of(value) and Candidates(self._state, value).is_exact for value in values)
+
+    def contenders(self, ordering: Ordering, cursor: Cursor | None, count: int) -> "Search":
+        """Matches that include the first `count` after the cursor, as few as the first sort field can tell."""
+        first = ordering.fields[0]
+        if not isinstance(first.field, SortValue) or not self._state.has_all_of(first.field):
+            return self
+        if not (candidates := Candidates(self._state, first.field)).is_numeric:
+            return self
+        narrow = contenders(candidates, first, cursor and list(cursor.values), count)
+        kept = {segment: Listed(segment.sizes[0], narrow(segment, docs)) for segment, docs in self._listed()}
+        self.count()
+        return self.among(lambda segment: kept.get(segment, matchers.NOTHING))
 
     def best(self, count: int | None, counting: bool = False) -> list[ScoredRow]:
         """The `count` best matches, or all, the highest score first. `counting` says that `count()` will follow."""

@@ -1,6 +1,6 @@
 """One sort field in one segment. It gives documents *ranks*, which ascend in the order, with missing values last."""
 
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,7 +13,42 @@ from polydex.searchindex.columns.values import ValueColumn
 from polydex.searchindex.fields import Column
 from polydex.searchindex.searching import shapes
 
-_NO_DISTANCE = 1e30
+LAST = 1e30
+"""The rank of a missing value, where ranks are doubles."""
+
+
+class Sort(Protocol):
+    @property
+    def tolerance(self) -> float:
+        """How far `ranks` can be from `exact_ranks`."""
+
+    def ranks(self, docs: Docs) -> Array: ...
+
+    def exact_ranks(self, docs: Docs) -> Array: ...
+
+    def rank_of(self, value: Any) -> float:
+        """The rank of a cursor's value. It lies between two of the documents' if the segment lacks the value."""
+
+    def values(self, docs: Docs) -> list[Any]:
+        """What the documents sort by, in a form that compares across segments; None where it is missing."""
+
+    def is_all_after(self, value: Any) -> bool:
+        """Whether every document surely comes after those that have this one of `values`."""
+
+
+def ordinal_of(column: ValueColumn | None, field: Column | None, value: Any) -> float:
+    """A value's ordinal, or the half between those of its neighbours. Without a `field`, it is an encoded key."""
+    if column is None:
+        return -0.5
+    span = column.dictionary.span
+    if field and (kind := KIND_OF[type(value)]) != field.kind:  # The cursor's row was one that the index skipped.
+        return column.dictionary.size - 0.5 if KINDS.index(kind) > KINDS.index(field.kind or "string") else -0.5
+    if field and fit_value(field.value_type, value) is None:
+        above = field.store_bound(Bound(value, True), lower=True)
+        assert above
+        return span(above.value)[not above.inclusive] - 0.5
+    first, end = span(field.encode(value) if field else value)
+    return first if first < end else first - 0.5
 
 
 class ValueSort:
@@ -22,7 +57,7 @@ class ValueSort:
     tolerance = 0
 
     def __init__(self, column: ValueColumn, descending: bool, field: Column | None) -> None:
-        self.column, self.descending, self._field = column, descending, field
+        self.column, self.descending, self.field = column, descending, field
         self._by_document, self._size = column.by_document, column.dictionary.size
 
     def ranks(self, docs: Docs) -> Array:
@@ -32,25 +67,12 @@ class ValueSort:
     exact_ranks = ranks
 
     def rank_of(self, value: Any) -> float:
-        """The rank of a cursor's value. It lies between two whole numbers if the segment lacks the value."""
         if value is None:
             return np.iinfo(self._by_document.ordinals.dtype).max if self.descending else self._size
-        ordinal = self.ordinal_of(value)
+        ordinal = ordinal_of(self.column, self.field, value)
         return self._size - 1 - ordinal if self.descending else ordinal
 
-    def ordinal_of(self, value: Any) -> float:
-        field, span = self._field, self.column.dictionary.span
-        if field and (kind := KIND_OF[type(value)]) != field.kind:  # The cursor's row was one that the index skipped.
-            return self._size - 0.5 if KINDS.index(kind) > KINDS.index(field.kind or "string") else -0.5
-        if field and fit_value(field.value_type, value) is None:
-            above = field.store_bound(Bound(value, True), lower=True)
-            assert above
-            return span(above.value)[not above.inclusive] - 0.5
-        first, end = span(field.encode(value) if field else value)
-        return first if first < end else first - 0.5
-
     def values(self, docs: Docs) -> list[Any]:
-        """What the documents sort by, in a form that compares across segments; None where it is missing."""
         ordinals = self._by_document.extreme(docs, self.descending)
         if self._by_document.is_dense:
             return self.column.dictionary.take(ordinals)
@@ -58,7 +80,6 @@ class ValueSort:
         return [value if own < self._size else None for value, own in zip(values, ordinals.tolist(), strict=True)]
 
     def is_all_after(self, value: Any) -> bool:
-        """Whether every document comes after those that have this one of `values`."""
         dictionary = self.column.dictionary
         return bool(dictionary[self._size - 1] < value if self.descending else dictionary[0] > value)
 
@@ -88,15 +109,15 @@ class DistanceSort:
     def _least(self, count: int, owners: Docs | None, meters: Array) -> Array:
         if owners is None:
             return self._sign * meters
-        ranks = np.full(count, _NO_DISTANCE)
+        ranks = np.full(count, LAST)
         np.minimum.at(ranks, owners, self._sign * meters)
         return ranks
 
     def rank_of(self, value: Any) -> float:
-        return _NO_DISTANCE if value is None else self._sign * float(value)
+        return LAST if value is None else self._sign * float(value)
 
     def values(self, docs: Docs) -> list[Any]:
-        return [None if rank == _NO_DISTANCE else self._sign * rank for rank in self.exact_ranks(docs).tolist()]
+        return [None if rank == LAST else self._sign * rank for rank in self.exact_ranks(docs).tolist()]
 
     def is_all_after(self, value: Any) -> bool:
         return False
@@ -120,6 +141,3 @@ class MissingSort:
 
     def is_all_after(self, value: Any) -> bool:
         return True
-
-
-Sort: TypeAlias = ValueSort | DistanceSort | MissingSort

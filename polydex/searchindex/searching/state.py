@@ -1,11 +1,13 @@
 """What all the searches of one query share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeAlias
 
+from polydex.model.conditions.sort_values import SortValue
 from polydex.model.types.values import Row
 from polydex.runtime.context import RequestContext
 from polydex.searchindex.columns.segment import Segment
+from polydex.searchindex.eligibility import Eligibility
 from polydex.searchindex.layout import Level, SearchLayout
 from polydex.searchindex.searching.matchers import Matcher
 from polydex.searchindex.text.queries import TextTranslator
@@ -26,13 +28,24 @@ TEXT_WORK = 6
 
 
 class QueryState:
-    __slots__ = ("_text", "_work", "context", "examined", "layout", "methods", "read_rows", "segments")
+    __slots__ = (
+        "_skipped_flags",
+        "_text",
+        "_work",
+        "context",
+        "examined",
+        "layout",
+        "methods",
+        "read_rows",
+        "segments",
+    )
 
     def __init__(
         self,
         context: RequestContext,
         layout: SearchLayout,
         segments: Sequence[Segment],
+        skipped_flags: Collection[str],
         text: TextReader | None,
         read_rows: RowSource | None,
     ) -> None:
@@ -44,6 +57,7 @@ class QueryState:
         self.methods: set[str] = set()
         """How ranges and orders were read, for the plan."""
         self.examined = 0
+        self._skipped_flags = skipped_flags
         self._text = text
         self._work = 0
 
@@ -54,6 +68,11 @@ class QueryState:
 
     def translator(self, level: Level) -> TextTranslator:
         return TextTranslator(self.text, level)
+
+    def has_all_of(self, value: SortValue) -> bool:
+        """Whether the columns have all that a sort with options reads, for every row."""
+        eligibility = Eligibility(self.layout)
+        return eligibility.has_sort_value(value) and eligibility.flags.keys().isdisjoint(self._skipped_flags)
 
     def expect(self, documents: int) -> None:
         """Call it before handling about so many documents, as numpy and tantivy cannot be stopped half way."""

@@ -5,29 +5,34 @@ so that the caller takes the value counts, or it raises `Inexact`.
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from polydex.model import limits
 from polydex.model.aggregates.tree import Metric
+from polydex.model.caching import cached_property
 from polydex.model.schema.fields import Field
 from polydex.model.types.values import Number
-from polydex.searchindex.columns.arrays import Array, Selection, as_docs, first_of_runs, length_of, locate
+from polydex.searchindex.columns.arrays import Array, Docs, Selection, first_of_runs, length_of, locate
 from polydex.searchindex.columns.dictionary import Numbers
 from polydex.searchindex.columns.segment import Segment
 from polydex.searchindex.columns.values import ValueColumn
 from polydex.searchindex.fields import Column
+from polydex.searchindex.searching.matchers import Everything, Matcher
 from polydex.searchindex.searching.state import Matches, QueryState
 from polydex.searchindex.searching.translate import flagged
 
 _EXACT_AS_FLOAT = 2**53
+_LARGEST_ADDED = 1e280  # No sum of such doubles overflows.
 _CANCELLED = 1e-5  # In a sum this much smaller than its terms, their rounding shows.
 _SUMS = ("sum", "avg")
 _CHUNK = 2**16
 """So many documents are handled at a time, so that the arrays in between stay in the processor's cache."""
+_MOST = 0.35
 _BYTES_PER_VALUE = 100
 
 
@@ -66,17 +71,44 @@ class ValueGroup(NamedTuple):
     """By name, for those of the metrics asked for that statistics give exactly."""
 
 
-class _Grouped(NamedTuple):
-    """One segment's matches by their values in a column. A row is there once for each of its different values."""
+class _Grouped:
+    """One segment's matches by their values in a column. A row is in the group of each of its different values.
 
-    segment: Segment
-    column: ValueColumn
-    docs: Selection
-    groups: Array
-    """Each document's group: its ordinal, or if `ordinals` is set, its place among those."""
-    ordinals: Array | None
-    counts: Array
-    """The rows of each group."""
+    `counts` has each group's rows. A group's number is its ordinal, or if `ordinals` is set, its place among those.
+    """
+
+    def __init__(self, segment: Segment, column: ValueColumn, matcher: Matcher) -> None:
+        self.segment, self.column, self.matcher = segment, column, matcher
+        self.ordinals: Array | None = None
+        self.is_most = matcher.share > _MOST
+        """Whether so many rows match that it is quicker to go through all the postings, which are grouped already."""
+        if type(matcher) is Everything:
+            self.counts = np.diff(column.starts).astype(np.int64)
+        elif self.is_most:
+            self.counts = self.add_by_postings(lambda docs: matcher.mask().take(docs), np.int32).astype(np.int64)
+        else:
+            self.ordinals, groups, self.counts = _count(column, self.members[1])
+            self.members = self.members[0], groups
+
+    @cached_property
+    def members(self) -> tuple[Docs, Array]:
+        """Rows, each with the number of a group that it is in."""
+        owners, ordinals = self.column.by_document.pairs(docs := self.matcher.docs())
+        if owners is None:
+            return docs, ordinals
+        is_new = slice(None) if self.column.is_single else first_of_runs(owners) | first_of_runs(ordinals)
+        return docs[owners[is_new]], ordinals[is_new]
+
+    def add_by_postings(self, numbers_of: Callable[[Docs], Array], dtype: type) -> Array:
+        """For each ordinal, the sum of a number for each of its rows, whether they match or not."""
+        starts, postings = self.column.starts, self.column.postings
+        sums: Array = np.zeros(len(starts) - 1, dtype)
+        for start in range(0, len(postings), _CHUNK):
+            docs = postings[start : start + _CHUNK].astype(np.intp)
+            first, end = bisect_right(starts.data, start) - 1, bisect_left(starts.data, start + len(docs))
+            edges = np.maximum(starts[first:end], start).astype(np.intp) - start
+            sums[first:end] += np.add.reduceat(numbers_of(docs), edges, dtype=dtype)
+        return sums
 
     def values(self, groups: Array) -> list[Any]:
         return self.column.dictionary.take(groups if self.ordinals is None else self.ordinals[groups])
@@ -91,6 +123,17 @@ class _Tally:
         self.sums = np.zeros(size)
         self.extremes = np.full(size, column.dictionary.size if metric.operator == "min" else 0)
 
+    def add_groups(self, grouped: _Grouped) -> None:
+        ordinals, matcher = self._column.by_document.ordinals, grouped.matcher
+        if not (grouped.is_most and self._column.by_document.is_dense and self._operator in _SUMS):
+            return self.add(*grouped.members, grouped.counts)
+
+        def numbers(docs: Docs) -> Array:
+            values = self._numbers(ordinals.take(docs))
+            return values if type(matcher) is Everything else values * matcher.mask().take(docs)
+
+        self.counts, self.sums = grouped.counts, grouped.add_by_postings(numbers, np.float64)
+
     def add(self, docs: Selection, groups: Array | None, counts: Array) -> None:
         """Without `groups`, all are in one. `counts` are the rows of each group."""
         size, column, is_dense = len(self.counts), self._column, self._column.by_document.is_dense
@@ -98,19 +141,27 @@ class _Tally:
             self.counts += counts
         for chunk, places in _chunks(docs, max(_CHUNK, 4 * size)) if self._operator != "count" or not is_dense else ():
             owners, ordinals = column.by_document.pairs(chunk)
-            own = None if groups is None else groups[places] if owners is None else groups[places][owners]
+            own = (
+                None
+                if groups is None
+                else (groups[places] if owners is None else groups[places][owners]).astype(np.intp)
+            )
             if not is_dense:
                 self.counts += len(ordinals) if own is None else np.bincount(own, minlength=size)
-            if self._operator in _SUMS:
-                assert isinstance(column.dictionary, Numbers)
-                values = column.dictionary.values.take(ordinals)
-                self.sums += values.sum(dtype=np.float64) if own is None else np.bincount(own, values, size)
+            if self._operator in _SUMS and own is None:
+                self.sums += self._numbers(ordinals).sum(dtype=np.float64)
+            elif self._operator in _SUMS and own is not None:
+                np.add.at(self.sums, own, self._numbers(ordinals).astype(np.float64, copy=False))
             elif self._operator != "count" and len(ordinals):
-                pick = np.minimum if self._operator == "min" else np.maximum
+                extreme = np.minimum if self._operator == "min" else np.maximum
                 if own is None:
-                    self.extremes = pick(self.extremes, pick.reduce(ordinals))
+                    self.extremes = extreme(self.extremes, extreme.reduce(ordinals))
                 else:
-                    pick.at(self.extremes, own.astype(np.intp), ordinals.astype(np.int64))
+                    extreme.at(self.extremes, own, ordinals.astype(np.int64))
+
+    def _numbers(self, ordinals: Array) -> Array:
+        assert isinstance(self._column.dictionary, Numbers)
+        return self._column.dictionary.values.take(ordinals)
 
     def parts(self, groups: Array) -> Iterator[tuple[int, Any]]:
         """Each group's number of values, and their sum or their stored minimum or maximum."""
@@ -138,7 +189,8 @@ class Summarizer:
         if not self._stats_serve(metric, field := self.column(metric.field)):
             return None
         parts: list[tuple[int, Any]] = []
-        for _, column, docs in self._selections(field):
+        for _, column, matcher in self._columns(field):
+            docs = _selection(matcher)
             (tally := _Tally(metric, column, 1)).add(docs, None, np.array([length_of(docs)]))
             parts += tally.parts(np.zeros(1, np.intp))
         return _merge(metric, field, parts, self._range_of(field))
@@ -148,8 +200,8 @@ class Summarizer:
         if metric.operator in _SUMS and field.storage == "doubles" and metric.field.type != "double":
             raise Inexact  # Only the rows tell whether these are integers or decimals, whose sums are exact.
         stored: Counter[Any] = Counter()
-        for _, column, docs in self._selections(field) if _takes_values_of(metric, field) else ():
-            ordinals, _, counts = _count(column, column.by_document.pairs(docs)[1])
+        for _, column, matcher in self._columns(field) if _takes_values_of(metric, field) else ():
+            ordinals, _, counts = _count(column, column.by_document.pairs(_selection(matcher))[1])
             present = counts.nonzero()[0]
             self._hold(len(stored) + len(present), field)
             values = column.dictionary.take(present if ordinals is None else ordinals[present])
@@ -164,7 +216,7 @@ class Summarizer:
 
     def groups(self, field: Field, size: int | None, metrics: Mapping[str, Metric]) -> list[ValueGroup]:
         column = self.column(field)
-        grouped = [_group(*selection) for selection in self._selections(column)]
+        grouped = [_Grouped(*own) for own in self._columns(column)]
         rows, listed = self._rows_by_value(grouped, size, column)
         largest = sorted(sorted(rows), key=rows.__getitem__, reverse=True)[:size]
         groups = {value: ValueGroup(column.decode(value), rows[value], {}) for value in largest}
@@ -175,8 +227,8 @@ class Summarizer:
             parts: dict[Any, list[tuple[int, Any]]] = {value: [] for value in groups}
             for own, (numbers, values) in zip(grouped, listed, strict=True):
                 if other := own.segment.values[measured.name]:
-                    self._state.expect(length_of(own.docs))
-                    (tally := _Tally(metric, other, len(own.counts))).add(own.docs, own.groups, own.counts)
+                    self._state.expect(own.matcher.size)
+                    (tally := _Tally(metric, other, len(own.counts))).add_groups(own)
                     for value, part in zip(values, tally.parts(numbers), strict=True):
                         parts.get(value, []).append(part)
             ends = self._range_of(measured)
@@ -207,15 +259,17 @@ class Summarizer:
         self._state.expect(values * 100)
         self._state.context.reserve("aggregates", min(values, limits.HELD_VALUES) * _BYTES_PER_VALUE)
 
-    def _selections(self, field: Column) -> Iterator[tuple[Segment, ValueColumn, Selection]]:
+    def _columns(self, field: Column) -> Iterator[tuple[Segment, ValueColumn, Matcher]]:
         self._state.expect(sum([matcher.size for _, matcher in self._matches]))
         for segment, matcher in self._matches:
-            if (column := segment.values[field.name]) and length_of(docs := matcher.selection()):
-                yield segment, column, docs
+            if column := segment.values[field.name]:
+                yield segment, column, matcher
 
     def _stats_serve(self, metric: Metric, field: Column) -> bool:
         """Whether statistics can give a metric, as far as is known before they are worked out."""
         if metric.operator not in ("min", "max", "count", *_SUMS) or field.storage == "points":
+            return False
+        if metric.operator in _SUMS and max(map(abs, self._range_of(field))) > _LARGEST_ADDED:
             return False
         if metric.operator in _SUMS and field.storage != "integers":
             decimals = flagged(self._state.layout.rows, [field.decimal_flag])
@@ -238,6 +292,10 @@ def _takes_values_of(metric: Metric, field: Column) -> bool:
     return not metric.numeric or field.kind == "number"
 
 
+def _selection(matcher: Matcher) -> Selection:
+    return slice(0, matcher.total) if type(matcher) is Everything else matcher.docs()
+
+
 def _chunks(docs: Selection, size: int) -> Iterator[tuple[Selection, slice]]:
     """Some of the documents at a time, with their places among all."""
     for start in range(0, length_of(docs), size):
@@ -246,7 +304,7 @@ def _chunks(docs: Selection, size: int) -> Iterator[tuple[Selection, slice]]:
 
 
 def _count(column: ValueColumn, ordinals: Array) -> tuple[Array | None, Array, Array]:
-    """As the last three members of `_Grouped`. A dictionary that is much longer than the ordinals is left out."""
+    """The `ordinals` of a `_Grouped`, the group of each of these ordinals, and each group's count."""
     size = column.dictionary.size
     if size > 8 * len(ordinals) + 1000:
         return np.unique(ordinals, return_inverse=True, return_counts=True)
@@ -255,20 +313,6 @@ def _count(column: ValueColumn, ordinals: Array) -> tuple[Array | None, Array, A
     for start in range(step, len(ordinals), step):
         counts += np.bincount(ordinals[start : start + step], minlength=size)
     return None, ordinals, counts
-
-
-def _group(segment: Segment, column: ValueColumn, docs: Selection) -> _Grouped:
-    owners, ordinals = column.by_document.pairs(docs)
-    is_whole = isinstance(docs, slice)
-    if owners is not None:
-        if not column.is_single:
-            is_new = first_of_runs(owners) | first_of_runs(ordinals)
-            owners, ordinals = owners[is_new], ordinals[is_new]
-        docs = as_docs(docs)[owners]
-    if is_whole:
-        return _Grouped(segment, column, docs, ordinals, None, np.diff(column.starts).astype(np.int64))
-    present, groups, counts = _count(column, ordinals)
-    return _Grouped(segment, column, docs, groups, present, counts)
 
 
 def _leading_groups(grouped: list[_Grouped], size: int) -> list[tuple[Array, list[Any]]] | None:
@@ -299,13 +343,17 @@ def _leading_groups(grouped: list[_Grouped], size: int) -> list[tuple[Array, lis
 
 def _merge(metric: Metric, field: Column, parts: list[tuple[int, Any]], ends: tuple[Any, Any]) -> FieldStats | None:
     """Merges what the segments have of one group. None if rounding may have changed a sum."""
-    count, values = sum([count for count, _ in parts]), [value for count, value in parts if count]
+    count, values = 0, []
+    for own_count, value in parts:
+        if own_count:
+            count += own_count
+            values.append(value)
     if metric.operator == "count" or not count:
         return FieldStats(count)
     if metric.operator not in _SUMS:
         return FieldStats(count, field.decode((min if metric.operator == "min" else max)(values)))
     # A column that is not declared double may hold only integers, whose sum has to be exact.
-    if (most := max(-ends[0], ends[1]) * count) >= (1e300 if field.field.type == "double" else _EXACT_AS_FLOAT):
+    if (most := max(-ends[0], ends[1]) * count) >= _EXACT_AS_FLOAT and field.field.type != "double":
         return None
     total = math.fsum(values)
     if field.storage == "integers":

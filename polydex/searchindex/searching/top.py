@@ -14,15 +14,18 @@ import numpy as np
 
 from polydex.model.caching import cached_property
 from polydex.model.conditions.ordering import Cursor, Ordering
+from polydex.model.conditions.sort_values import SortValue
 from polydex.model.types import geo
 from polydex.searchindex.columns.arrays import NO_DOCS, Docs, Mask
 from polydex.searchindex.columns.segment import KEY, Segment
 from polydex.searchindex.fields import Column
 from polydex.searchindex.layout import SearchLayout
 from polydex.searchindex.searching import matchers, shapes
+from polydex.searchindex.searching.computed import Candidates, OptionSort
 from polydex.searchindex.searching.matchers import Matcher
-from polydex.searchindex.searching.sorts import DistanceSort, MissingSort, Sort, ValueSort
+from polydex.searchindex.searching.sorts import DistanceSort, MissingSort, Sort, ValueSort, ordinal_of
 from polydex.searchindex.searching.state import Matches, QueryState
+from polydex.searchindex.searching.translate import Translator
 
 _FEW = 3000
 """Selecting among so many matches takes no longer than a walk."""
@@ -31,43 +34,65 @@ _DISTANCE_WORK = 15
 
 
 @lru_cache(maxsize=1024)
-def _columns_of(layout: SearchLayout, ordering: Ordering) -> tuple[list[Column], int]:
-    """The columns to sort by; and 1 for the pre-sort order, -1 for its reverse, or 0."""
-    order, stored = layout.order_of(ordering), layout.stored_order
-    columns = [column for sort in ordering.fields if (column := layout.rows.values(sort.field))]
-    return columns, 1 if order == stored else -1 if layout.order_of(ordering.reversed()) == stored else 0
+def _direction(layout: SearchLayout, ordering: Ordering) -> int:
+    """1 for the pre-sort order, -1 for its reverse, or 0."""
+    stored = layout.stored_order
+    return 1 if layout.order_of(ordering) == stored else -1 if layout.order_of(ordering.reversed()) == stored else 0
 
 
 def first_keys(
     state: QueryState, matches: Matches, ordering: Ordering, cursor: Cursor | None, count: int
 ) -> list[bytes]:
-    """The keys of the first `count` matches after the cursor, in order."""
-    columns, direction = _columns_of(state.layout, ordering)
+    """The keys of the first `count` matches after the cursor, in order. Sorts with options have to be exact."""
+    direction, values_of = _direction(state.layout, ordering), Translator(state, state.layout.rows).column
+    sources = [Candidates(state, it) if isinstance(it, SortValue) else values_of(it) for it, _, _ in ordering.fields]
     after = cursor and [*cursor.values, state.layout.table_schema.key.encode(cursor.key)]
-    values: list[list[Any]] = [[] for _ in range(len(columns) + 1)]
-    edge, examined = None, 0
+    descending = ordering.fields[0].descending if sources else ordering.descending
+    found: list[tuple[_SegmentSearch, Docs, list[Any]]] = []
+    edge, examined = None, 0  # No row whose first sort value comes after `edge` is needed.
     for segment, matcher in reversed(matches):  # New rows are often the ones that come first.
-        search = _SegmentSearch(state, segment, matcher, ordering, columns, after, count)
-        if edge is not None and search.sorts[0].is_all_after(edge):
-            continue
-        docs = search.first(direction)
-        examined += search.examined
-        if len(matches) == 1:
-            state.note_examined(examined)
-            return segment.take(KEY, docs)
-        for own, sort in zip(values, search.sorts, strict=True) if len(docs) else ():
-            own += sort.values(docs)
-        if len(docs) == count and (last := values[0][-1]) is not None:
-            descending = ordering.fields[0].descending if columns else ordering.descending
-            edge = last if edge is None else max(edge, last) if descending else min(edge, last)
+        search = _SegmentSearch(state, segment, matcher, ordering, sources, after, count)
+        if edge is None or not search.sorts[0].is_all_after(edge):
+            docs = search.first(direction)
+            examined += search.examined
+            if len(docs):
+                found.append((search, docs, search.sorts[0].values(docs) if len(matches) > 1 else []))
+                leading = [value for _, _, values in found for value in values]
+                if len(leading) >= count and None not in leading:
+                    edge = sorted(leading, reverse=descending)[count - 1]
     state.note_examined(examined)
+    if edge is not None:
+        found = [_cut(*own, edge, descending) for own in found]
+    if len(found := [own for own in found if len(own[1])]) == 1:
+        return found[0][0].segment.take(KEY, found[0][1])
+    return _merged(found, ordering)[:count]
+
+
+def _cut(
+    search: "_SegmentSearch", docs: Docs, values: list[Any], edge: Any, descending: bool
+) -> tuple["_SegmentSearch", Docs, list[Any]]:
+    """Leaves out the last documents, whose first sort value comes after `edge`. Those that lack one may come first."""
+    kept = len(values)
+    while kept and (last := values[kept - 1]) is not None and (last < edge if descending else last > edge):
+        kept -= 1
+    return search, docs[:kept], values[:kept]
+
+
+def _merged(found: list[tuple["_SegmentSearch", Docs, list[Any]]], ordering: Ordering) -> list[bytes]:
+    """The keys of several segments' first documents, in order."""
+    values: list[list[Any]] = [[] for _ in range(len(ordering.fields) + 1)]
+    for search, docs, leading in found:
+        values[0] += leading
+        for own, sort in zip(values[1:], search.sorts[1:], strict=True):
+            own += sort.values(docs)
     keys = values.pop()
     places = sorted(range(len(keys)), key=keys.__getitem__, reverse=ordering.descending)
-    for own, field in zip(values[::-1], ordering.fields[::-1], strict=True):  # Each sort keeps the order of its ties.
+    for own, (field, descending, _) in zip(values[::-1], ordering.fields[::-1], strict=True):  # Each sort is stable.
         missing = [at for at in places if own[at] is None] if None in own else []
         places = [at for at in places if own[at] is not None] if missing else places
-        places = sorted(places, key=own.__getitem__, reverse=field.descending) + missing
-    return [keys[at] for at in places[:count]]
+        places.sort(key=own.__getitem__, reverse=descending)
+        places = missing + places if isinstance(field, SortValue) and field.missing_first else places + missing
+    return [keys[at] for at in places]
 
 
 class _SegmentSearch:
@@ -77,26 +102,28 @@ class _SegmentSearch:
         segment: Segment,
         matcher: Matcher,
         ordering: Ordering,
-        columns: list[Column],
+        sources: Sequence[Column | Candidates],
         after: Sequence[Any] | None,
         count: int,
     ) -> None:
-        self._state, self._segment, self._matcher = state, segment, matcher
-        self._ordering, self._columns, self._after, self._count = ordering, columns, after, count
+        self._state, self.segment, self._matcher = state, segment, matcher
+        self._ordering, self._sources, self._after, self._count = ordering, sources, after, count
         self.examined = 0
 
     @cached_property
     def sorts(self) -> list[Sort]:
         """One for each sort field, and one for the key."""
         sorts: list[Sort] = []
-        for (_, descending, origin), field in zip(self._ordering.fields, self._columns, strict=True):
-            if (column := self._segment.file.columns[field.name]) is None:
+        for (_, descending, origin), field in zip(self._ordering.fields, self._sources, strict=True):
+            if isinstance(field, Candidates):
+                sorts.append(OptionSort(self.segment, field, descending))
+            elif (column := self.segment.file.columns[field.name]) is None:
                 sorts.append(MissingSort())
             else:
                 sorts.append(
                     DistanceSort(column, descending, origin) if origin else ValueSort(column, descending, field)
                 )
-        return [*sorts, ValueSort(self._segment.column(KEY), self._ordering.descending, None)]
+        return [*sorts, ValueSort(self.segment.column(KEY), self._ordering.descending, None)]
 
     def first(self, direction: int) -> Docs:
         """The segment's first matches, in order."""
@@ -164,7 +191,7 @@ class _SegmentSearch:
         if self._after:
             if self._after[0] is None:
                 return None
-            ordinal = sort.ordinal_of(self._after[0])
+            ordinal = ordinal_of(column, sort.field, self._after[0])
             ends = column.start_of[math.ceil(ordinal)], column.start_of[math.floor(ordinal) + 1]
             start, stop = (start, ends[1]) if sort.descending else (ends[0], stop)
         while start < stop:
@@ -232,4 +259,4 @@ class _SegmentSearch:
 
 
 def _has_one_value_each(sort: Sort) -> bool:
-    return isinstance(sort, MissingSort) or sort.column.by_document.is_dense
+    return not isinstance(sort, ValueSort) or sort.column.by_document.is_dense

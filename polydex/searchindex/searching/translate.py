@@ -31,6 +31,7 @@ from polydex.searchindex.text.queries import needs_positions
 _LOOKUP_WORK, _PATTERN_WORK, _ROW_WORK = 300, 200, 5000
 """As `QueryState.expect` counts: looking a value up, matching one against a pattern, and reading a row."""
 _VALUES_AT_ONCE = 2**14
+_VALUE_TESTS = (tree.Terms, tree.Range, tree.Prefix, tree.Wildcard)
 
 
 def with_values(name: str, level: int, values: Sequence[Any]) -> Filter:
@@ -98,9 +99,9 @@ class Translator(NamedTuple):
 
     def filter(self, condition: Condition) -> Filter:
         number = self.level.number
+        if isinstance(condition, _VALUE_TESTS):
+            return self._on_values(self.column(condition.field), condition)
         match condition:
-            case tree.Terms(field) | tree.Range(field) | tree.Prefix(field) | tree.Wildcard(field):
-                return self._on_values(self.column(field), condition)
             case tree.And(parts):
                 filters = list(map(self.filter, parts))
                 return lambda segment: matchers.all_of(segment.sizes[number], [own(segment) for own in filters])
