@@ -13,14 +13,12 @@ def key_columns(layout: KeyLayout, key: bytes) -> tuple[Row, bytes]:
     value: Any
     start = partition_end = 0
     for name, kind in zip(layout.names, layout.types, strict=True):
+        end = keys.column_end(kind, key, start)
         if kind == "integer":
-            end = start + 8
             value = int.from_bytes(key[start:end]) - 2**63
         elif kind == "number":
-            end = start + 1 if key[start] == 2 else key.index(0 if key[start] == 3 else 255, start + 2) + 1
             value = keys.decode_number(key[start:end])
         else:
-            end = key.index(b"\x00\x01", start) + 2
             value = key[start : end - 2].replace(b"\x00\xff", b"\x00")
             value = value if kind == "binary" else value.decode()
         columns[name], start, partition_end = value, end, partition_end or end

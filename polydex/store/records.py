@@ -3,10 +3,14 @@
 The header is a flags byte, the row id, the sequence of the last write and its time in microseconds. Flag 1 says
 that the JSON has tagged values. Flag 2 says that a section with the cells' timestamps and older versions (see
 `cells.py`) follows the JSON, and then that section's length in 4 bytes. The other bits are kept for further sections.
+
+The JSON is always the output of `wire.encode`, as Kafka and backups carry it unchanged. It has no spaces between its
+parts, and escapes only quotes, backslashes and control characters. Scans rely on that to search records as bytes.
 """
 
 import struct
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
@@ -99,17 +103,24 @@ def decode(record: bytes) -> Row:
     return unpack(record, _BODY)
 
 
+@lru_cache(maxsize=256)
+def _json_decoder(columns: frozenset[str]) -> Callable[[bytes], Row]:
+    make: Any = TypedDict  # For a TypedDict, msgspec skips the members that it does not list.
+    return msgspec.json.Decoder(make("Part", dict.fromkeys(columns, Any), total=False)).decode
+
+
 def decoder(columns: Iterable[str]) -> Callable[[bytes], Row]:
     """A function that decodes these columns of a record, and skips the others."""
-    make: Any = TypedDict
-    decode_part = msgspec.json.Decoder(make("Part", dict.fromkeys(columns, Any), total=False)).decode
+    decode_part = _json_decoder(frozenset(columns))
 
     def read(record: bytes) -> Row:
-        part: Row = decode_part(json_of(record))
+        part = decode_part(json_of(record))
         return wire.untag_stored(part) if record[0] & _TAGGED else part
 
     return read
 
 
-def decode_all(records: Sequence[bytes]) -> list[Row]:
-    return [unpack(record, _BODY) if record[0] else _decode(record[_BODY:]) for record in records]
+def decode_all(records: Sequence[bytes], columns: frozenset[str] | None = None) -> list[Row]:
+    """The rows, or only these columns of them."""
+    flagged, plain = (decode, _decode) if columns is None else (decoder(columns), _json_decoder(columns))
+    return [flagged(record) if record[0] else plain(record[_BODY:]) for record in records]

@@ -5,9 +5,10 @@ import fcntl
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import rocksdict
 
@@ -19,6 +20,10 @@ CHUNK_BYTES = 8 * 2**20
 DAMAGE = "Corruption"
 DELETE_RUN = 20_000
 """A scan has to step over each deletion, so a file with this many close together is compacted at once."""
+
+Skip: TypeAlias = Callable[[bytes], bool | bytes]
+"""Tells whether to skip a key. In an ascending scan it may give a later key instead, to skip all that come before."""
+_Read: TypeAlias = tuple[list[bytes], list[bytes], bool]
 
 
 def failure(error: Exception) -> PolydexError:
@@ -160,17 +165,11 @@ def _options(new: bool) -> rocksdict.Options:
 
 def read(
     iterator: Any, start: bytes, end: bytes, count: int, reverse: bool = False, max_bytes: int = CHUNK_BYTES
-) -> tuple[list[bytes], list[bytes], bool]:
+) -> _Read:
     """The keys and values of up to `count` pairs from [start, end), and whether there may be more."""
     keys: list[bytes] = []
     values: list[bytes] = []
-    key_of, value_of, step = iterator.key, iterator.value, iterator.prev if reverse else iterator.next
-    if reverse:
-        iterator.seek_for_prev(end)
-        if key_of() == end:
-            step()
-    else:
-        iterator.seek(start)
+    key_of, value_of, step = iterator.key, iterator.value, _seek(iterator, start, end, reverse)
     while (key := key_of()) is not None and start <= key < end:
         keys.append(key)
         values.append(value := value_of())
@@ -179,8 +178,65 @@ def read(
         if not count or max_bytes < 0:
             return keys, values, True
         step()
+    _check(iterator)
+    return keys, values, False
+
+
+def read_values(iterator: Any, start: bytes, end: bytes, count: int, reverse: bool, max_bytes: int) -> _Read:
+    """As `read`, but the keys before the last may be empty, which saves a quarter of the time.
+
+    Only the last key shows whether it has left the range, and then it reads the chunk again. So it suits long ranges.
+    """
+    values: list[bytes] = []
+    value_of, step, bytes_left = iterator.value, _seek(iterator, start, end, reverse), max_bytes
+    for _ in range(count - 1):
+        if (value := value_of()) is None or (bytes_left := bytes_left - len(value)) < 0:
+            break
+        values.append(value)
+        step()
+    if (key := iterator.key()) is not None and start <= key < end:
+        return [b""] * len(values) + [key], [*values, iterator.value()], True
+    values.clear()
+    return read(iterator, start, end, count, reverse, max_bytes)
+
+
+def read_skipping(
+    iterator: Any, start: bytes, end: bytes, count: int, reverse: bool, max_bytes: int, skip: Skip
+) -> _Read:
+    """As `read`, but the values of skipped keys are not fetched, and are empty."""
+    keys: list[bytes] = []
+    values = [b""] * count
+    key_of, step = iterator.key, _seek(iterator, start, end, reverse)
+    for at in range(count):
+        if (key := key_of()) is None or not start <= key < end:
+            _check(iterator)
+            return keys, values[:at], False
+        keys.append(key)
+        if (skipped := skip(key)) is True:
+            step()
+        elif skipped:
+            iterator.seek(skipped)
+        else:
+            values[at] = iterator.value()
+            if (max_bytes := max_bytes - len(values[at])) < 0:
+                break
+            step()
+    return keys, values[: len(keys)], True
+
+
+def _seek(iterator: Any, start: bytes, end: bytes, reverse: bool) -> Any:
+    """Goes to the range's first pair in the direction of reading, and returns the function that goes to the next."""
+    if not reverse:
+        iterator.seek(start)
+        return iterator.next
+    iterator.seek_for_prev(end)
+    if iterator.key() == end:
+        iterator.prev()
+    return iterator.prev
+
+
+def _check(iterator: Any) -> None:
     try:
         iterator.status()  # An iterator silently ends at a damaged block, and only this call raises.
     except Exception as error:
         raise failure(error) from None
-    return keys, values, False

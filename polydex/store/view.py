@@ -1,7 +1,7 @@
 """One table with its secondary indexes, frozen at a commit that is on disk."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from polydex.model.errors import StorageError
@@ -183,38 +183,68 @@ class View:
         keys, _, _ = rocks.read(self._iterator, prefix, successor(prefix), 1000)
         return [key[len(prefix) :].decode() for key in keys]
 
-    def scan(self, start: bytes, end: bytes, reverse: bool = False, first: int = 256) -> _Chunks:
+    def scan(
+        self,
+        start: bytes,
+        end: bytes,
+        reverse: bool = False,
+        first: int = 256,
+        skip: rocks.Skip | None = None,
+        needs_keys: Callable[[], bool] | None = None,
+    ) -> _Chunks:
         """The keys and values in [start, end), in chunks that grow from `first` pairs. Scans may interleave.
 
-        Chunks are smaller while point reads are coming.
+        Chunks are smaller while point reads are coming. Keys that `skip` rejects have an empty value, or are left out.
+        `needs_keys` is asked before a chunk is read, and if it says no, the chunk's keys may be empty.
         """
-        return self._chunks(start, end, reverse, self.context.step(first), _READ_BYTES)
+        first = self.context.step(first)
+        chunks = self._scan(start, end, reverse, first, _READ_BYTES, skip, None if self._pending else needs_keys)
+        return self._with_pending(chunks, start, end, reverse, skip)
 
     def scan_prefix(self, prefix: bytes) -> _Chunks:
         return self.scan(prefix, successor(prefix))
 
-    def _chunks(self, start: bytes, end: bytes, reverse: bool, first: int, max_bytes: int) -> _Chunks:
-        chunks = self._scan(start, end, reverse, first, max_bytes)
+    def _with_pending(
+        self, chunks: _Chunks, start: bytes, end: bytes, reverse: bool = False, skip: rocks.Skip | None = None
+    ) -> _Chunks:
         if not self._pending:
             return chunks
-        return _overlaid(chunks, {key: record for key, record in self._pending.items() if start <= key < end}, reverse)
+        keys = (key for key in self._pending if start <= key < end and not (skip and skip(key)))
+        return _overlaid(chunks, {key: self._pending[key] for key in keys}, reverse)
 
-    def _scan(self, start: bytes, end: bytes, reverse: bool, first: int, max_bytes: int) -> _Chunks:
+    def _scan(
+        self,
+        start: bytes,
+        end: bytes,
+        reverse: bool,
+        first: int,
+        max_bytes: int,
+        skip: rocks.Skip | None = None,
+        needs_keys: Callable[[], bool] | None = None,
+    ) -> _Chunks:
         if start.startswith(self._rows):
             self._reserve_ahead()
         max_rows = self.chunk_rows  # Small entries can stand for large rows.
-        count, more = min(first, max_rows), True
+        count, done, more = min(first, max_rows), 0, True
         while more:
             self._store.check_open()
             self.context.checkpoint()
             began = time.monotonic()
+            # Without keys, a range's last chunk is read twice, so that pays only after several chunks.
+            read = rocks.read_values if needs_keys and done > 2 * count and not needs_keys() else rocks.read
             try:
-                keys, values, more = rocks.read(self._iterator, start, end, count, reverse, max_bytes)
+                if skip:
+                    keys, values, more = rocks.read_skipping(
+                        self._iterator, start, end, count, reverse, max_bytes, skip
+                    )
+                else:
+                    keys, values, more = read(self._iterator, start, end, count, reverse, max_bytes)
             except StorageError as error:
                 raise self._store.note_damage(error) from None
             self.context.count_read(size := sum(map(len, values)))
             self.account_for(values, size)
             if keys:
+                done += len(keys)
                 start, end = (start, keys[-1]) if reverse else (keys[-1] + b"\x00", end)
                 yield keys, values
                 # The time limit is checked between chunks, so chunks shrink if the caller takes long over one.
@@ -228,9 +258,10 @@ class View:
 
         The first chunk depends on the arguments alone, so a caller can come back for it.
         """
-        start, skip = self._rows + (after + b"\x00" if after else within), len(self._rows)
-        for keys, values in self._chunks(start, successor(self._rows + within), False, first, rocks.CHUNK_BYTES):
-            yield [(key[skip:], value) for key, value in zip(keys, values, strict=True)]
+        start, end = self._rows + (after + b"\x00" if after else within), successor(self._rows + within)
+        chunks, prefix_size = self._scan(start, end, False, first, rocks.CHUNK_BYTES), len(self._rows)
+        for keys, values in self._with_pending(chunks, start, end):
+            yield [(key[prefix_size:], value) for key, value in zip(keys, values, strict=True)]
 
 
 def _overlaid(chunks: _Chunks, pending: dict[bytes, bytes | None], reverse: bool) -> _Chunks:

@@ -24,12 +24,19 @@ RowName: TypeAlias = bytes | int
 """How an index names a row: by its encoded key, or by its row id if the key is long."""
 
 _INVERT = bytes(range(255, -1, -1))
+_WIDTHS = {"boolean": 1, "integer": 8, "double": 8}
 _double = struct.Struct(">d").pack
 
 
 def slot(key: bytes) -> int:
     """Which of the finest slices of a parallel scan a row is in. Search indexes store it, so it must never change."""
     return zlib.crc32(key) % limits.SLICES
+
+
+def outside(slots: range, start: int) -> Callable[[bytes], bool]:
+    """A test that the `slot` of `key[start:]` is not one of these. It is written out, as it runs for every key."""
+    low, high, checksum, slices = slots.start, slots.stop, zlib.crc32, limits.SLICES
+    return lambda key: not low <= checksum(key[start:]) % slices < high
 
 
 def invert(key: bytes) -> bytes:
@@ -46,6 +53,15 @@ def successor(prefix: bytes) -> bytes:
 def text_prefix(value: str | bytes) -> bytes:
     """The bytes with which the encoding of every string or binary value that starts with `value` begins."""
     return (value.encode() if isinstance(value, str) else value).replace(b"\x00", b"\x00\xff")
+
+
+def column_end(column_type: str, key: bytes, start: int) -> int:
+    """The offset in an encoded key just after the column that begins at `start`."""
+    if column_type in _WIDTHS:
+        return start + _WIDTHS[column_type]
+    if column_type == "number":
+        return start + 1 if key[start] == 2 else key.index(0 if key[start] == 3 else 255, start + 2) + 1
+    return key.index(b"\x00\x01", start) + 2
 
 
 def _encode_string(value: str) -> bytes:
