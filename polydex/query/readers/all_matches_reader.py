@@ -20,11 +20,15 @@ class AllMatchesReader(Reader):
     def matches(self, decode: bool = True) -> Iterator[list[Hit]]:
         """Every row that meets `where`, in chunks. Without `decode` only the keys matter, and the rows may be empty."""
 
+    def working_matches(self, decode: bool = True) -> Iterator[list[Hit]]:
+        """As `matches`, but the rows may lack the columns that this reader's query does not read."""
+        return self.matches(decode)
+
     def top(self, extra: Condition, after: Cursor | None, count: int) -> PartialResult:
         is_wanted, top = filter_of(self.query.post_filter, extra), self.collector(after, count)
 
         def collect() -> Iterator[list[Hit]]:
-            for hits in self.matches():
+            for hits in self.working_matches():
                 top.add(passing(hits, is_wanted), self.trim)
                 yield hits
 
@@ -43,5 +47,5 @@ class AllMatchesReader(Reader):
         if summary is None and self.query.summarizes:
             self.examined = 0  # This pass reads again all that `top` has read.
             self.summarizing = True
-            summary = self.summarize(self.matches(decode=bool(self.query.aggs)), self.query.aggs)
+            summary = self.summarize(self.working_matches(decode=bool(self.query.aggs)), self.query.aggs)
         return summary or PartialResult()

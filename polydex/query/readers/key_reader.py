@@ -3,14 +3,15 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, compress
 from operator import itemgetter
 from typing import TypeAlias
 
 from polydex.model.caching import cached_property
 from polydex.model.conditions.evaluation import Predicate, predicate
 from polydex.model.conditions.ordering import Cursor
-from polydex.model.conditions.tree import EVERYTHING, Condition, all_of
-from polydex.model.types.keys import slot
+from polydex.model.conditions.tree import EVERYTHING, Condition, all_of, sources
+from polydex.model.types.keys import outside, slot
 from polydex.model.types.values import Row
 from polydex.query.binding import BoundQuery
 from polydex.query.hits import Hit
@@ -19,8 +20,10 @@ from polydex.query.planning.keyscan import Span
 from polydex.query.planning.plans import Plan, ReadState
 from polydex.query.readers.all_matches_reader import AllMatchesReader
 from polydex.query.readers.reader import filter_of, passing
+from polydex.query.readers.row_filter import RowFilter
 from polydex.secondaryindex import entries
-from polydex.store import cells, records
+from polydex.store import cells
+from polydex.store.rocks import Skip
 from polydex.store.view import View
 
 _OnMoved: TypeAlias = Callable[[list[Hit]], None]
@@ -122,6 +125,13 @@ class KeyReader(AllMatchesReader):
     def matches(self, decode: bool = True) -> Iterator[list[Hit]]:
         return self._matches(self._ranges.spans, False, 32, decode, None)
 
+    def working_matches(self, decode: bool = True) -> Iterator[list[Hit]]:
+        if self._layout:
+            return self.matches(decode)
+        working, returned = self.query.working_columns(self.plan.ordering), self.query.returned_columns()
+        columns = None if working is None or returned is None else working | returned
+        return self._from_table(self._ranges.spans, False, 32, columns if decode else sources(self.query.post_filter))
+
     def summary(self) -> PartialResult:
         query = self.query
         whole_table = not (self._layout or query.aggs or query.slots or self.cutoff is not None)
@@ -133,13 +143,14 @@ class KeyReader(AllMatchesReader):
         self, spans: list[Span], reverse: bool, first: int, decode: bool, on_moved: _OnMoved | None
     ) -> Iterator[list[Hit]]:
         """The matches in key order. Rows that changed after their entry was made go to `on_moved`, if it is given."""
-        for keys, values in self._scan(spans, reverse, first):
-            if self._layout:
-                yield from self._from_index(values, decode, on_moved)
-            else:
-                yield self._from_table(keys, values)
+        if not self._layout:
+            return self._from_table(spans, reverse, first, None)
+        chunks = self._scan(spans, reverse, first, None, lambda: False)  # An entry's value has the row's key.
+        return chain.from_iterable(self._from_index(values, decode, on_moved) for _, values in chunks)
 
-    def _scan(self, spans: list[Span], reverse: bool, first: int) -> Iterator[tuple[list[bytes], list[bytes]]]:
+    def _scan(
+        self, spans: list[Span], reverse: bool, first: int, skip: Skip | None, needs_keys: Callable[[], bool]
+    ) -> Iterator[tuple[list[bytes], list[bytes]]]:
         """The stored keys and values in the ranges, in chunks that grow from `first` pairs.
 
         Many short ranges are gathered into one chunk, as decoding and fetching cost less in bulk.
@@ -147,11 +158,14 @@ class KeyReader(AllMatchesReader):
         keys: list[bytes] = []
         values: list[bytes] = []
         for start, end in reversed(spans) if reverse else spans:
-            for more_keys, more_values in self.view.scan(start, end, reverse, first):
+            for more_keys, more_values in self.view.scan(start, end, reverse, first, skip, needs_keys):
                 self.spend(len(more_keys))
+                if len(spans) == 1:
+                    yield more_keys, more_values
+                    continue
                 keys += more_keys
                 values += more_values
-                is_enough = len(spans) == 1 or len(keys) >= min(first, self.view.chunk_rows)
+                is_enough = len(keys) >= min(first, self.view.chunk_rows)
                 if is_enough or self.most_bytes(len(keys)) > _GATHERED_BYTES:
                     yield keys, values
                     keys, values = [], []
@@ -162,20 +176,16 @@ class KeyReader(AllMatchesReader):
     def _residual(self) -> Predicate | None:
         return filter_of(self._ranges.residual)
 
-    def _from_table(self, keys: list[bytes], values: list[bytes]) -> list[Hit]:
+    def _from_table(
+        self, spans: list[Span], reverse: bool, first: int, columns: set[str] | None
+    ) -> Iterator[list[Hit]]:
         prefix_size, slots = len(self._namespace), self.query.slots
-        keys = [key[prefix_size:] for key in keys]
-        if slots is not None:
-            kept = [i for i, key in enumerate(keys) if slot(key) in slots]
-            keys, values = [keys[i] for i in kept], [values[i] for i in kept]
-        if self.schema.cell_seconds:  # Cells expire singly. Such a table has no indexes, so only this reader checks.
-            rows = (cells.live_row(record, self.schema, self.now) for record in values)
-            hits = [(key, row) for key, row in zip(keys, rows, strict=True) if row]
-        else:
-            hits = list(zip(keys, records.decode_all(values), strict=True))
-        if self.cutoff is not None:
-            hits = [hit for hit, record in zip(hits, values, strict=True) if self.is_alive(hit[1], record)]
-        return passing(hits, self._residual)
+        skip = None if slots is None else outside(slots, prefix_size)
+        row_filter = RowFilter(self._ranges.residual, self.schema, self.now, columns)
+        for keys, values in self._scan(spans, reverse, first, skip, row_filter.needs_keys):
+            if skip:
+                keys, values = list(compress(keys, values)), list(filter(None, values))
+            yield row_filter.matches(keys, values, prefix_size)
 
     @cached_property
     def _split_residual(self) -> tuple[Predicate | None, Predicate | None]:
