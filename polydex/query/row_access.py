@@ -7,7 +7,7 @@ give keys as column values, and this module encodes them.
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -30,7 +30,7 @@ from polydex.model.schema.expiry import cutoff_of
 from polydex.model.schema.tables import KeyLayout
 from polydex.model.types.bounds import Bound, fit_bound, fit_value
 from polydex.model.types.cells import Cells
-from polydex.model.types.keys import successor, text_prefix
+from polydex.model.types.keys import column_end, successor, text_prefix
 from polydex.model.types.values import Row
 from polydex.query import lookups
 from polydex.query.engine import QueryEngine
@@ -39,6 +39,7 @@ from polydex.runtime import memory
 from polydex.runtime.context import RequestContext
 from polydex.secondaryindex import entries
 from polydex.store import cells, keyspace, records
+from polydex.store.rocks import Skip
 from polydex.store.view import View
 from polydex.write.rows import RowWriter
 
@@ -47,8 +48,8 @@ Form = TypeVar("Form", Row, Cells)
 
 _NARROW_TYPES = ("integer", "double")
 """The numeric key types that cannot hold every number."""
-_SEEK_AFTER_ROWS = 256
-"""A segment's scan seeks past another segment's partition, in place of reading on, after this many of its rows."""
+_SEEK_AFTER_ROWS = 6
+"""A segment's scan seeks past another segment's partition after this many of its rows, which cost as much as a seek."""
 
 
 class RowAccess:
@@ -157,19 +158,23 @@ class RowAccess:
             start, end = _encode_range(namespace, layout, keys)
             fetch_rows = source.whole_rows and source.index_name is not None
             decode = _row_decoder(view, form, now) if fetch_rows else _decoder(view, source, form, now)
-
-            def rows_from(start: bytes) -> Iterator[tuple[Form, int]]:
-                chunks: Iterator[list[bytes]] = map(itemgetter(1), view.scan(start, end, keys.reverse, expected_rows))
-                if fetch_rows:
-                    chunks = _records_of_entries(view, chunks)
-                # Built from `map` and `zip`, so that no Python code runs for a row that cannot expire.
-                sized = (zip(map(decode, values), map(len, values), strict=True) for values in chunks)
-                return filter(itemgetter(0), chain.from_iterable(sized))
-
-            if keys.segment is None:
-                yield from rows_from(start)
-            else:
-                yield from _scan_segment(keys.segment, rows_from, start, namespace, layout)
+            segment = keys.segment
+            skip = segment and _other_segments(segment, len(namespace), layout)
+            passed_over, has_rows = 0, False
+            for _, values in view.scan(start, end, keys.reverse, expected_rows, skip):
+                if segment:
+                    passed_over += values.count(b"")
+                    values = list(filter(None, values))
+                for stored in _records_of_entries(view, values) if fetch_rows else [values]:
+                    # Built from `map` and `zip`, so that no Python code runs for a row that cannot expire.
+                    rows = filter(itemgetter(0), zip(map(decode, stored), map(len, stored), strict=True))
+                    if first_row := next(rows, None):
+                        has_rows = True
+                        yield first_row
+                        yield from rows
+                # The caller resumes from the last row that it got, so it needs one.
+                if segment and has_rows and passed_over >= segment.max_skipped:
+                    raise ScanLimitReached
 
     def _read_record(self, table_id: int, key: bytes) -> tuple[Table, bytes | None]:
         """The record, with the table's definition at that moment. A large one is read again once memory is reserved."""
@@ -250,42 +255,25 @@ def _encode_bound(prefix: bytes, layout: KeyLayout, first_column: int, bound: Ke
     return prefix if inclusive == lower else successor(prefix)
 
 
-def _scan_segment(
-    segment: ScanSegment,
-    rows_from: Callable[[bytes], Iterator[tuple[Form, int]]],
-    start: bytes | None,
-    namespace: bytes,
-    layout: KeyLayout,
-) -> Iterator[tuple[Form, int]]:
-    """Keeps the rows whose partition key is in the segment. Keys are not stored by hash, so it passes over the rest.
+def _other_segments(segment: ScanSegment, prefix_size: int, layout: KeyLayout) -> Skip:
+    """Skips the partitions of other segments. Keys are not stored by hash, so a scan has to pass over them."""
+    column_type, contains = layout.types[0], segment.contains_encoded
+    partition, is_foreign, run = b"\xff", False, 0
 
-    It raises `ScanLimitReached` only after rows of its own, because the caller resumes from the last row that it got.
-    """
-    column, encode = layout.names[0], layout.encoders[0]
+    def skip(key: bytes) -> bool | bytes:
+        nonlocal partition, is_foreign, run
+        if not key.startswith(partition):
+            partition = key[: column_end(column_type, key, prefix_size)]
+            is_foreign, run = not contains(partition[prefix_size:]), 0
+        run += 1
+        return successor(partition) if is_foreign and run > _SEEK_AFTER_ROWS else is_foreign
 
-    def partition_key_of(sized_row: tuple[Form, int]) -> bytes:
-        row = sized_row[0]
-        return encode((row.key if isinstance(row, Cells) else row)[column])
-
-    skipped = 0
-    while start is not None:
-        rows, start = rows_from(start), None
-        for partition_key, partition in groupby(rows, partition_key_of):
-            if segment.contains_encoded(partition_key):
-                yield from partition
-                if skipped >= segment.max_skipped:
-                    raise ScanLimitReached
-                continue
-            skipped += (count := sum(1 for _ in islice(partition, _SEEK_AFTER_ROWS)))
-            if count == _SEEK_AFTER_ROWS:
-                start = successor(namespace + partition_key)
-                break
+    return skip
 
 
-def _records_of_entries(view: View, entry_chunks: Iterable[list[bytes]]) -> Iterator[list[bytes]]:
-    for chunk in entry_chunks:
-        for _, table_records in view.records_in_chunks(list(map(entries.table_key, chunk))):
-            yield list(filter(None, table_records))
+def _records_of_entries(view: View, index_entries: list[bytes]) -> Iterator[list[bytes]]:
+    for _, table_records in view.records_in_chunks(list(map(entries.table_key, index_entries))):
+        yield list(filter(None, table_records))
 
 
 def _row_decoder(view: View, form: type[Form], now: int) -> Callable[[bytes], Any]:

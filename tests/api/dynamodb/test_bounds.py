@@ -39,6 +39,7 @@ def test_a_segments_page_ends_after_passing_many_other_items(url, embedded, monk
     keys = [(f"p{pk:02}", sk) for pk in range(60) for sk in range(256 if pk == 7 else 2)]
     embedded.write("things", [{"put": {"pk": pk, "sk": sk}} for pk, sk in keys])
     monkeypatch.setattr(queries, "_MAX_SKIPPED_ROWS", 20)
+    monkeypatch.setattr("polydex.store.view._MAX_CHUNK_ROWS", 8)  # The limit is checked between chunks.
     segments = [pages(table.scan, Segment=at, TotalSegments=4, **source) for at in range(4)]
     assert min(map(len, segments)) > 2
     scanned = [key for page in itertools.chain(*segments) for key in zip(column(page, "pk"), column(page), strict=True)]
