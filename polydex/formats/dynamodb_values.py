@@ -184,6 +184,9 @@ def size_of(value: Any) -> int:
     if kind is bool or not value:
         return 1
     # Digits are stored in pairs that line up with the decimal point.
+    whole, point, fraction = (text := str(value)).lstrip("-").partition(".")
+    if point and whole != "0" and fraction.isdigit() and text[-1] != "0":  # The usual case, which needs no `Decimal`.
+        return (len(whole) + 1) // 2 + (len(fraction) + 1) // 2 + 1 + (text[0] == "-")
     number = UNROUNDED.normalize(exact(value))
     highest = number.adjusted()
     return highest // 2 - (highest - len(number.as_tuple().digits) + 1) // 2 + 2 + (number < 0)

@@ -51,6 +51,8 @@ class FilterCompiler:
         self._context = context
         self._seconds_left = _REGEX_SECONDS
         self._node_count = 0
+        self.columns: set[str] = set()
+        """The columns that its filters so far test."""
 
     def condition(self, data: bytes) -> RowPredicate:
         self._node_count = 0
@@ -89,6 +91,7 @@ class FilterCompiler:
     def _compile_comparison(self, message: pb.SingleColumnValueFilter) -> RowPredicate:
         """It passes if any version that it looks at passes. A value of another type passes only NOT_EQUAL."""
         name, comparator = check_name(message.column_name, "column"), message.comparator
+        self.columns.add(name)
         max_versions = 1 if message.latest_version_only else None
         convert = self._extractor(message.value_trans_rule) if message.value_trans_rule else None
 

@@ -1,6 +1,6 @@
 """GetRow, BatchGetRow and GetRange, on tables and secondary indexes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import closing
 from itertools import takewhile
 from typing import Any, TypeAlias
@@ -27,7 +27,7 @@ from polydex.model import limits
 from polydex.model.errors import InvalidRequest, over_limit
 from polydex.model.row_access import KeyBound, KeyRange, RowSource
 from polydex.model.schema.tables import KeyLayout
-from polydex.model.types.cells import Cells
+from polydex.model.types.cells import Cells, Version
 from polydex.model.types.values import Row
 from polydex.runtime import memory
 
@@ -63,6 +63,7 @@ class _CellSelection:
         self._max_versions = request.max_versions
         self._times = _timestamp_range(request.time_range)
         self._predicate, self._column_page = filters.read_filter(request.filter)
+        self._tested = filters.columns & self._names if self._names else filters.columns
         self._is_narrowed = bool(self._names or self._start_column or self._end_column or request.time_range)
 
     def apply(self, row: Cells | None) -> _SelectedRow | None:
@@ -73,8 +74,20 @@ class _CellSelection:
         """
         if row is None:
             return None
+        if self._predicate and not self._predicate(row.key, self._versions(row, self._tested & row.columns.keys())):
+            return None
+        columns = self._versions(row, sorted(self._names & row.columns.keys() if self._names else row.columns))
+        if not columns and self._is_narrowed and self._names.isdisjoint(row.key):
+            return None
+        page = list(columns)[self._column_page]
+        cells: list[CellTuple] = [
+            (name, shown_value(value), time, None) for name in page for time, value in columns[name]
+        ]
+        return [(name, shown_value(value), None, None) for name, value in row.key.items()], cells
+
+    def _versions(self, row: Cells, names: Iterable[str]) -> dict[str, list[Version]]:
+        """The selected versions of these columns, for those that have any."""
         stored, times, start, end = row.columns, self._times, self._start_column, self._end_column
-        names = sorted(self._names & stored.keys() if self._names else stored)
         if start or end:
             names = [name for name in names if name >= start and not (end and name >= end)]
         columns = {}
@@ -84,15 +97,7 @@ class _CellSelection:
                 versions = versions[: self._max_versions]
             if versions and versions[0][1] is not None and times.start <= versions[0][0] < times.stop:
                 columns[name] = versions
-        if not columns and self._is_narrowed and self._names.isdisjoint(row.key):
-            return None
-        if self._predicate and not self._predicate(row.key, columns):
-            return None
-        page = list(columns)[self._column_page]
-        cells: list[CellTuple] = [
-            (name, shown_value(value), time, None) for name in page for time, value in columns[name]
-        ]
-        return [(name, shown_value(value), None, None) for name, value in row.key.items()], cells
+        return columns
 
 
 def _timestamp_range(time_range: pb.TimeRange | None) -> range:
