@@ -17,6 +17,7 @@ from polydex.query.planning.keyscan import KeyRanges, key_ranges
 from polydex.query.planning.paths import plan_path, rows_wanted, search_query, searched_conditions, skipped_entries
 from polydex.query.planning.plans import Estimate, KeyAccess, Plan, ReadState
 from polydex.query.planning.selectivity import Estimator
+from polydex.query.readers import byte_search
 from polydex.searchindex import SEARCH_PRICES, SearchCapabilities
 from polydex.store import keyspace
 from polydex.store.table_state import TableState
@@ -31,6 +32,8 @@ PRICES = {
     "entry decoded": 0.57,
     "row fetched": 2.8,
     "kilobyte decoded": 4.8,
+    "kilobyte skimmed": 1.9,
+    "kilobyte searched": 0.5,
     "test": 0.036,
     "character analyzed": 0.038,
     "point tested": 3.0,
@@ -46,6 +49,7 @@ _CATCH_UP = {"global": (200.0, 8.0), "search": (3000.0, 20.0), "merged": (50.0, 
 """By kind of index, the microseconds that catching up takes: once, and for each change. `merged` is a delta merge."""
 KEPT_DELTA_BYTES = 4 * 2**20
 """A reader holds this much of the rows that it merges in from the table. With more, it aggregates row by row."""
+_UNFILTERED_ROWS = 256  # A table scan decodes about so many rows whole before it takes shortcuts.
 _SCORING = 2  # Scoring a skipped row costs about as much as fetching this many.
 _OVERSHOOT = 1.4  # A scan reads in chunks that double, so it passes the row that would have been its last.
 
@@ -180,6 +184,12 @@ def _add_pass(work: Work, keys: KeyAccess, rows: float, estimator: Estimator, ro
         add_tests(work, on_entries, rows, estimator)
         rows *= 0 if keys.from_entries else estimator.share(on_entries)
     work["row fetched" if layout else "table row"] += rows
+    if not layout and (passing := estimator.share(residual)) < 1 / 3:  # See `RowFilter`.
+        skimmed = max(0.0, rows - _UNFILTERED_ROWS) * (1 - passing)
+        has_clues = bool(byte_search.clues(residual))
+        work["kilobyte searched" if has_clues else "kilobyte skimmed"] += skimmed * row_kb
+        add_tests(work, residual, 0 if has_clues else skimmed, estimator)
+        rows -= skimmed
     work["kilobyte decoded"] += rows * row_kb
     add_tests(work, residual, rows, estimator)
 

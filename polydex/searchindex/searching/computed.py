@@ -120,20 +120,26 @@ def contenders(
     def narrow(segment: Segment, docs: Docs) -> Docs:
         if after and after[0] is not None and KIND_OF[type(after[0])] != "number":
             return docs
-        estimates, tolerance = np.full(len(docs), np.nan), shapes.TOLERANCE_METERS if value.origins else 0.0
+        estimates, errors = (
+            np.full(len(docs), np.nan),
+            np.full(len(docs), shapes.TOLERANCE_METERS * bool(value.origins)),
+        )
         for field in candidates.columns:
             owners, ordinals = candidates.pairs(segment, field, docs)
             if len(owners):
                 numbers = _numbers(value, segment.file.columns[field.name], ordinals)
-                own = _reduced(value.mode, len(docs), np.tile(owners, len(numbers) // len(owners)), numbers)
-                estimates = np.where(np.isnan(estimates), own, estimates)
-                tolerance = max(tolerance, float(np.abs(numbers).max()) * _ROUNDING)
+                owners = np.tile(owners, len(numbers) // len(owners))
+                is_used = np.isnan(estimates)[owners]
+                owners, numbers = owners[is_used], numbers[is_used]
+                estimates[owners] = _reduced(value.mode, len(docs), owners, numbers)[owners]
+                np.maximum.at(errors, owners, np.abs(numbers) * _ROUNDING)
         ranks = np.where(np.isnan(estimates), rank_of(value.missing), sign * estimates)
-        is_kept = is_sure = np.ones(len(docs), np.bool_)
+        least, most = ranks - errors, ranks + errors
+        is_kept = is_later = np.ones(len(docs), np.bool_)
         if after:
-            is_kept, is_sure = ranks >= rank_of(after[0]) - tolerance, ranks > rank_of(after[0]) + tolerance
-        if len(sure := ranks[is_sure]) >= count:
-            is_kept = is_kept & (ranks <= float(np.partition(sure, count - 1)[count - 1]) + 2 * tolerance)
+            is_kept, is_later = most >= rank_of(after[0]), least > rank_of(after[0])
+        if len(later := most[is_later]) >= count:
+            is_kept = is_kept & (least <= np.partition(later, count - 1)[count - 1])
         return docs[is_kept]
 
     return narrow
