@@ -25,10 +25,11 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     request_memory_mb: Annotated[int, Meta(ge=1, le=2**24)] = 128
     """MiB of memory that a server's large requests share. A request that finds no room waits for it."""
     refresh_ms: Annotated[int, Meta(ge=0)] = 50
-    """How soon a search index shows a write to eventual reads. A busy index takes up to 5 seconds."""
+    """How often a search index shows new writes to eventual reads. During a load that takes up to a second, and scores
+    and phrases take a commit longer."""
     max_lag: Annotated[int, Meta(ge=1)] = 100_000
     """Writers wait while a working index is more than this many changes behind. A search index allows this many
-    while it commits, and an eighth as many between its commits."""
+    while it builds a segment, and an eighth as many in between."""
     wait_seconds: Annotated[float, Meta(gt=0, le=86400)] = 30.0
     """How long a read or a write waits for an index to catch up, or for memory, before it fails."""
     query_seconds: Annotated[float, Meta(gt=0, le=86400)] = 60.0

@@ -37,7 +37,7 @@ UNKNOWN = "unknown"
 _log = logging.getLogger(__name__)
 _INLINE_BYTES = 8192
 _LARGE_REQUEST_BYTES = 32 * 2**20
-# One query runs Python while the others are in tantivy or RocksDB.
+# One query runs Python while the others are in numpy, tantivy or RocksDB.
 _AT_ONCE = {Kind.QUERY: max(2, os.cpu_count() or 1)}
 
 

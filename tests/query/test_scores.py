@@ -1,5 +1,7 @@
 """Shaped scores, held against the plain BM25 scores of their parts."""
 
+import random
+
 import pytest
 from pytest import approx
 
@@ -127,3 +129,28 @@ def test_highlights_take_options_for_each_field(embedded):
     options = {"fields": fields, "fragments": 1, "fragment_size": 14, "after": "]", "escape": "none", "join": False}
     (found,) = embedded.query("t", where=where, highlight=options)["highlights"]
     assert found == {"a": ["[tea] & [milk]/[西][湖]"], "b": ["<em>tea] alone."]}
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        {"or": [{"match": {"text": "red"}}, {"term": {"n": 3}}]},
+        {"or": [{"match": {"text": "red tea"}}, {"score": {"where": {"term": {"n": 3}}, "constant": 0.4}}]},
+        {"score": {"where": {"match": {"text": "red"}}, "times": "n"}},
+        {"score": {"where": {"score": {"where": {"match": {"text": "tea"}}, "times": "n"}}, "times": "n"}},
+        {
+            "best_of": {
+                "of": [{"phrase": {"text": "red tea"}}, {"score": {"where": {}, "constant": 1}}],
+                "tie_breaker": 0.5,
+            }
+        },
+    ],
+)
+def test_ceilings_leave_out_no_row_that_is_among_the_best(embedded, monkeypatch, where):
+    chance = random.Random(1)
+    words = (" ".join(chance.choices(["red", "tea", "cup", "a", "b"], k=chance.randint(1, 30))) for _ in range(3000))
+    rows = ({"id": n, "text": text, "n": chance.randrange(-9, 6)} for n, text in enumerate(words))
+    fill(embedded, rows, s=search({"shards": 2}, text="text", n="long"))
+    scores = embedded.query("t", where=where, sort=by("-_score"), limit=7)["scores"]
+    monkeypatch.setattr("polydex.searchindex.searching.ranking._FEW_MATCHES", 10**6)
+    assert scores == pytest.approx(embedded.query("t", where=where, sort=by("-_score"), limit=7)["scores"])

@@ -1,27 +1,27 @@
 """Finds the best matches by score.
 
 The usual query is some text and a filter. tantivy gives the text's best hits, and the filter is checked on their
-columns. If too few pass, it asks for more, or names the matches to tantivy, whichever is less. Any other query has
-every match scored (`scores.py`).
+columns. If too few pass, it asks for more, or names the matches to tantivy, whichever is less. Any other query is
+scored in arrays (`scores.py`).
 """
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 from tantivy import Query
 
 from polydex.model.conditions.tree import Condition
 from polydex.searchindex.columns.arrays import Docs
 from polydex.searchindex.columns.segment import KEY, Segment
 from polydex.searchindex.searching.matchers import Everything, Matcher
-from polydex.searchindex.searching.scores import Scorer
-from polydex.searchindex.searching.state import TEXT_WORK, Matches, QueryState
+from polydex.searchindex.searching.scores import CeilingScorer, Scorer
+from polydex.searchindex.searching.state import HIT_WORK, TEXT_WORK, Matches, QueryState
 from polydex.searchindex.text.reader import ScoredIds
 
 ScoredRow: TypeAlias = tuple[float, bytes]
 
-_HIT_WORK = 30 * TEXT_WORK
-"""Bringing one hit over from tantivy, as `QueryState.expect` counts."""
+_FEW_MATCHES = 1000
 
 
 def best_of_all(
@@ -34,6 +34,26 @@ def best_of_all(
         first = (-scores).argsort(kind="stable")[:count]
         best += zip(scores[first].tolist(), segment.take(KEY, docs[first]), strict=True)
     return sorted(best, key=lambda hit: -hit[0])[:count]
+
+
+def best_by_ceilings(
+    state: QueryState, where: Condition, rows: Sequence[tuple[Segment, Docs]], count: int | None
+) -> list[ScoredRow]:
+    """As `best_of_all`, but it scores only the rows with the highest ceilings, until no other can beat the best."""
+    total, tried = sum([len(docs) for _, docs in rows]), 4 * (count or 0)
+    while count and total > max(_FEW_MATCHES, 8 * tried):
+        scorer = CeilingScorer(state, rows, 4 * tried)
+        ceilings = np.concatenate([scorer.scores(where, state.layout.rows, *own) for own in rows])
+        order = ceilings.argpartition(total - tried - 1)
+        is_tried = np.zeros(total, np.bool_)
+        is_tried[order[-tried:]] = True
+        masks = np.split(is_tried, np.cumsum([len(docs) for _, docs in rows[:-1]], dtype=np.intp))
+        chosen = [(segment, docs[mask]) for (segment, docs), mask in zip(rows, masks, strict=True)]
+        best = best_of_all(Scorer(state, chosen), state, where, chosen, count)
+        if best[-1][0] >= ceilings[order[-tried - 1]]:
+            return best
+        tried *= 8
+    return best_of_all(Scorer(state, rows), state, where, rows, count)
 
 
 class TextRanker(NamedTuple):
@@ -57,7 +77,7 @@ class TextRanker(NamedTuple):
     def best_and_count(self, count: int) -> tuple[list[ScoredRow], int]:
         """For a query that `is_unfiltered`: its best matches, and their number."""
         query, size = self.state.translator(self.state.layout.rows).translate(self.text)
-        self.state.expect(size * TEXT_WORK + count * _HIT_WORK)
+        self.state.expect(size * TEXT_WORK + count * HIT_WORK)
         hits, total = self.state.text.best(query, count, True)
         return self._passed(hits), total or 0
 
@@ -77,9 +97,9 @@ class TextRanker(NamedTuple):
         while True:
             if asked > 10 * count and asked > sum([self._count(matcher) for _, matcher in matches()]):
                 keys = [key for segment, matcher in matches() for key in segment.take(KEY, matcher.docs())]
-                state.expect(3 * len(keys) * _HIT_WORK)
+                state.expect(3 * len(keys) * HIT_WORK)
                 return self._passed(reader.best(reader.among(query, keys), count)[0])
-            state.expect(size * TEXT_WORK // 2 + asked * _HIT_WORK)
+            state.expect(size * TEXT_WORK // 2 + asked * HIT_WORK)
             hits = reader.best(query, asked)[0]
             if len(best := self._passed(hits)) >= count or len(hits.ids) < asked:
                 return best[:count]

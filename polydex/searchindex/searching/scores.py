@@ -1,8 +1,10 @@
 """Works out the score of each match. tantivy scores the text, and the rest is put together here, in arrays."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+from tantivy import Query
 
 from polydex.model.conditions import tree
 from polydex.model.conditions.evaluation import predicate
@@ -14,7 +16,7 @@ from polydex.searchindex.columns.dictionary import Numbers
 from polydex.searchindex.columns.segment import KEY, Segment
 from polydex.searchindex.documents import descendants
 from polydex.searchindex.layout import Level
-from polydex.searchindex.searching.state import TEXT_WORK, Filter, KeyedRow, QueryState
+from polydex.searchindex.searching.state import HIT_WORK, TEXT_WORK, Filter, KeyedRow, QueryState
 from polydex.searchindex.searching.translate import Translator
 from polydex.searchindex.text.queries import is_all_text
 from polydex.searchindex.text.reader import ScoredIds, bounded
@@ -38,7 +40,7 @@ class Scorer:
         self._state = state
         self._rows = rows
         self._filters: dict[tuple[int, int], Filter] = {}
-        self._texts: dict[tuple[int, int], ScoredIds] = {}
+        self._texts: dict[tuple[int, int], tuple[ScoredIds, float]] = {}
         """Both are by a condition's identity and a level, so that all segments share one search."""
 
     def scores(self, condition: Condition, level: Level, segment: Segment, docs: Docs) -> Array:
@@ -48,9 +50,11 @@ class Scorer:
         self._state.expect(len(docs))
         match condition:
             case _ if is_all_text(condition) or isinstance(condition, tree.Phrase):
-                ids, text_scores = self._text_scores(condition, level)
+                if (key := (id(condition), level.number)) not in self._texts:
+                    self._texts[key] = self._text_scores(*self._state.translator(level).translate(condition))
+                (ids, text_scores), others = self._texts[key]
                 is_found, places = locate(ids, segment.numbers(level.ids, docs))
-                scores = np.zeros(len(docs))
+                scores = np.full(len(docs), others)
                 scores[is_found] = text_scores[places]
             case tree.Rescored((part,), constant, factor, boost):
                 scores = self.scores(part, level, segment, docs) if constant is None else np.full(len(docs), constant)
@@ -80,14 +84,13 @@ class Scorer:
         children = children[self._test(nested.part, level, segment, children)]
         return children, self.scores(nested.part, level, segment, children)
 
-    def _text_scores(self, condition: Condition, level: Level) -> ScoredIds:
-        if (key := (id(condition), level.number)) not in self._texts:
-            reader, (query, size) = self._state.text, self._state.translator(level).translate(condition)
-            if (rows := sum([len(docs) for _, docs in self._rows])) * _FEW < size:
-                query = reader.among(query, [key for segment, docs in self._rows for key in segment.take(KEY, docs)])
-            self._state.expect(min(size, rows * _FEW) * 30 * TEXT_WORK)
-            self._texts[key] = reader.scores(query)
-        return self._texts[key]
+    def _text_scores(self, query: Query, size: int) -> tuple[ScoredIds, float]:
+        """Scores in the order of their ids, and the score of the documents that are not among them."""
+        reader, rows = self._state.text, sum([len(docs) for _, docs in self._rows])
+        if rows * _FEW < size:
+            query = reader.among(query, [key for segment, docs in self._rows for key in segment.take(KEY, docs)])
+        self._state.expect(min(size, rows * _FEW) * HIT_WORK)
+        return reader.best(query, reader.count(query) or 1)[0].by_id(), 0.0
 
     def _of_disjunction(self, condition: tree.Or | tree.AtLeast, level: Level, segment: Segment, docs: Docs) -> Array:
         best, total = np.full(len(docs), -np.inf), np.zeros(len(docs))
@@ -127,6 +130,27 @@ class Scorer:
         assert isinstance(column.dictionary, Numbers)
         ordinals = column.by_document.extreme(docs, False)
         return np.where(ordinals < column.dictionary.size, column.dictionary.values.take(ordinals, mode="clip"), 0.0)
+
+
+class CeilingScorer(Scorer):
+    """Gives each row a bound on its score's magnitude, and brings only the best `hits` of each text over for that."""
+
+    def __init__(self, state: QueryState, rows: Sequence[tuple[Segment, Docs]], hits: int) -> None:
+        super().__init__(state, rows)
+        self._hits = hits
+
+    def _text_scores(self, query: Query, size: int) -> tuple[ScoredIds, float]:
+        self._state.expect(size * TEXT_WORK + self._hits * HIT_WORK)
+        best, _ = self._state.text.best(query, self._hits)
+        return best.by_id(), float(best.scores[-1]) if len(best.ids) == self._hits else 0.0
+
+    def _factors(self, field: Field, level: Level, segment: Segment, docs: Docs) -> Array:
+        return np.abs(super()._factors(field, level, segment, docs))  # Two negative factors give a positive score.
+
+    def _of_nested(self, nested: tree.Nested, level: Level, segment: Segment, docs: Docs) -> Array:
+        return super()._of_nested(
+            replace(nested, score="max") if nested.score == "min" else nested, level, segment, docs
+        )
 
 
 class RowScorer(Scorer):

@@ -19,7 +19,7 @@ from polydex.searchindex.searching.computed import Candidates, contenders
 from polydex.searchindex.searching.matchers import Listed
 from polydex.searchindex.searching.nearest import NearestFinder
 from polydex.searchindex.searching.ranking import ScoredRow, TextRanker
-from polydex.searchindex.searching.scores import RowScorer, Scorer, adds_to_score
+from polydex.searchindex.searching.scores import RowScorer, adds_to_score
 from polydex.searchindex.searching.state import Filter, KeyedRow, Matches, QueryState
 from polydex.searchindex.searching.summaries import FieldStats, Summarizer, ValueGroup
 from polydex.searchindex.searching.translate import Translator
@@ -115,7 +115,7 @@ class Search:
         if count is None or not (ranker := self._ranker):
             rows = self._listed()
             self.count()
-            return ranking.best_of_all(Scorer(self._state, rows), self._state, self.where, rows, count)
+            return ranking.best_by_ceilings(self._state, self.where, rows, count)
         if counting and self._is_counted_by_tantivy():
             best, self._count = ranker.best_and_count(count)
             return best

@@ -25,6 +25,8 @@ _SHORT_WORK = 300_000
 """Handling this many documents in columns takes about a millisecond."""
 TEXT_WORK = 6
 """tantivy takes about as long for a document as columns do for this many."""
+HIT_WORK = 30 * TEXT_WORK
+"""Likewise, bringing one hit over from tantivy."""
 
 
 class QueryState:

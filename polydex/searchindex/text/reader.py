@@ -22,6 +22,10 @@ class ScoredIds(NamedTuple):
     ids: Array
     scores: Array
 
+    def by_id(self) -> "ScoredIds":
+        order = self.ids.argsort()
+        return ScoredIds(self.ids[order], self.scores[order])
+
 
 def both(*queries: Query) -> Query:
     return queries[0] if len(queries) == 1 else Query.boolean_query([(Occur.Must, query) for query in queries])
@@ -82,9 +86,3 @@ class TextReader:
         scores, addresses = zip(*hits, strict=True) if (hits := result.hits) else ((), ())
         ids = self.searcher.fast_field_values(ID, list(addresses))
         return ScoredIds(np.array(ids, np.int64), bounded(np.array(scores))), result.count
-
-    def scores(self, query: Query) -> ScoredIds:
-        """Every match, in the order of ids."""
-        (ids, scores), _ = self.best(query, self.count(query) or 1)
-        order = ids.argsort()
-        return ScoredIds(ids[order], scores[order])
