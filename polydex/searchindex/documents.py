@@ -4,7 +4,7 @@ A value that does not fit its field is flagged, and never fails.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -24,6 +24,9 @@ from polydex.searchindex.layout import INDEX_STAMP, TABLE_STAMP, Level, SearchLa
 from polydex.searchindex.text import documents as text
 from polydex.store import records
 
+_CHUNK_ROWS = 400
+"""So many decoded rows fit in the processor's cache."""
+
 
 class Documents(NamedTuple):
     by_shard: dict[int, SegmentBuilder]
@@ -33,7 +36,7 @@ class Documents(NamedTuple):
 def build(
     table: Table,
     index: IndexDef,
-    stored: Iterable[tuple[bytes, bytes]],
+    stored: Sequence[tuple[bytes, bytes]],
     cutoff: int | None,
     checkpoint: Callable[[], None],
 ) -> Documents:
@@ -41,30 +44,40 @@ def build(
 
     It leaves out the rows that the index's TTL has expired by `cutoff`, and those that are older than a partial index.
     """
-    layout, schema, built = writing_layout(table, index.id, None), table.schema, Documents({}, [])
-    groups: dict[tuple[int, bytes | None], list[tuple[Any, ...]]] = defaultdict(list)
+    built, size = Documents({}, []), _CHUNK_ROWS * writing_layout(table, index.id, None).spec.shards
+    for start in range(0, len(stored), size):
+        for (shard, tenant), group in _arrange(table, index, stored[start : start + size], cutoff).items():
+            layout = writing_layout(table, index.id, tenant)
+            builder = built.by_shard.get(shard) or built.by_shard.setdefault(
+                shard, SegmentBuilder(shard, layout.enclosing)
+            )
+            keys, rows, row_ids, table_stamps, index_stamps = zip(*group, strict=True)
+            top = _Batch(builder, layout.rows, builder.rows, list(keys), list(rows), list(row_ids))
+            builder.rows += len(rows)
+            builder.add(KEY, "strings", 0, top.docs, keys)
+            builder.add(KEY_HASH, "integers", 0, top.docs, key_hashes(keys))
+            builder.add(TABLE_STAMP, "integers", 0, top.docs, table_stamps)
+            if layout.expiry:
+                builder.add(INDEX_STAMP, "integers", 0, top.docs, index_stamps)
+            for batch in (top, *_children(layout, top)):
+                built.texts.extend(batch.add_columns(checkpoint))
+    return built
+
+
+def _arrange(
+    table: Table, index: IndexDef, stored: Sequence[tuple[bytes, bytes]], cutoff: int | None
+) -> dict[tuple[int, bytes | None], list[tuple[bytes, Row, int, int, int | None]]]:
+    """By shard and tenant: each row's key, the row, its id, and its stamps for the table's TTL and the index's."""
+    layout, schema, groups = writing_layout(table, index.id, None), table.schema, defaultdict(list)
     expiry, is_divided = layout.expiry, layout.spec.shards > 1
-    for key, record in stored:
-        (row_id, seq, written), row = records.header(record), records.decode(record)
+    keys, raw = zip(*stored, strict=True)
+    for key, row, (row_id, seq, written) in zip(keys, records.decode_all(raw), map(records.header, raw), strict=True):
         stamp = expiry.stamp(row, written) if expiry else None
         if seq > index.holds_after and (stamp is None or cutoff is None or stamp > cutoff):
             shard = layout.shard_of(key, [row.get(field.name) for field in layout.routing]) if is_divided else 0
             tenant = schema.partition(row) if layout.pool else None
             groups[shard, tenant].append((key, row, row_id, schema.stamp(row, written), stamp))
-    for (shard, tenant), group in groups.items():
-        builder = built.by_shard.setdefault(shard, SegmentBuilder(shard, layout.enclosing))
-        own_layout = writing_layout(table, index.id, tenant)
-        keys, rows, row_ids, table_stamps, index_stamps = zip(*group, strict=True)
-        top = _Batch(builder, own_layout.rows, builder.rows, list(keys), list(rows), list(row_ids))
-        builder.rows += len(rows)
-        builder.add(KEY, "strings", 0, top.docs, keys)
-        builder.add(KEY_HASH, "integers", 0, top.docs, key_hashes(keys).tolist())
-        builder.add(TABLE_STAMP, "integers", 0, top.docs, table_stamps)
-        if expiry:
-            builder.add(INDEX_STAMP, "integers", 0, top.docs, index_stamps)
-        for batch in (top, *_children(own_layout, top)):
-            built.texts.extend(batch.add_columns(checkpoint))
-    return built
+    return groups
 
 
 class Child(NamedTuple):
@@ -143,7 +156,7 @@ class _Batch:
         has_text = any(column.storage == "terms" for column in level.columns)
         return [document for document in self._texts if len(document) > 2] if has_text else []
 
-    def _add(self, column: Column, docs: Array, values: Sequence[Any]) -> None:
+    def _add(self, column: Column, docs: Array, values: Sequence[Any] | Array) -> None:
         self.builder.add(column.name, column.storage, self._level.number, docs, values)
 
     def _add_unchecked(self, column: Column) -> bool:
@@ -153,8 +166,8 @@ class _Batch:
             return False
         if column.storage == "points" and len(field.sources) == 2:
             lats, lons = (list(map(dict.get, self.rows, repeat(source))) for source in field.sources)
-            if are_plain := all(map(geo.is_canonical, lats, lons)):
-                self._add(column, self.docs, list(zip(lats, lons, strict=True)))
+            if are_plain := geo.are_canonical(lats, lons):
+                self._add(column, self.docs, np.array([lats, lons]).T)
             return are_plain
         if field.column is None or field.type != column.value_type or (analyzer and analyzer.overlaps):
             return False

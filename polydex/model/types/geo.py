@@ -28,9 +28,11 @@ def to_point(value: Any) -> Point:
     return lat, 0.0 if abs(lat) == 90 else -180.0 if lon == 180 else lon
 
 
-def is_canonical(lat: Any, lon: Any) -> bool:
-    """Whether `to_point` would return these two stored values unchanged."""
-    return type(lat) is float and type(lon) is float and -90 < lat < 90 and -180 <= lon < 180
+def are_canonical(lats: list[Any], lons: list[Any]) -> bool:
+    """Whether `to_point` would return each pair of these stored values unchanged."""
+    if {*map(type, lats), *map(type, lons)} != {float}:
+        return False
+    return bool(-90 < min(lats) <= max(lats) < 90 and -180 <= min(lons) <= max(lons) < 180)
 
 
 def _coordinates(value: Any) -> Point:

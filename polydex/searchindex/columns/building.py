@@ -1,7 +1,8 @@
 """Gathers the values of new documents, and writes them as a segment."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -13,6 +14,41 @@ from polydex.searchindex.columns.segment import Kind
 from polydex.searchindex.columns.writing import ColumnSource, Encoded, Outline, Presort, write_segment
 
 
+class _Values:
+    """One column's values so far. They become arrays as they come, so that their objects are soon freed."""
+
+    def __init__(self, kind: Kind, level: int) -> None:
+        self.kind, self.level = kind, level
+        self._docs: list[Array] = []
+        self._values: list[Array] = []
+        self._numbers: dict[Any, int] = defaultdict(itertools.count().__next__)
+        """A number for each different string, in the order in which they came."""
+
+    def add(self, docs: Array, values: Sequence[Any] | Array) -> None:
+        self._docs.append(docs)
+        if self.kind in ("strings", "terms"):
+            self._values.append(np.fromiter(map(self._numbers.__getitem__, values), np.int32, len(values)))
+        elif self.kind == "vectors":
+            self._values.append(np.frombuffer(b"".join(values), "<f4").reshape(len(docs), -1))
+        else:
+            self._values.append(np.asarray(values, np.int64 if self.kind == "integers" else np.float64))
+
+    def encode(self, writer: ArrayWriter, name: str) -> Encoded:
+        docs, values = np.concatenate(self._docs), np.concatenate(self._values)
+        if self.kind in ("points", "vectors"):
+            return Encoded(1, [(docs, values.T.copy() if self.kind == "points" else values)])
+        if self.kind in ("integers", "doubles"):
+            different, ordinals = np.unique(values, return_inverse=True)
+            return Encoded(write_numbers(writer, name, different), [(docs, ordinals)])
+        strings = list(self._numbers)
+        order = sorted(range(len(strings)), key=strings.__getitem__)  # Text sorts as its UTF-8 does.
+        ordinals = np.empty(len(order), np.int32)
+        ordinals[order] = np.arange(len(order))
+        ordered = map(strings.__getitem__, order)
+        size = write_strings(writer, name, [list(map(str.encode, ordered) if self.kind == "terms" else ordered)])
+        return Encoded(size, [(docs, ordinals.take(values))])
+
+
 class SegmentBuilder:
     """Documents are numbered at each level in the order in which they are added. Writing sorts the rows."""
 
@@ -22,36 +58,14 @@ class SegmentBuilder:
         self.rows = 0
         self.parents: list[list[int]] = [[] for _ in enclosing]
         """By level: each child's parent."""
-        self._columns: dict[str, tuple[Kind, int, list[Array], list[Any]]] = {}
+        self._columns: dict[str, _Values] = {}
 
-    def add(self, name: str, kind: Kind, level: int, docs: Sequence[int] | Array, values: Sequence[Any]) -> None:
+    def add(self, name: str, kind: Kind, level: int, docs: Array, values: Sequence[Any] | Array) -> None:
         """Gives each document a value in a column. Strings are bytes, terms are text, and vectors are packed."""
         if len(docs):
-            _, _, all_docs, all_values = self._columns.setdefault(name, (kind, level, [], []))
-            all_docs.append(np.asarray(docs, np.intp))
-            all_values += values
+            (self._columns.get(name) or self._columns.setdefault(name, _Values(kind, level))).add(docs, values)
 
     def write(self, file: IO[bytes], name: str, presort: Presort) -> None:
-        sources = {
-            column: ColumnSource(kind, level, partial(_encode, kind, docs, values))
-            for column, (kind, level, docs, values) in self._columns.items()
-        }
+        sources = {column: ColumnSource(own.kind, own.level, own.encode) for column, own in self._columns.items()}
         parents = [np.array(level, np.intp) for level in self.parents[1:]]
         write_segment(file, name, Outline(self._shard, self.rows, self._enclosing, parents), presort, sources)
-
-
-def _encode(kind: Kind, doc_lists: list[Array], values: list[Any], writer: ArrayWriter, name: str) -> Encoded:
-    docs = np.concatenate(doc_lists)
-    if kind == "points":
-        return Encoded(1, [(docs, np.array(values, np.float64).T.copy())])
-    if kind == "vectors":
-        return Encoded(1, [(docs, np.frombuffer(b"".join(values), "<f4").reshape(len(docs), -1))])
-    if kind in ("integers", "doubles"):
-        numbers = np.fromiter(values, np.int64 if kind == "integers" else np.float64, len(values))
-        different, ordinals = np.unique(numbers, return_inverse=True)
-        return Encoded(write_numbers(writer, name, different), [(docs, ordinals)])
-    strings = sorted(set(values))  # Text sorts as its UTF-8 does.
-    ordinal_of = dict(zip(strings, range(len(strings)), strict=True))
-    ordinals = np.fromiter(map(ordinal_of.__getitem__, values), np.intp, len(values))
-    size = write_strings(writer, name, [list(map(str.encode, strings)) if kind == "terms" else strings])
-    return Encoded(size, [(docs, ordinals)])

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from pyroaring import BitMap
 
+from polydex.model import limits
 from polydex.model.caching import cached_property
-from polydex.model.types.keys import slot
 from polydex.searchindex.columns.arrays import NO_DOCS, Array, Docs, Mask, locate
 from polydex.searchindex.columns.dictionary import Numbers
 from polydex.searchindex.columns.file import ArrayReader, Buffer, Damaged, read_checked
@@ -28,8 +28,8 @@ SUFFIX = ".segment"
 
 
 def key_hashes(keys: Sequence[bytes]) -> Array:
-    slots, hashes = (np.fromiter(map(function, keys), np.int64, len(keys)) for function in (slot, zlib.crc32))
-    return slots << 32 | hashes
+    hashes = np.fromiter(map(zlib.crc32, keys), np.int64, len(keys))
+    return hashes % limits.SLICES << 32 | hashes  # As `keys.slot`.
 
 
 class Description(msgspec.Struct, array_like=True):
