@@ -68,17 +68,16 @@ class ResultEncoder:
     def _aggregates(self, aggs: Json) -> Json:
         """The keys here are the caller's names, so one called `rows` or `aggs` means nothing special."""
         encoded = {name: result if type(result) in _PLAIN else self._aggregate(result) for name, result in aggs.items()}
-        looks_like_tag = len(aggs) == 1 and next(iter(aggs)).startswith("$")
-        return {"$map": encoded} if looks_like_tag else encoded
+        return {"$map": encoded} if _looks_like_tag(aggs) else encoded
 
     def _aggregate(self, value: Any) -> Any:
         if type(value) is dict:
             return {
-                name: member if type(member) in _PLAIN or member == {} else self._aggregate_member(name, member)
+                name: member if type(member) in _PLAIN else self._aggregate_member(name, member)
                 for name, member in value.items()
             }
         if type(value) is list:
-            return list(map(self._aggregate, value))
+            return value if _are_plain(value) else list(map(self._aggregate, value))
         if isinstance(value, Decimal):
             # Not through `wire.tag`: an exact sum can have more digits than a stored number.
             return {"$number": str(value)} if self._tags_all else value
@@ -88,6 +87,22 @@ class ResultEncoder:
         if name == "rows":
             return [self.row(row) for row in member]
         return self._aggregates(member) if name == "aggs" else self._aggregate(member)
+
+
+def _looks_like_tag(aggs: Json) -> bool:
+    return len(aggs) == 1 and next(iter(aggs)).startswith("$")
+
+
+def _are_plain(buckets: list[Any]) -> bool:
+    """Whether these are buckets in which nothing needs a tag, as most are. Seeing that is quicker than copying them."""
+    return all(
+        type(bucket) is dict
+        and len(bucket) == 3
+        and type(bucket.get("key", b"")) in _PLAIN
+        and _PLAIN.issuperset(map(type, bucket["aggs"].values()))
+        and not _looks_like_tag(bucket["aggs"])
+        for bucket in buckets
+    )
 
 
 ENCODE_METHODS: dict[str, Callable[[ResultEncoder, Any], Any]] = {

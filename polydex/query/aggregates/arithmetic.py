@@ -114,6 +114,13 @@ class ResultBuilder:
         self._context.reserve("top rows", self._bytes * memory.COPIES)
         return {"rows": rows}
 
+    def leaves(self, buckets: list[Json]) -> list[Json]:
+        """Counts finished buckets that have none inside them."""
+        self._innermost += len(buckets)
+        if self._innermost > limits.BUCKETS:
+            raise too_many_buckets()
+        return buckets
+
     def bucket(self, label: Json, count: int, aggs: Json) -> Json:
         self._buckets += 1
         if self._buckets % 64 == 0:

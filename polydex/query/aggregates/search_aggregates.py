@@ -163,7 +163,20 @@ class SearchAggregator:
     def _grouped(self, matches: Matches, grouping: tree.GroupBy | tree.Histogram) -> list[Json]:
         largest = grouping.size if grouping.order in (tree.LARGEST_FIRST, ((COUNT, True), (KEY, False))) else None
         budget = _SearchBudget(matches.search, self._context)
-        groups = _groups(matches, grouping.keys, grouping.aggs, budget, largest)
+        keys, aggs = grouping.keys, grouping.aggs
+        if (
+            largest
+            and keys.grid is None
+            and keys.missing is None
+            and grouping.min_count == 1
+            and not matches.from_table
+        ):
+            if not aggs:  # The usual facet, for which the index's groups are the result.
+                counted = matches.search.groups(keys.field, largest, {})
+                return self._builder.leaves([{"key": value, "count": rows, "aggs": {}} for value, rows, _ in counted])
+            in_order = _by_value(matches.search, keys, aggs, largest).values()
+            return [self._bucket(matches, {"key": group.start}, group, aggs) for group in in_order]
+        groups = _groups(matches, keys, aggs, budget, largest)
         if isinstance(grouping, tree.Histogram):
             groups |= {start: _Group(start, 0, NOTHING, {}) for start in tree.empty_buckets(grouping, groups)}
 
@@ -175,8 +188,7 @@ class SearchAggregator:
             return group.known[name]
 
         kept = chosen(grouping, {identity: group.rows for identity, group in groups.items()}, metric)
-        label, aggs = grouping.keys.label, grouping.aggs
-        return [self._bucket(matches, label(group.start), group, aggs) for group in map(groups.__getitem__, kept)]
+        return [self._bucket(matches, keys.label(group.start), group, aggs) for group in map(groups.__getitem__, kept)]
 
 
 def _groups(

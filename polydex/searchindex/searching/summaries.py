@@ -248,8 +248,8 @@ class Summarizer:
             listed = [(present := own.counts.nonzero()[0], own.values(present)) for own in grouped]
         rows: dict[Any, int] = {}
         for own, (numbers, values) in zip(grouped, listed, strict=True):
-            for value, count in zip(values, own.counts[numbers].tolist(), strict=True):
-                rows[value] = rows.get(value, 0) + count
+            counts = zip(values, own.counts[numbers].tolist(), strict=True)
+            rows |= {value: rows.get(value, 0) + count for value, count in counts} if rows else dict(counts)
         return rows, listed
 
     def _hold(self, values: int, field: Column) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 from tantivy import Occur, Query
@@ -82,13 +82,16 @@ class TextTranslator(NamedTuple):
         if needs_positions(condition) or condition.boost <= 0:
             return None
         name = self._field(condition)
-        words = sorted((self._words(name, [(0, term)]) for term in condition.terms), key=lambda word: word.size)
-        rare_size = 0
-        for split, word in enumerate(words[:-1], 1):
-            if (rare_size := rare_size + word.size) and rare_size * _COMMON < words[split].size:
-                rare = either([word.query for word in words[:split]])
-                query = Query.boolean_query([(Occur.Must, rare), *((Occur.Should, it.query) for it in words[split:])])
-                idfs = (math.log1p((self.reader.total - it.size + 0.5) / (it.size + 0.5)) for it in words[split:])
+        sizes, terms = zip(
+            *sorted([(self.reader.searcher.doc_freq(name, it), it) for it in condition.terms]), strict=True
+        )
+        for split, rare_size in enumerate(accumulate(sizes[:-1]), 1):
+            if rare_size and rare_size * _COMMON < sizes[split]:
+                words = [Query.term_query(self.reader.schema, name, term, "freq") for term in terms]
+                query = Query.boolean_query(
+                    [(Occur.Must, either(words[:split])), *((Occur.Should, it) for it in words[split:])]
+                )
+                idfs = (math.log1p((self.reader.total - size + 0.5) / (size + 0.5)) for size in sizes[split:])
                 return Shortcut(_boosted(query, condition), rare_size, sum(idfs) * _MOST_PER_IDF * condition.boost)
         return None
 
