@@ -13,9 +13,10 @@ from polydex.model.requests import Position
 from polydex.model.types import timestamps
 from polydex.secondaryindex.migration import mark_skipped_rows
 from polydex.store.restoring import restore
-from polydex.store.rocks import FORMAT
 from polydex.write.writer import Writer
 
+_FORMAT = 1
+"""The folder format that last changed the store's keys or values. A backup holds nothing else."""
 _PREVIOUS_BACKUP_SECONDS = 2
 """How long a backup waits for the one before, whose client may just have gone."""
 _RESTORING = "this database is being restored from a backup"
@@ -55,7 +56,7 @@ class Backups:
                 raise Unavailable("rebuilding", "this node is still building a table from Kafka")
             tables = dict(sorted((state.table.name, state.stats.rows) for state in dump.states))
             summary = BackupSummary(
-                FORMAT, self._store.position(dump.seq), timestamps.from_micros(timestamps.now()), tables
+                _FORMAT, self._store.position(dump.seq), timestamps.from_micros(timestamps.now()), tables
             )
             try:
                 yield from backup_frames.encode(summary, dump)
@@ -81,7 +82,7 @@ class Backups:
             self._writer.refusal = _RESTORING
         try:
             reader = backup_frames.BackupReader(chunks)
-            backup_frames.check_format(reader.summary, FORMAT)
+            backup_frames.check_format(reader.summary, _FORMAT)
             restore(self._store, reader.summary, reader)
             mark_skipped_rows(self._store)
         except msgspec.DecodeError as error:

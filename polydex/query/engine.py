@@ -114,7 +114,7 @@ class QueryEngine:
     4. Read a page of it (`pages.read_page`). The plan's reader gives partial results, and the page is made from them.
     5. Close the view, and wait until its last commit is on disk.
 
-    Three things make it go back:
+    Four things make it go back:
 
     - `IndexBehind`: the plan needs an index that lacks writes which the request must see. The engine closes the view,
       waits for the index, and goes back to step 1. An index that does not catch up is ruled out for the request. A
@@ -122,6 +122,7 @@ class QueryEngine:
     - `OverBudget`: the read examined far more rows than estimated. The engine goes back to step 3 without that path.
     - `OutOfStep`: the read needs rows as they were at an index's position, and the store no longer has them. The engine
       goes back to step 1, and opens a view with every index at the table's own position (`_open_in_step`).
+    - A rebuild: only a search index that is being rebuilt could answer. The engine waits, and goes back to step 1.
 
     Invariants:
 
@@ -155,6 +156,7 @@ class QueryEngine:
         given_up: list[str] = []
         in_step = False
         while True:
+            rebuilding = None
             with self.open_view(views, request, in_step) as (view, read_state):
                 prepared = prepare(request, view)
                 prepared.query.as_stored = as_stored
@@ -166,6 +168,12 @@ class QueryEngine:
                     to_wait_for = behind.indexes
                 except OutOfStep:
                     to_wait_for, in_step = (), True
+                except InvalidRequest as error:
+                    if error.code != "not_eligible" or not (rebuilding := _required_rebuild(prepared, read_state)):
+                        raise
+                    to_wait_for = ()
+            if rebuilding:
+                views.wait_for_rebuild(rebuilding)
             for index in to_wait_for:
                 views.try_waiting_for(index)
 
@@ -272,18 +280,29 @@ def _order_id(plan: Plan, table: Table) -> int:
     return plan.path_id if plan.ordering.by_score or plan.ordering == paths.natural_order(table, plan.index) else 0
 
 
-def _required_indexes_behind(prepared: PreparedQuery, read_state: ReadState) -> list[IndexDef]:
-    """The indexes to wait for before planning: those that the query names, or every search index if it sorts by score.
-
-    The query has no other path, and whether these can answer it is known only once they have caught up.
-    """
-    ordering, state = prepared.query.ordering, read_state.state
-    required: list[IndexDef] = []
+def _required_indexes(prepared: PreparedQuery, table: Table) -> list[IndexDef]:
+    """Those that the query names, or every search index if it sorts by score. The query has no other path."""
     if isinstance(prepared.path, str):
-        required = [index for index in state.table.followed if index.name in prepared.path.split(" ")]
-    elif prepared.path:
-        required = [prepared.path]
-    elif ordering and ordering.by_score and not prepared.has_fixed_path:
-        required = [index for index in state.table.followed if index.can_score]
-    can_catch_up = (index for index in required if index.id not in read_state.failures)
+        return [index for index in table.followed if index.name in prepared.path.split(" ")]
+    if prepared.path:
+        return [prepared.path]
+    if (ordering := prepared.query.ordering) and ordering.by_score and not prepared.has_fixed_path:
+        return [index for index in table.followed if index.can_score]
+    return []
+
+
+def _required_rebuild(prepared: PreparedQuery, read_state: ReadState) -> IndexDef | None:
+    """A required search index that was active, and will be again."""
+    for index in _required_indexes(prepared, read_state.state.table):
+        snapshot = read_state.snapshots.get(index.id)
+        progress = snapshot.progress if snapshot else read_state.state.progress[index.id]
+        if not index.has_key_ranges and progress.is_rebuilding:
+            return index
+    return None
+
+
+def _required_indexes_behind(prepared: PreparedQuery, read_state: ReadState) -> list[IndexDef]:
+    """The indexes to wait for before planning, as whether they can answer is known only once they have caught up."""
+    state = read_state.state
+    can_catch_up = (index for index in _required_indexes(prepared, state.table) if index.id not in read_state.failures)
     return [index for index in can_catch_up if read_state.is_behind(index) and state.progress[index.id].active]

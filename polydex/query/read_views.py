@@ -59,6 +59,8 @@ class ViewOpener:
         self._wait_seconds = settings.wait_seconds
         self._given_up: dict[int, str] = {}
         """By id, the indexes that did not catch up in time, each with the error's message."""
+        self._rebuilt: tuple[int, ...] = ()
+        """The ids of the indexes whose rebuilds it has waited for."""
         epoch, min_seq = (0, 0) if min_position is None else Position.parse(min_position)
         if min_seq > store.seq or epoch > store.epoch:
             raise invalid(f"min_position {min_position} is ahead of every write here; use one that a write returned")
@@ -133,6 +135,18 @@ class ViewOpener:
             self._followers.wait_for(self.table_id, index, self.needed, seconds, self.context, self.needs_text)
         except Unavailable:
             self.context.checkpoint()  # If the request's own time ran out, that is the error to give.
+            raise
+
+    def wait_for_rebuild(self, index: IndexDef) -> None:
+        """Raises `Unavailable` unless the rebuild ends in time. A request waits for an index only once."""
+        if self.fixed or index.id in self._given_up or index.id in self._rebuilt:
+            raise Unavailable("index_unavailable", f"index {index.name!r} is being rebuilt")
+        self._rebuilt += (index.id,)
+        seconds = min(self._wait_seconds, self.context.seconds_left())
+        try:
+            self._followers.follower(self.table_id, index).wait_until_active(seconds, self.context)
+        except Unavailable:
+            self.context.checkpoint()
             raise
 
     def try_waiting_for(self, index: IndexDef, seconds: float | None = None) -> None:

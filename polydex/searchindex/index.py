@@ -180,7 +180,11 @@ class SearchIndex:
                         self._store_progress(opened.state.progress)
                     return self._start(table, opened)
                 except Damaged as error:
-                    _log.warning("rebuilding search index %r of table %r: %s", self._index.name, table.name, error)
+                    names = self._index.name, table.name
+                    if opening.is_of_format_1(self._folder):
+                        _log.info("upgrading search index %r of table %r: its rows are being indexed again", *names)
+                    else:
+                        _log.warning("rebuilding search index %r of table %r: %s", *names, error)
                     progress = self.empty(progress)
             self._readable = None
             layout = layouts(table)[self._index.id]

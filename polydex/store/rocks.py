@@ -14,7 +14,9 @@ import rocksdict
 from polydex.formats.backup_files import sync_folder
 from polydex.model.errors import Conflict, InvalidRequest, PolydexError, StorageError, Unavailable
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 differs only in the files of search indexes, which are rebuilt."""
+_FORMAT_LINE = b"polydex %d\n" % FORMAT
 CHUNK_BYTES = 8 * 2**20
 DAMAGE = "Corruption"
 DELETE_RUN = 20_000
@@ -75,8 +77,8 @@ def lock_folder(folder: Path) -> IO[bytes]:
     except BlockingIOError:
         file.close()
         raise Conflict("folder_locked", f"{folder} is already open, in another process or in this one") from None
-    actual, wanted = format_file.read_bytes().strip(), b"polydex %d" % FORMAT
-    if actual not in (b"", wanted):
+    actual = format_file.read_bytes().strip()
+    if actual and actual not in [b"polydex %d" % number for number in range(1, FORMAT + 1)]:
         file.close()
         message = f"{folder} has the format {actual[:40].decode(errors='replace')!r}; this version reads up to {FORMAT}"
         raise InvalidRequest("invalid_folder", message)
@@ -97,15 +99,24 @@ def open_database(folder: Path, format_file: IO[bytes], cache_mb: int, read_only
     try:
         if read_only:
             sync_logs(folder)  # Opening for writes syncs what it recovers.
+        elif not new and (folder / "FORMAT").read_bytes() != _FORMAT_LINE:
+            _write_format(folder)  # From here on, an older version must refuse the folder.
         database = rocksdict.Rdict(str(folder / "store"), options, {"default": options, "log": _options(new)}, access)
         if new:
-            format_file.write(b"polydex %d\n" % FORMAT)
-            os.fsync(format_file.fileno())
+            _write_format(folder)
             sync_folder(folder)
             sync_folder(folder.parent)
     except Exception as error:
         raise failure(error) from None
     return database
+
+
+def _write_format(folder: Path) -> None:
+    """In place, as the file holds the folder's lock, and an empty one would mean a new folder."""
+    with (folder / "FORMAT").open("r+b") as file:
+        file.write(_FORMAT_LINE)
+        file.truncate()
+        os.fsync(file.fileno())
 
 
 def is_new(format_file: IO[bytes]) -> bool:

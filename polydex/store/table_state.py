@@ -43,16 +43,27 @@ class Progress(msgspec.Struct, frozen=True):
     """The number of a search index's last commit, if it has made one. Older files are noticed by it."""
     markers: int = 0
     """How many of the rows that do not fit a secondary index's `key_types` have a marker. Older folders have none."""
+    was_active: bool = False
+    """Whether the index was active before it was emptied, so that programs may depend on it."""
 
     @property
     def active(self) -> bool:
         """Whether the backfill is over, so that queries may use the index."""
         return self.cursor is None and self.position >= self.ready_at
 
+    @property
+    def is_rebuilding(self) -> bool:
+        return self.was_active and not self.active
+
     def emptied(self) -> "Progress":
         """For an index that has lost its entries: it stays at its place in the log, and its backfill starts over."""
         return Progress(
-            self.position, self.changes, b"", ready_at=self.ready_at, tenants_indexed_to=self.tenants_indexed_to
+            self.position,
+            self.changes,
+            b"",
+            ready_at=self.ready_at,
+            tenants_indexed_to=self.tenants_indexed_to,
+            was_active=self.was_active or self.active,
         )
 
 

@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -131,9 +132,6 @@ class Follower(SharedWorker):
         def is_reached() -> bool:
             return self.saved.position >= seq and self._is_readable() and (not search or search.text_position >= seq)
 
-        def is_over() -> bool:
-            return is_reached() or self._is_down()
-
         with self._advanced:
             if not is_reached():
                 context.before_blocking()
@@ -141,16 +139,28 @@ class Follower(SharedWorker):
                     self._awaited_seqs = self._awaited_seqs | {seq}
                 elif search:
                     search.await_text()
-                self._waiters, self._text_waiters = self._waiters + 1, self._text_waiters + text
-                try:
-                    self.hurry()
-                    context.wait(lambda step: self._advanced.wait_for(is_over, step), seconds)
-                finally:
-                    self._waiters, self._text_waiters = self._waiters - 1, self._text_waiters - text
-            if not is_reached():
-                cause = self.error or f"it is still behind after {seconds:g} s"
-                cause = "it was closed" if self.stopping.is_set() else cause
-                raise Unavailable("index_unavailable", f"{self.name} has not caught up: {cause}")
+                self._wait(is_reached, seconds, context, text, "behind")
+
+    def wait_until_active(self, seconds: float, context: RequestContext) -> None:
+        """Returns once a rebuild has ended."""
+        context.before_blocking()
+        with self._advanced:
+            self._wait(lambda: self.saved.active and self._is_readable(), seconds, context, False, "being rebuilt")
+
+    def _wait(
+        self, is_reached: Callable[[], bool], seconds: float, context: RequestContext, text: bool, otherwise: str
+    ) -> None:
+        """The caller holds `_advanced`."""
+        self._waiters, self._text_waiters = self._waiters + 1, self._text_waiters + text
+        try:
+            self.hurry()
+            context.wait(lambda step: self._advanced.wait_for(lambda: is_reached() or self._is_down(), step), seconds)
+        finally:
+            self._waiters, self._text_waiters = self._waiters - 1, self._text_waiters - text
+        if not is_reached():
+            cause = self.error or f"it is still {otherwise} after {seconds:g} s"
+            cause = "it was closed" if self.stopping.is_set() else cause
+            raise Unavailable("index_unavailable", f"{self.name} has not caught up: {cause}")
 
     def wait_for_room(self, seconds: float, context: RequestContext) -> None:
         """Back pressure: waits while the index is too far behind. A failing index holds no writer up, as its changes

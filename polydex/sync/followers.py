@@ -90,12 +90,15 @@ class Followers:
     def wait_for(
         self, table_id: int, index: IndexDef, seq: int, seconds: float, context: RequestContext, text: bool
     ) -> None:
+        self.follower(table_id, index).wait_for(seq, seconds, context, text)
+
+    def follower(self, table_id: int, index: IndexDef) -> Follower:
         if index.id not in self.of(table_id):
             with self._lock:  # Wait for a `reconcile` that may be starting it.
                 pass
         if not (follower := self.of(table_id).get(index.id)):
             raise Unavailable("index_unavailable", f"index {index.name!r} is not running")
-        follower.wait_for(seq, seconds, context, text)
+        return follower
 
     def rebuild(self, table_id: int, index: IndexDef, seconds: float) -> None:
         if follower := self.of(table_id).get(index.id):

@@ -35,6 +35,11 @@ def create(folder: Path, layout: SearchLayout, progress: Progress, writers: Writ
     return Opened(State(0, progress, (), None), text)
 
 
+def is_of_format_1(folder: Path) -> bool:
+    """That had a tantivy folder for each shard."""
+    return (folder / "0").is_dir()
+
+
 def read(folder: Path, stored: Progress, head: int, writers: WriterPool) -> Opened:
     """Raises `Damaged` unless the files are whole, and lie between the `stored` progress and the table's `head`."""
     progress, names, commit, ahead_until = astuple(manifest.read(folder))
