@@ -281,12 +281,12 @@ def _order_id(plan: Plan, table: Table) -> int:
 
 
 def _required_indexes(prepared: PreparedQuery, table: Table) -> list[IndexDef]:
-    """Those that the query names, or every search index if it sorts by score. The query has no other path."""
+    """Those that the query names, or every search index if it needs scores. The query has no other path."""
     if isinstance(prepared.path, str):
         return [index for index in table.followed if index.name in prepared.path.split(" ")]
     if prepared.path:
         return [prepared.path]
-    if (ordering := prepared.query.ordering) and ordering.by_score and not prepared.has_fixed_path:
+    if prepared.query.is_scored and not prepared.has_fixed_path:
         return [index for index in table.followed if index.can_score]
     return []
 

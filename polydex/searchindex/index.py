@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from polydex.model.errors import StorageError
 from polydex.model.requests import Json
 from polydex.model.schema.catalog import IndexDef, Table
 from polydex.model.schema.expiry import cutoff_of
@@ -261,7 +260,10 @@ class SearchIndex:
         self._last_id = max(self._last_id, int.from_bytes(max([it[records.ID_BYTES] for _, it in stored], default=b"")))
         added = [jobs.opened(self._folder, made) for own in built for made in own.segments]
         commands = [command for own in built for command in own.text_commands]
-        contents.advance(progress, self._pending, list(self._outdated), added, commands)
+        # A backfill can copy a row before the log has brought the delete of its key's last row.
+        contents.advance(
+            progress, self._pending, list(self._outdated if progress.active else self._pending), added, commands
+        )
         self._forget_pending()
         self._report_change()
         merger.merge_small()
@@ -272,7 +274,7 @@ class SearchIndex:
         index_id, builder = self._index.id, self._resources.builder
         cutoff = cutoff_of(writing_layout(table, index_id, None).expiry, self._store.clock.purge_time())
         if size >= _IN_PROCESS_BYTES or (builder.is_running and len(stored) >= LOAD_ROWS):
-            return builder.run(bool, jobs.build, self._folder, _pack_table(table), index_id, stored, cutoff)
+            return builder.run(lambda: False, jobs.build, self._folder, _pack_table(table), index_id, stored, cutoff)
         return jobs.build(self._folder, table, index_id, stored, cutoff, self._store.background.checkpoint)
 
     def _forget_pending(self) -> None:
@@ -281,11 +283,11 @@ class SearchIndex:
 
     def commit(self) -> None:
         """Returns once the last save is on disk."""
-        if self._running:
-            self._running.committer.commit_now()
+        if running := self._running:
+            running.committer.commit_now()
 
     def tidy(self, purge: bool) -> None:
-        """Housekeeping, for when all is saved. It verifies the files that were touched, and plans `upkeep_step`'s work.
+        """Housekeeping, for when all is saved. It verifies the new or touched files, and plans `upkeep_step`'s work.
 
         With `purge`, that deletes the rows which are past the index's TTL.
         """
@@ -294,8 +296,12 @@ class SearchIndex:
         self._running.committer.check_text()
         before, self._checked = self._checked, self._file_states()
         for name, state in self._checked.items():
-            if before.get(name, state) != state and name in self._file_states():
-                SegmentFile.open(self._folder, name)
+            try:
+                if before.get(name) != state:
+                    SegmentFile.open(self._folder, name)
+            except Damaged:
+                if name in self._file_states():  # Otherwise a merge has replaced the file.
+                    raise
         self._is_purging |= purge
         self._start_rewrite_if_due(self._running.committer.committed.version)
 
@@ -366,7 +372,7 @@ class SearchIndex:
         return None
 
     def _check_committed_files(self) -> None:
-        with suppress(StorageError):
+        with suppress(Exception):  # The follower reports a failed commit.
             self.commit()
         while (progress := self._store.state(self._table_id).progress.get(self._index.id)) and progress.commits:
             saved = manifest.read(self._folder)

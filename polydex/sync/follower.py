@@ -274,10 +274,15 @@ class Follower(SharedWorker):
 
     def _recover(self, state: TableState) -> None:
         """Drops what is not stored, and goes on from the progress that the index really has."""
-        self._is_recovered = False
-        self.saved = self.applied = self.sink.recover(state.table, state.progress[self._index_id])
+        self._is_recovered, shown = False, self.saved.position
+        progress = self.sink.recover(state.table, state.progress[self._index_id])
         self._unsaved_since, self._tenant_cursor, self._is_recovered = None, (0, b""), True
-        self._notify_waiters()
+        with self._advanced:
+            self.saved = self.applied = progress
+            if self._search and (self.error or self._process_losses):
+                # Reads may wait for what was shown and then lost. With nothing to replay, a save tests the disk.
+                self._unsaved_since, self._awaited_seqs = time.monotonic(), self._awaited_seqs | {shown}
+            self._advanced.notify_all()
 
     def _copy(self, cursor: bytes) -> None:
         """Takes the backfill one chunk further."""

@@ -100,16 +100,13 @@ class Committer(SharedWorker):
         return rest
 
     def _step(self) -> float | None:
-        is_urgent, is_text_awaited, self._is_text_awaited = self.is_urgent, self._is_text_awaited, False
+        is_text_awaited, self._is_text_awaited = self._is_text_awaited, False
         state, text, started = self._contents.state, self._text, time.monotonic()
         if text and is_text_awaited and not text.reader:
             self._show_text(text, open_reader=True)
         if state.version > self.committed.version:
-            if (
-                not is_urgent
-                and started < self._next_commit
-                and state.progress.active == self.committed.progress.active
-            ):
+            is_urgent = is_text_awaited or self.is_urgent or state.progress.active != self.committed.progress.active
+            if started < self._next_commit and not is_urgent:
                 return self._next_commit - started
             self._commit()
             self._next_commit = started + min(_SPACING * (time.monotonic() - started), _MAX_SPACING_SECONDS)
@@ -125,6 +122,8 @@ class Committer(SharedWorker):
                 text.commit(commands)
             self._text_state = state
             self._show_text(text)
+            if commands:
+                sync_folder(text.folder)  # tantivy does not sync the rename that ends its commit.
         self._write_files(state)
         self.committed = state
         for name in replaced:

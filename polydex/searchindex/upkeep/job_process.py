@@ -18,6 +18,7 @@ from polydex.searchindex.text.writer_process import Channel, ProcessLost
 T = TypeVar("T")
 
 _IDLE_SECONDS = 3.0
+_POLL_SECONDS = 0.05
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # Otherwise glibc maps each large array anew, and each of its pages costs a fault.
@@ -45,21 +46,23 @@ class JobProcess:
 
     def run(self, is_cancelled: Callable[[], bool], job: Callable[..., T], *arguments: Any) -> T:
         """Gives what the job returns or raises. Raises `ProcessLost` if the process ends, or the job is cancelled."""
-        with self._turn:
+        while not self._turn.acquire(timeout=_POLL_SECONDS):
+            _raise_if(is_cancelled)
+        try:
             child = self._child = self._child or ChildProcess(
                 Path(__file__), _ENVIRONMENT | dict(os.environ), [self._niceness]
             )
-            try:
-                channel = Channel(child.process, child.sockets[0])
-                channel.send(pickle.dumps((job, arguments)))
-                while not channel.has_answer(0.05):
-                    if is_cancelled():
-                        raise ProcessLost("storage_failed", "it was closed")
-                result, error = channel.answer()
-            except BaseException:
-                self._end()
-                raise
+            channel = Channel(child.process, child.sockets[0])
+            channel.send(pickle.dumps((job, arguments)))
+            while not channel.has_answer(_POLL_SECONDS):
+                _raise_if(is_cancelled)
+            result, error = channel.answer()
+        except BaseException:
+            self._end()
+            raise
+        finally:
             self._used_at = time.monotonic()
+            self._turn.release()
         if error:
             raise error
         return result  # type: ignore[no-any-return]
@@ -80,6 +83,11 @@ class JobProcess:
             child.sockets[0].close()
 
 
+def _raise_if(is_cancelled: Callable[[], bool]) -> None:
+    if is_cancelled():
+        raise ProcessLost("storage_failed", "it was closed")
+
+
 def _end_with_parent() -> None:
     os.read(0, 1)  # The parent holds the other end, and never writes.
     os._exit(0)
@@ -89,7 +97,8 @@ def _serve(descriptor: int, niceness: int) -> None:
     os.nice(niceness)
     gc.disable()  # Jobs make many objects, and no cycles.
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    with socket.socket(fileno=descriptor) as connection, connection.makefile("rb") as jobs, suppress(EOFError, OSError):
+    parent_ended = suppress(EOFError, OSError, pickle.UnpicklingError)
+    with socket.socket(fileno=descriptor) as connection, connection.makefile("rb") as jobs, parent_ended:
         while True:
             job, arguments = pickle.load(jobs)
             try:

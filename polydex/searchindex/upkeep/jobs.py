@@ -62,16 +62,15 @@ def _decode_table(packed: bytes) -> Table:
     return msgspec.msgpack.decode(packed, type=Table)
 
 
-def merge_in_memory(segments: Sequence[Segment], presort: Presort) -> Made:
+def merge_in_memory(segments: Sequence[Segment], presort: Presort) -> bytes:
     merging.merge(file := io.BytesIO(), new_name(), segments, presort)
     return file.getvalue()
 
 
-def merge_to_file(folder: Path, name: str, sources: Sequence[tuple[Made, bytes]], presort: Presort) -> Made:
+def merge_to_file(folder: Path, name: str, sources: Sequence[tuple[Made, bytes]], presort: Presort) -> None:
     """Each source comes with its deleted rows."""
     segments = [Segment(opened(folder, made), BitMap.deserialize(deleted)) for made, deleted in sources]
     with (folder / (name + SUFFIX)).open("xb") as file:
         merging.merge(file, name, segments, presort)
         file.flush()
         os.fsync(file.fileno())
-    return name

@@ -7,7 +7,7 @@ from pathlib import Path
 from polydex.runtime.worker_pool import SharedWorker
 from polydex.searchindex.columns import merge_policy
 from polydex.searchindex.columns.file import Damaged
-from polydex.searchindex.columns.segment import SUFFIX, Segment
+from polydex.searchindex.columns.segment import SUFFIX, Segment, SegmentFile
 from polydex.searchindex.columns.writing import Presort, new_name
 from polydex.searchindex.upkeep import jobs
 from polydex.searchindex.upkeep.contents import Contents
@@ -71,18 +71,18 @@ class Merger(SharedWorker):
     def _merge(self, claimed: Sequence[Segment]) -> None:
         try:
             live = [segment for segment in claimed if segment.rows]
-            made = live and (jobs.merge_in_memory(live, self._presort) if _fit_in_memory(live) else self._to_file(live))
-            self._contents.replace(claimed, jobs.opened(self._folder, made) if made else None)
+            self._contents.replace(claimed, self._merged(live) if live else None)
         finally:
             self._contents.release(claimed)
 
-    def _to_file(self, segments: Sequence[Segment]) -> jobs.Made:
+    def _merged(self, segments: Sequence[Segment]) -> SegmentFile:
+        if _fit_in_memory(segments):
+            return SegmentFile(jobs.merge_in_memory(segments, self._presort))
         name = new_name()
         sources = [(it.file.name if it.file.is_written else it.file.buffer, it.packed_deleted) for it in segments]
         try:
-            return self._process.run(
-                self.stopping.is_set, jobs.merge_to_file, self._folder, name, sources, self._presort
-            )
+            self._process.run(self.stopping.is_set, jobs.merge_to_file, self._folder, name, sources, self._presort)
+            return SegmentFile.open(self._folder, name)
         except BaseException:
             (self._folder / (name + SUFFIX)).unlink(missing_ok=True)
             raise

@@ -52,6 +52,8 @@ def read(folder: Path, stored: Progress, head: int, writers: WriterPool) -> Open
     if text and commit and text.last_commit != commit:
         if text.last_commit.opstamp <= commit.opstamp or text.last_commit.fields_checksum != commit.fields_checksum:
             raise Damaged("its text is not that of its last commit")
+        ahead_until = head
+    if ahead_until is not None:  # One in the manifest can be past the head, if lost power took unsynced writes.
         ahead_until = None if progress.active and progress.position == head else head
     for path in folder.glob(f"*{SUFFIX}"):
         if path.stem not in names:
