@@ -22,9 +22,9 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def server_process(folder, **environment):
-    """Runs `serve` on a folder in its own process. Keys and settings are given as environment variables."""
-    command = [sys.executable, "-c", _SERVE, str(folder)]
+def server_process(folder, prelude="", **environment):
+    """Runs some code and then `serve` in a process of its own. Keys and settings are environment variables."""
+    command = [sys.executable, "-c", prelude + _SERVE, str(folder)]
     with subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline().strip()

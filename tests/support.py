@@ -45,6 +45,11 @@ def ids(rows):
     return [row["id"] for row in rows]
 
 
+def ranked(db, words="word", table="t", field="text"):
+    """The sorted ids of the rows that have any of some words. Only tantivy can answer this."""
+    return sorted(ids(db.rows(table, where={"match": {field: words}}, sort=by("-_score"), limit=5000)))
+
+
 def reasons(db, table="t", **request):
     return {path["path"]: path["reason"] for path in db.explain(table, **request)["paths"]}
 

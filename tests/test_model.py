@@ -29,7 +29,7 @@ def _no_garbage_collection():
 @pytest.mark.usefixtures("_no_garbage_collection")
 def test_the_fast_paths_of_a_large_search_index_agree_with_the_model(tmp_path):
     seen = Counter()
-    wanted = Counter({f"search: {access}": 5 for access in ("presort", "bkd", "terms", "column")})
+    wanted = Counter({f"search: {access}": 5 for access in ("presort", "bkd", "terms")})
     wanted.update({"search: first page": 200, "search: later page": 300, "deep walk": 2})
     table, least = LargeTable(lambda: polydex.open(tmp_path), machine.SEED, seen), round(67 * machine.SIZE)
     try:

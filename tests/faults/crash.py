@@ -19,13 +19,19 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import polydex
-from polydex.searchindex.writing.writer import wait_for_last_process
+from polydex.searchindex.text.writer_process import wait_for_last_process
 from tests.faults import actors
 from tests.faults.disk import FaultyDisk
 from tests.servers import children, is_alive, server_process
 from tests.support import eventually
 
 _SETTINGS = {"POLYDEX_PURGE_SECONDS": "0.2", "POLYDEX_REFRESH_MS": "20", "POLYDEX_SLOW_QUERY_MS": "0"}
+_SMALL_SEGMENTS = """
+from polydex.searchindex import index
+from polydex.searchindex.upkeep import jobs
+jobs.IN_MEMORY_BYTES, index._IN_PROCESS_BYTES = 2**14, 2**18
+"""
+"""With these limits, the builder's and the merger's processes get work too."""
 _JOIN = "select count(*) from cells a join cells b on a.v < b.v"  # It needs a worker process.
 
 
@@ -49,8 +55,7 @@ class Torture:
             self.figures["kills"] += 1
             if self.disk and self.rng.random() < 0.5:
                 self.figures["with lost power"] += 1
-                for index in self.folder.glob("search/*"):  # Power ends every process at once.
-                    wait_for_last_process(index)
+                wait_for_last_process(self.folder / "search")  # Power ends every process at once.
                 self.figures["that cut a log"] += bool(self.disk.lose_power(self.rng))
             report(self.figures)
         with server_process(self.folder, **self._environment) as server, polydex.connect(server.url) as db:
@@ -95,7 +100,10 @@ class Torture:
                     if not killed.is_set():
                         raise
 
-        with server_process(self.folder, **self._environment) as server, polydex.connect(server.url) as db:
+        with (
+            server_process(self.folder, _SMALL_SEGMENTS, **self._environment) as server,
+            polydex.connect(server.url) as db,
+        ):
             if new:
                 actors.create_tables(server.url, self._filler)
             self._check(db)
@@ -112,6 +120,7 @@ class Torture:
                         self._kill_a_worker(db, server.process)
                     time.sleep(seconds)
                     workers = children(server.process.pid)
+                    self.figures["beside a builder or merger"] += bool(children(server.process.pid, "job_process.py"))
                 finally:
                     killed.set()
                     server.process.kill()

@@ -17,7 +17,7 @@ def test_nothing_is_acknowledged_or_shown_before_its_sync(tmp_path):
     for turn in range(4):
         torture.kill_under_load(0.3, with_sql=turn == 1, with_bulk=turn == 2)
         disk.lose_power(torture.rng)
-    assert torture.run(kills=6)["kills of a worker alone"] > 0
+    assert torture.run(kills=6)["kills of a worker alone"] > 0 and torture.figures["beside a builder or merger"] > 0
 
 
 @pytest.mark.faults

@@ -11,7 +11,7 @@ from polydex.store.rocks import names_no_cause
 from tests.faults import actors
 from tests.faults.disk import FaultyDisk
 from tests.servers import server_process
-from tests.support import eventually, fill, ids, on_every_path, refused, search
+from tests.support import eventually, fill, ids, on_every_path, ranked, refused, search
 
 pytestmark = pytest.mark.faults
 
@@ -131,10 +131,16 @@ def test_a_search_commit_that_fails_for_space_loses_no_row(disk):
     """Used again after a failed commit, tantivy's writer would apply its deletes and drop its adds."""
     environment = disk.environment | {"FAULTY_FOLDER": str(disk.folder / "search")}
     with server_process(disk.folder, **environment) as server, polydex.connect(server.url) as db:
-        fill(db, [{"id": n, "v": 1} for n in range(3)], columns={"v": "integer"}, s=search(v="long"))
+        fill(
+            db,
+            [{"id": n, "v": 1, "text": "word"} for n in range(3)],
+            columns={"v": "integer"},
+            s=search(v="long", text="text"),
+        )
         with disk.state("full"):
-            db.write("t", [{"put": {"id": n, "v": 2}} for n in range(2, 5)])
+            db.write("t", [{"put": {"id": n, "v": 2, "text": "word"}} for n in range(2, 5)])
             eventually(lambda: db.health()["failing_indexes"] == 1)
             assert ids(db.rows("t", where={"term": {"v": 2}})) == [2, 3, 4]
         eventually(lambda: db.health()["status"] == "ok")
         assert on_every_path(db, {"term": {"v": 2}}) == [2, 3, 4] and db.verify()["ok"]
+        assert ranked(db) == list(range(5))

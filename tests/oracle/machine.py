@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 import polydex
+from polydex.searchindex.upkeep.contents import Contents
 from tests.oracle import data
 from tests.oracle.checks import TABLE, Checker
 from tests.oracle.clock import HOUR, SECOND, Time
@@ -59,6 +60,19 @@ class Machine(RuleBasedStateMachine):
         self.rng = Random(f"{self.salt} {self.steps} {seed}")
         return self.rng
 
+    def _shrink_segments(self, rng):
+        """Has these few rows take the ways of many: segment files, merges in a child, and walks that stop early."""
+        self.patch.setattr("polydex.searchindex.upkeep.jobs.IN_MEMORY_BYTES", rng.choice([2**14, 2**20]))
+        self.patch.setattr("polydex.searchindex.columns.file._MAPPED_FROM_BYTES", rng.choice([1, 2**18]))
+        self.patch.setattr("polydex.searchindex.searching.top._FEW", rng.choice([0, 0, 3000]))
+        replace = Contents.replace
+
+        def count_merge(contents, sources, merged):
+            self.seen["merge in a child" if merged and merged.is_written else "merge in memory"] += 1
+            replace(contents, sources, merged)
+
+        self.patch.setattr(Contents, "replace", count_merge)
+
     @initialize(seed=_seeds)
     def create_table(self, seed):
         self.salt = f"{self.salt} {seed}"
@@ -68,6 +82,7 @@ class Machine(RuleBasedStateMachine):
         self.queries = Queries(model)
         self.time = Time(data.START)
         self.patch.setattr("polydex.model.types.timestamps.now", lambda: self.time.machine)
+        self._shrink_segments(Random(self.salt))
         self.purging = rng.random() < 0.5
         self.settings = {"purge_seconds": 0.05 if self.purging else 86400, "cache_mb": 8}
         self.check = Checker(self.open_database(self.folder, **self.settings), model, self.seen)
@@ -380,6 +395,7 @@ def _wanted():
     least |= dict.fromkeys(["table with knn", "search with knn", "older version", "stream token"], 5)
     least |= dict.fromkeys(["step back", "correction", "expired cell", "stream_trimmed", "committed transaction"], 1)
     least |= {"partition_locked": 1, "expired transaction": 1, "stream record": 100}
+    least |= {"merge in memory": 5, "merge in a child": 1}
     return Counter(least)
 
 

@@ -17,6 +17,10 @@ REQUESTS = [
     {"where": {"range": {"n": {"gte": 5, "lt": 30}}}, "sort": by("side")},
     {"where": {"not": {"match": {"text": "red"}}}, "sort": by("id"), "columns": ["n"]},
     {"sort": by("n"), "collapse": "n"},
+    {
+        "sort": by("id"),
+        "aggs": {"sides": {"group_by": "side", "aggs": {"most": {"max": "n"}, "kinds": {"distinct": "n"}}}},
+    },
     {"sort": by("id"), "slice": {"id": 1, "of": 3}},
 ]
 
@@ -62,6 +66,7 @@ def test_rows_and_counts_are_those_of_the_table(db, shards):
             for request in REQUESTS:
                 found, expected = (pages(db, **request, limit=17, count=True, using=path) for path in (None, "table"))
                 assert [(it["rows"], it["total"]) for it in found] == [(it["rows"], it["total"]) for it in expected]
+                assert found[0].get("aggs") == expected[0].get("aggs")
                 assert {(it["plan"]["path"], it["plan"]["position"]) for it in found} == {("find", written["position"])}
 
 
@@ -122,7 +127,6 @@ def test_a_changed_row_that_has_expired_is_left_out(db, monkeypatch):
 @pytest.mark.parametrize(
     ("request_", "limit"),
     [
-        ({"aggs": {"most": {"max": "n"}}}, None),
         ({"sort": by("_score")}, None),
         ({"using": "find"}, None),
         ({}, (plans, "_MAX_CHANGES_MERGED")),

@@ -11,7 +11,7 @@ import polydex
 from polydex.model import limits
 from polydex.query.planning import costs
 from polydex.query.readers import delta
-from polydex.searchindex.searching import clauses
+from polydex.searchindex.text import reader
 from tests.support import ID, USER_ID, Clock, add_index, by, fill, ids, on_every_path, refused, search, secondary
 from tests.sync.test_followers import held_back
 
@@ -133,7 +133,7 @@ def test_the_index_answers_as_the_table_does(embedded, monkeypatch, kind, good, 
     if many:  # Too many to keep, and their ids come in pages.
         monkeypatch.setattr(delta, "KEPT_DELTA_BYTES", 100)
         monkeypatch.setattr(delta, "_MOST_AT_ONCE", 4)
-        monkeypatch.setattr(clauses, "_IDS_AT_ONCE", 5)
+        monkeypatch.setattr(reader, "_IDS_AT_ONCE", 5)
     db = embedded
     fill(db, messy_rows(good, [*ODD, LONG_TEXT]), find=index_of(kind, {"shards": shards, "presort": by("-x")}))
     assert db.describe_index("t", "find")["skipped"]["x"] > 5

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import polydex
-from polydex.searchindex import files
+from polydex.searchindex.text import files
 from tests.safety.test_damage import COLUMNS, largest
-from tests.support import eventually, fill, ids, on_every_path, search
+from tests.support import eventually, fill, ids, on_every_path, ranked, search
 
 ROWS = [{"id": n, "v": n, "k": "apple" if n % 2 else "melon"} for n in range(6)]
 APPLES = {"term": {"k": "apple"}}
@@ -19,7 +19,12 @@ def folder(tmp_path, monkeypatch):
     """Its search index counts as large."""
     monkeypatch.setattr("polydex.searchindex.index._QUICKLY_CHECKED_BYTES", 0)
     with polydex.open(tmp_path) as db:
-        fill(db, ROWS, columns=COLUMNS | {"k": "string"}, s=search(v="long", k="keyword"))
+        fill(
+            db,
+            ROWS,
+            columns=COLUMNS | {"k": "string"},
+            s=search(v="long", k="keyword", text={"type": "text", "source": "k"}),
+        )
     polydex.open(tmp_path).close()
     return tmp_path
 
@@ -33,13 +38,14 @@ def slow_disk(monkeypatch):
     readable.set()
 
 
-@pytest.mark.parametrize("part", ["term", "idx", "fast"])
+@pytest.mark.parametrize("part", ["manifest", "*.segment", "text/*.term", "text/*.idx", "text/*.fast"])
 def test_a_file_that_was_damaged_while_the_folder_was_closed_gives_no_wrong_answer(folder, caplog, part):
-    file = largest(folder, f"search/*/0/*.{part}")
+    file = largest(folder, f"search/*/{part}")
     file.write_bytes(bytes(16) + file.read_bytes()[16:])
     with polydex.open(folder) as db:
         assert sorted(ids(db.query("t", where=APPLES)["rows"])) == [1, 3, 5]
-        eventually(lambda: f"{file.name} is damaged" in caplog.text and not file.exists())
+        eventually(lambda: f"{file.name} is damaged" in caplog.text)
+        assert ranked(db, "apple") == [1, 3, 5]
         db.wait_for_index("t", "s", timeout=60)
         assert on_every_path(db, APPLES) == [1, 3, 5]
 

@@ -8,15 +8,17 @@ import pytest
 
 import polydex
 from polydex.formats.backup_frames import Pairs
-from polydex.searchindex.writing.shard import Shard
+from polydex.searchindex.text.index import TextIndex
+from polydex.searchindex.upkeep.contents import Contents
 from polydex.store import keyspace
 from polydex.sync.sources.consumer import Consumer
 from tests.servers import dead_url
-from tests.support import ID, eventually, fill, ids, on_every_path, refused, search
+from tests.support import ID, eventually, fill, ids, on_every_path, ranked, refused, search
 from tests.sync.sources.conftest import Feed
 
 COLUMNS = {"v": "integer"}
-ROWS = [{"id": n, "v": n} for n in range(5)]
+ROWS = [{"id": n, "v": n, "text": "word"} for n in range(5)]
+FIND = search(v="long", text="text")
 
 
 def overwrite(path, share, data=b"\xff" * 16):
@@ -143,10 +145,12 @@ def test_a_definition_with_an_option_from_a_newer_version_is_refused(tmp_path):
 
 
 SEARCH_DAMAGE = {
-    "a bit": lambda shard: overwrite(largest(shard, "*.term"), 0.2),
-    "a file": lambda shard: largest(shard, "*.idx").unlink(),
-    "the list of files": lambda shard: overwrite(shard / "meta.json", 0.5),
-    "the folder": lambda shard: shutil.rmtree(shard.parents[1]),
+    "a bit of a segment": lambda index: overwrite(largest(index, "*.segment"), 0.2),
+    "a segment": lambda index: largest(index, "*.segment").unlink(),
+    "a bit of the text": lambda index: overwrite(largest(index, "text/*.term"), 0.2),
+    "a file of the text": lambda index: largest(index, "text/*.idx").unlink(),
+    "the list of files": lambda index: overwrite(index / "text/meta.json", 0.5),
+    "the folder": lambda index: shutil.rmtree(index.parent),
 }
 
 
@@ -154,21 +158,23 @@ SEARCH_DAMAGE = {
 @pytest.mark.parametrize("damage", SEARCH_DAMAGE)
 def test_a_search_index_that_is_damaged_while_running_is_rebuilt(tmp_path, damage, writing, caplog):
     with polydex.open(tmp_path, purge_seconds=0.05) as db:
-        fill(db, ROWS, columns=COLUMNS, s=search(v="long"))
-        SEARCH_DAMAGE[damage](next(tmp_path.glob("search/*/0")))
+        fill(db, ROWS, columns=COLUMNS, s=FIND)
+        SEARCH_DAMAGE[damage](next(tmp_path.glob("search/*")))
         if writing:
-            db.put("t", {"id": 5, "v": 5})
-        # A commit writes the list of files anew, which mends it.
+            db.put("t", {"id": 5, "v": 5, "text": "word"})
+        # A commit writes the list of files anew, and a merge a small segment, which mends them.
         eventually(lambda: "rebuilding search index" in caplog.text or (writing and db.verify()["ok"]))
         eventually(lambda: db.health()["status"] == "ok" and db.describe_index("t", "s")["state"] == "active")
         assert on_every_path(db, {"range": {"v": {"gt": 2}}}) == [3, 4, 5][: 2 + writing] and db.verify()["ok"]
+        assert ranked(db) == list(range(5 + writing))
 
 
-def test_verify_reads_search_files_that_look_untouched(embedded, monkeypatch):
-    fill(embedded, ROWS, columns=COLUMNS, s=search(v="long"))
+@pytest.mark.parametrize("pattern", ["manifest", "*.segment", "text/*.fast"])
+def test_verify_reads_search_files_that_look_untouched(embedded, monkeypatch, pattern):
+    fill(embedded, ROWS, columns=COLUMNS, s=FIND)
     with monkeypatch.context() as patch:
         patch.setattr("polydex.searchindex.index.SearchIndex.tidy", lambda *_: False)
-        overwrite(file := largest(embedded.partition.store.folder, "search/*/0/*.fast"), 0.2)
+        overwrite(file := largest(embedded.partition.store.folder, f"search/*/{pattern}"), 0.2)
         assert embedded.verify(repair=True)["checks"][1]["details"] == [f"{file.name} is damaged"]
     embedded.wait_for_index("t", "s")
     assert on_every_path(embedded) == list(range(5))
@@ -178,38 +184,39 @@ def test_verify_reads_search_files_that_look_untouched(embedded, monkeypatch):
     ("name", "old", "new"),
     [
         (".managed.json", "[", "{"),
-        ("meta.json", '"i64"', '"j64"'),
-        ("meta.json", '"f0"', '"g0"'),
+        ("meta.json", '"u64"', '"j64"'),
+        ("meta.json", '"name": "', '"name": "x'),
         ("meta.json", '"max_doc": 5', '"max_doc": 4'),
     ],
 )
 def test_damage_to_the_search_files_that_have_no_checksum(tmp_path, name, old, new):
     with polydex.open(tmp_path) as db:
-        fill(db, ROWS, columns=COLUMNS, s=search(v="long"))
-    file = next(tmp_path.glob(f"search/*/0/{name}"))
+        fill(db, ROWS, columns=COLUMNS, s=FIND)
+    file = next(tmp_path.glob(f"search/*/text/{name}"))
     assert old in file.read_text()
     file.write_text(file.read_text().replace(old, new))
     with polydex.open(tmp_path) as db:
         db.wait_for_index("t", "s", timeout=60)
-        assert on_every_path(db) == on_every_path(db, {"range": {"v": {"lt": 9}}}) == list(range(5))
+        assert ranked(db) == on_every_path(db, {"range": {"v": {"lt": 9}}}) == list(range(5))
 
 
-def test_a_follower_outlives_a_panic(embedded, monkeypatch):
+@pytest.mark.parametrize("step", [(Contents, "advance"), (TextIndex, "commit")], ids=["save", "commit"])
+def test_a_follower_outlives_a_panic(embedded, monkeypatch, step):
     class Panic(BaseException):
         pass
 
     def panic(*_):
         raise Panic
 
-    fill(embedded, ROWS, columns=COLUMNS, s=search(v="long"))
+    fill(embedded, ROWS, columns=COLUMNS, s=FIND)
     with monkeypatch.context() as patch:
-        for step in ("add", "close"):  # Cleaning up after the failure fails as well.
-            patch.setattr(Shard, step, panic)
-        embedded.put("t", {"id": 5, "v": 5})
+        patch.setattr(*step, panic)
+        patch.setattr(TextIndex, "close", panic)  # Cleaning up after the failure fails as well.
+        embedded.put("t", {"id": 5, "v": 5, "text": "word"})
         eventually(lambda: embedded.health()["failing_indexes"] == 1)
         assert (embedded.health()["status"], embedded.describe_index("t", "s")["error"]) == ("degraded", "Panic")
     eventually(lambda: embedded.health()["status"] == "ok")
-    assert on_every_path(embedded) == list(range(6))
+    assert on_every_path(embedded) == ranked(embedded) == list(range(6))
 
 
 def test_a_source_that_fails_shows_in_the_health_and_starts_again(embedded, monkeypatch):

@@ -19,10 +19,10 @@ import polydex
 def opened():
     db = polydex.open(sys.argv[1])
     db.create_table("t", primary_key=[{"name": "id", "type": "integer"}])
-    db.create_index("t", "s", kind="search", fields={"id": {"type": "long"}})
+    db.create_index("t", "s", kind="search", fields={"text": {"type": "text"}})
     db.wait_for_index("t", "s")
-    db.put("t", {"id": 0})
-    db.query("t", using="s")
+    db.put("t", {"id": 0, "text": "a"})
+    db.query("t", where={"match": {"text": "a"}}, sort=[{"field": "_score"}])
     return db
 
 def refusal(call):

@@ -6,28 +6,32 @@ import shutil
 import pytest
 
 import polydex
-from polydex.searchindex.writing.shard import Shard
-from tests.support import by, eventually, fill, ids, on_every_path, search
+from polydex.searchindex.text.index import TextIndex
+from tests.support import by, eventually, fill, ids, on_every_path, ranked, search
 
 COLUMNS = {"v": "integer"}
+
+
+def texts(numbers):
+    return [{"id": n, "text": "word"} for n in numbers]
 
 
 def test_files_of_a_commit_that_a_crash_cut_short_do_not_fail_its_replay(tmp_path, caplog):
     ahead, crashed = tmp_path / "ahead", tmp_path / "crashed"
     with polydex.open(ahead) as db:
-        fill(db, [{"id": n, "v": n} for n in range(4)], columns=COLUMNS, s=search(v="long"))
+        fill(db, texts(range(4)), s=search(text="text"))
         db.partition.followers.close()
         db.delete("t", {"id": 1})
     shutil.copytree(ahead, crashed)
     with polydex.open(ahead) as db:
-        on_every_path(db)
-    # All of the commit but its last step.
+        ranked(db)
+    # All of the commit but tantivy's last step.
     shutil.copytree(
-        ahead / "search", crashed / "search", ignore=shutil.ignore_patterns("meta.json"), dirs_exist_ok=True
+        ahead / "search", crashed / "search", ignore=shutil.ignore_patterns("meta.json", "manifest"), dirs_exist_ok=True
     )
-    assert list(crashed.glob("search/*/0/*.del"))
+    assert list(crashed.glob("search/*/text/*.del"))
     with polydex.open(crashed) as db:
-        assert (on_every_path(db), caplog.text) == ([0, 2, 3], "")
+        assert (ranked(db), caplog.text) == ([0, 2, 3], "")
 
 
 def test_values_too_long_for_a_term_are_still_found_sorted_and_replaced(embedded):
@@ -47,12 +51,13 @@ def test_distinct_values_are_counted_and_not_estimated(embedded):
 
 
 def test_an_idle_writer_is_closed_and_opened_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("polydex.searchindex.writing.shard._IDLE_SECONDS", 0)
-    with polydex.open(tmp_path, purge_seconds=0.05) as db:
-        fill(db, [{"id": 1, "v": 1}], columns=COLUMNS, s=search(v="long"))
+    monkeypatch.setattr("polydex.searchindex.text.index._IDLE_SECONDS", 0)
+    monkeypatch.setattr("polydex.searchindex.upkeep.committer._TIDY_SECONDS", 0.01)
+    with polydex.open(tmp_path) as db:
+        fill(db, texts([1]), s=search(text="text"))
         eventually(lambda: db.partition.followers._shared.writers._process is None)
-        db.put("t", {"id": 2, "v": 2})
-        assert on_every_path(db) == [1, 2]
+        db.put("t", *texts([2]))
+        assert ranked(db) == [1, 2]
 
 
 def test_a_scan_shows_no_write_that_came_after_its_view(embedded):
@@ -127,33 +132,33 @@ def test_kafka_checksums_are_not_computed_in_python():
 
 
 def count_segments(folder):
-    (meta,) = folder.glob("search/*/0/meta.json")
+    (meta,) = folder.glob("search/*/text/meta.json")
     return len(json.loads(meta.read_text())["segments"])
 
 
 def test_a_new_writers_first_delete_survives_a_merge_that_was_left_undone(tmp_path, monkeypatch):
-    commit, segments = Shard.commit, []
+    commit, segments = TextIndex.commit, []
 
-    def commit_and_drop_the_merge(shard):
-        commit(shard)
-        shard._writer.end()
+    def commit_and_drop_the_merge(text, commands):
+        commit(text, commands)
+        text._writers.discard(text.folder)
 
     while segments[-1:] != [8]:  # tantivy merges eight segments. It may be quick enough to finish.
         folder = tmp_path / str(len(segments))
         with polydex.open(folder) as db, monkeypatch.context() as patch:
-            fill(db, [{"id": n} for n in range(100, 120)], find=search(id="long"))
-            for ops in [[{"put": {"id": n}} for n in (1, 2, 3)], *([{"put": {"id": n}}] for n in range(10, 15))]:
-                db.write("t", ops)
-                db.query("t", using="find")
-            patch.setattr(Shard, "commit", commit_and_drop_the_merge)
-            db.write("t", [{"delete": {"id": 1}}, {"put": {"id": 15}}])
-            db.query("t", using="find")
+            fill(db, texts(range(100, 120)), find=search(text="text"))
+            for numbers in [(1, 2, 3), *([n] for n in range(10, 15))]:
+                db.write("t", [{"put": row} for row in texts(numbers)])
+                ranked(db)
+            patch.setattr(TextIndex, "commit", commit_and_drop_the_merge)
+            db.write("t", [{"delete": {"id": 1}}, {"put": texts([15])[0]}])
+            ranked(db)
         segments.append(count_segments(folder))
         assert len(segments) < 20, segments
     with polydex.open(folder) as db:
-        db.write("t", [{"delete": {"id": 2}}, {"put": {"id": 16}}])
-        db.query("t", using="find")
+        db.write("t", [{"delete": {"id": 2}}, {"put": texts([16])[0]}])
+        ranked(db)
+        eventually(lambda: count_segments(folder) < 8)
     with polydex.open(folder) as db:
-        assert count_segments(folder) < 8
         assert db.describe_index("t", "find")["state"] == "active"
-        assert db.query("t", using="find", count=True)["total"] == db.describe_table("t")["rows"] == 28
+        assert len(ranked(db)) == db.describe_table("t")["rows"] == 28

@@ -96,12 +96,32 @@ def test_a_stale_document_is_found_by_its_values_alone(embedded, monkeypatch, ch
     assert found(embedded) == {"search": (0, 1, 0)}
 
 
-def test_orphans_are_found_across_pages(embedded, monkeypatch):
-    monkeypatch.setattr("polydex.searchindex.audit._PAGE", 2)
+def test_orphans_are_found_with_any_number_of_children(embedded):
     items = {"type": "nested", "fields": {"k": {"type": "keyword"}}}
     fill(embedded, [{"id": n, "items": [{"k": "a"}] * n} for n in range(8)], search=search(items=items))
     unseen_by(embedded, "search", [{"delete": {"id": n}} for n in (0, 5, 7)])
     assert found(embedded) == {"search": (0, 0, 3)}
+
+
+@pytest.mark.parametrize(
+    ("lost", "op", "flaws"),
+    [
+        ("jobs.commands_to_add", {"put": {"id": 77, "text": "new"}}, (0, 1, 0)),
+        ("contents.commands_to_delete", {"put": ROWS[3] | {"text": "blue hat"}}, (0, 1, 0)),
+        ("contents.commands_to_delete", {"delete": {"id": 3}}, (0, 0, 0)),
+        ("jobs.commands_to_add contents.commands_to_delete", {"put": ROWS[3] | {"text": "blue hat"}}, (0, 1, 0)),
+    ],
+    ids=["missing", "twice", "orphaned", "stale"],
+)
+def test_a_write_that_only_the_text_has_missed(embedded, monkeypatch, lost, op, flaws):
+    fill(embedded, ROWS, columns=COLUMNS, search=INDEXES["search"])
+    with monkeypatch.context() as patch:
+        for name in lost.split():
+            patch.setattr(f"polydex.searchindex.upkeep.{name}", lambda _: [])
+        embedded.write("t", [op])
+        on_every_path(embedded, limit=20)
+    assert found(embedded) == {"search": flaws}
+    repair(embedded)
 
 
 def _global(state):

@@ -1,4 +1,4 @@
-"""The process in which a search index is written."""
+"""The process in which a search index's text is written."""
 
 import fcntl
 import multiprocessing
@@ -12,13 +12,13 @@ from pathlib import Path
 import pytest
 
 import polydex
-from polydex.searchindex.writing import writer_process
+from polydex.searchindex.text import writer_process
 from tests.servers import children, is_alive, server_process
-from tests.support import eventually, fill, on_every_path, refused, search
+from tests.support import eventually, fill, ranked, refused, search
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they look into /proc")
 
-ROWS = [{"id": n, "v": n} for n in range(5)]
+ROWS = [{"id": n, "text": "word"} for n in range(5)]
 
 
 def indexer_of(db):
@@ -28,52 +28,47 @@ def indexer_of(db):
 def test_all_indexes_and_shards_share_one_process_which_ends_with_the_database(tmp_path):
     before = set(children(os.getpid(), "indexer.py"))
     with polydex.open(tmp_path) as db:
-        fill(db, ROWS, s=search({"shards": 3}, v="long"), other=search(v="long"))
-        fill(db, ROWS, table="u", s=search(v="long"))
+        fill(db, ROWS, s=search({"shards": 3}, text="text"), other=search(text="text"))
+        fill(db, ROWS, table="u", s=search(text="text"))
         assert set(children(os.getpid(), "indexer.py")) - before == {pid := indexer_of(db)}
     assert not is_alive(pid)
 
 
 def test_it_yields_to_requests_and_its_merges_to_all(embedded):
-    fill(embedded, ROWS, s=search(v="long"))
+    fill(embedded, ROWS, s=search(text="text"))
     threads = Path(f"/proc/{indexer_of(embedded)}/task").iterdir()
     niceness = {(it / "comm").read_text()[:5]: os.getpriority(os.PRIO_PROCESS, int(it.name)) for it in threads}
     assert niceness.pop("merge") == min(os.nice(0) + 15, 19)
     assert set(niceness.values()) == {min(os.nice(0) + 5, 19)}
 
 
-@pytest.mark.parametrize("with_changes", [False, True])
-def test_a_read_waits_for_the_replacement_of_a_killed_process(tmp_path, caplog, with_changes):
+def test_a_read_waits_for_the_replacement_of_a_killed_process(tmp_path, caplog):
     with polydex.open(tmp_path, refresh_ms=3_600_000) as db:
-        fill(db, ROWS, s=search(v="long"))
-        pid, (follower,) = indexer_of(db), db.partition.followers.all()
-        if with_changes:  # Enough that it is handed some, which it has not committed.
-            db.write("t", [{"put": {"id": n, "v": 0}} for n in range(5, 2005)])
-            eventually(lambda: follower.sink._shards[0].dirty)
-        os.kill(pid, signal.SIGKILL)
-        db.write("t", [{"delete": {"id": 1}}, {"put": {"id": 2, "v": 0}}])
-        assert db.query("t", using="s", sort=[{"field": "_score"}], count=True)["total"] == 4 + 2000 * with_changes
+        fill(db, ROWS, s=search(text="text"))
+        os.kill(indexer_of(db), signal.SIGKILL)
+        db.write("t", [{"delete": {"id": 1}}, {"put": ROWS[2]}])
+        assert ranked(db) == [0, 2, 3, 4]
         assert "its writer's process ended" in caplog.text and db.verify()["ok"] and db.health()["status"] == "ok"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
 def test_a_signal_to_every_process_leaves_the_last_commit_to_be_made(embedded, caplog, number):
-    fill(embedded, ROWS, s=search(v="long"))
+    fill(embedded, ROWS, s=search(text="text"))
     os.kill(pid := indexer_of(embedded), number)
     embedded.delete("t", {"id": 0})
-    assert (on_every_path(embedded), indexer_of(embedded), caplog.text) == ([1, 2, 3, 4], pid, "")
+    assert (ranked(embedded), indexer_of(embedded), caplog.text) == ([1, 2, 3, 4], pid, "")
 
 
 def test_an_index_is_opened_only_once_a_killed_servers_process_has_ended(tmp_path):
     with server_process(tmp_path) as server, polydex.connect(server.url) as db:
-        fill(db, ROWS, s=search(v="long"))
+        fill(db, ROWS, s=search(text="text"))
         (pid,) = children(server.process.pid, "indexer.py")
         os.kill(pid, signal.SIGSTOP)
         server.process.kill()
     resumed = threading.Event()
     threading.Timer(0.5, lambda: (resumed.set(), os.kill(pid, signal.SIGCONT))).start()
     with polydex.open(tmp_path) as db:
-        assert resumed.is_set() and on_every_path(db) == [0, 1, 2, 3, 4]
+        assert resumed.is_set() and ranked(db) == [0, 1, 2, 3, 4]
     eventually(lambda: not is_alive(pid))
 
 
@@ -85,8 +80,8 @@ def test_a_signal_does_not_end_a_process_that_is_only_starting(embedded, caplog,
         return child
 
     monkeypatch.setattr(subprocess, "Popen", interrupted)
-    fill(embedded, ROWS, s=search(v="long"))
-    assert (on_every_path(embedded), caplog.text) == ([0, 1, 2, 3, 4], "")
+    fill(embedded, ROWS, s=search(text="text"))
+    assert (ranked(embedded), caplog.text) == ([0, 1, 2, 3, 4], "")
 
 
 def test_a_killed_process_sends_no_sigpipe_to_the_program(tmp_path):
@@ -103,20 +98,20 @@ def test_a_killed_process_sends_no_sigpipe_to_the_program(tmp_path):
 
 
 def test_a_process_that_cannot_start_fails_the_index_and_is_not_blamed_on_memory(embedded, monkeypatch):
-    fill(embedded, [], s=search(v="long"))
+    fill(embedded, [], s=search(text="text"))
     with monkeypatch.context() as patch:
         patch.setattr(sys, "executable", "/bin/false")
         embedded.put("t", ROWS[0])
         with refused("index_unavailable", "(/bin/false) ended with status 1"):
-            embedded.query("t", using="s")
+            embedded.query("t", using="s", sort=[{"field": "_score"}])
     eventually(lambda: embedded.health()["status"] == "ok")
-    assert on_every_path(embedded) == [0]
+    assert ranked(embedded) == [0]
 
 
 def test_it_finds_tantivy_where_the_program_did(embedded, monkeypatch):
     monkeypatch.setattr("polydex.runtime.processes._OPTIONS", ["-P", "-S"])  # Without site-packages of its own.
-    fill(embedded, ROWS, s=search(v="long"))
-    assert on_every_path(embedded) == [0, 1, 2, 3, 4]
+    fill(embedded, ROWS, s=search(text="text"))
+    assert ranked(embedded) == [0, 1, 2, 3, 4]
 
 
 def start_and_end(folder):

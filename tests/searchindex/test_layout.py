@@ -3,7 +3,6 @@
 import pytest
 
 import polydex
-from polydex.searchindex.searching import ranges
 from tests.support import USER_ID, by, fill, ids, on_every_path, search
 
 ROWS = 30_000
@@ -24,7 +23,7 @@ def large(tmp_path_factory):
             "routed": search({"shards": 4, "routing": ["user"]}, user="keyword", ts="long"),
         }
         fill(db, rows, USER_ID, {"ts": "integer", "score": "double", "even": "boolean"}, **indexes)
-    with polydex.open(folder) as db:  # The trees and the pre-sort sample are now read back from the index.
+    with polydex.open(folder) as db:  # The segments are now read back from their files.
         yield db
 
 
@@ -39,19 +38,18 @@ def test_the_pre_sort_order_and_its_reverse_stop_early_at_any_depth(large, index
         assert page["rows"] == large.query("t", sort=sort, using="table", token=token)["rows"]
 
 
-def test_another_order_sees_every_match_but_seeks_to_later_pages(large):
+def test_another_order_walks_the_values_of_its_field_and_stops_early(large):
     first = large.query("t", sort=by("score"), using="newest")
     second = large.query("t", sort=by("score"), using="newest", token=first["next_token"])
-    assert first["plan"]["examined"] == ROWS and second["plan"]["examined"] < ROWS / 10
+    assert max(first["plan"]["examined"], second["plan"]["examined"]) < ROWS / 10
     assert [row["score"] for row in second["rows"]] == [n / 10 for n in range(10, 20)]
 
 
-@pytest.mark.parametrize(("width", "method"), [(2, "terms"), (100, "bkd"), (2900, "column")])
-def test_a_range_takes_the_cheapest_method(large, width, method, monkeypatch):
-    monkeypatch.setattr(ranges, "_PER_SCANNED_DOCUMENT", 0.01)  # So short a column is nearly always the quickest.
+@pytest.mark.parametrize("width", [2, 100, 2900])
+def test_a_range_of_any_width_uses_the_tree(large, width):
     where = {"range": {"score": {"gte": 50, "lt": 50 + width}}}
     page = large.query("t", where=where, sort=by("score"), count=True, using="newest")
-    assert (page["total"], page["plan"]["access"]) == (width * 10, f"search by {method}")
+    assert (page["total"], page["plan"]["access"]) == (width * 10, "search by bkd")
 
 
 def test_a_shape_uses_the_tree(large):

@@ -5,6 +5,7 @@ import random
 import pytest
 
 import polydex
+from polydex.searchindex.columns.segment import Segment
 from tests.support import by, fill, on_every_path, search
 
 COLUMNS = {"x": "double", "lat": "double", "lon": "double", "tag": "string", "text": "string"}
@@ -52,8 +53,8 @@ def test_a_key_that_is_deleted_and_put_again_between_two_saves_is_held_once(tmp_
 
 def test_new_rows_are_not_looked_for_in_the_index(embedded, monkeypatch):
     fill(embedded, [{"id": 1}], columns=COLUMNS, find=FIND)
-    looked_for = []
-    monkeypatch.setattr("polydex.searchindex.writing.shard.Shard.delete", lambda _, keys: looked_for.extend(keys))
+    looked_for, find = [], Segment.find
+    monkeypatch.setattr(Segment, "find", lambda *given: looked_for.extend(given[1]) or find(*given))
     put_all(embedded, [{}, {}, {}])
     embedded.query("t", using="find")
     assert len(looked_for) == 1

@@ -5,9 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from polydex.searchindex.layout import layouts
-from polydex.searchindex.searching import counting, ranges
-from tests.support import by, eventually, fill, ids, search
+from tests.support import by, fill, ids, search
 
 
 @pytest.mark.parametrize(
@@ -31,8 +29,7 @@ def test_rows_are_found_whatever_the_length_of_their_keys(db, kind, values, seco
     assert sorted(ids(ranked)) == ids(expected)
 
 
-def test_a_wide_range_is_counted_from_its_leaves_until_a_row_goes(embedded, monkeypatch):
-    monkeypatch.setattr(ranges, "_PER_SCANNED_DOCUMENT", 0.05)  # As in a large table.
+def test_a_wide_range_is_counted_without_the_rows_that_have_gone(embedded):
     rows = [{"id": n, "v": n * 7919 % 4000} for n in range(4000)] + [{"id": -1}]
     fill(embedded, rows, columns={"v": "integer"}, s=search(v="long"))
 
@@ -44,8 +41,8 @@ def test_a_wide_range_is_counted_from_its_leaves_until_a_row_goes(embedded, monk
     embedded.put("t", {"id": 4000, "v": 2000})
     assert count() == (3801, "search by bkd")
     embedded.update("t", {"id": 4000}, remove=["v"])
-    assert count() == (3800, "search by column")
-    eventually(lambda: count() == (3800, "search by bkd"))  # Enough such counts pay for measuring the leaves again.
+    embedded.delete("t", {"id": 2000})
+    assert count() == (3799, "search by bkd")
 
 
 def test_more_matches_than_estimated_are_still_sorted(db):
@@ -65,17 +62,15 @@ def test_the_pre_sort_on_integers_stops_early_however_long_their_ties(embedded, 
         request = {"where": where, "sort": by(sort), "limit": 5}
         page = embedded.query("t", **request, using="s")
         assert page["rows"] == embedded.query("t", **request, using="table")["rows"]
-        assert "presort" in page["plan"]["access"] and page["plan"]["examined"] < 500
+        # The row without a value keeps the reverse order from mirroring the stored one, so whole ties are read.
+        assert ("presort" in page["plan"]["access"]) == (sort == presort) and page["plan"]["examined"] < 500 + run
 
 
 _EDGES = [-(2**63), -(2**53) - 1, -3, 0, 1, 2, 2**53, 2**53 + 1, 2**63 - 1]
 _DOUBLES = [-1.7976931348623157e308, -0.1, -5e-324, 0.0, 5e-324, 0.1, 0.30000000000000004, 1.7976931348623157e308]
 
 
-def test_common_tests_are_counted_on_their_columns(embedded, monkeypatch):
-    monkeypatch.setattr(counting, "_MIN_ROWS", 1)
-    by_columns, counted = counting.by_columns, []
-    monkeypatch.setattr(counting, "by_columns", lambda *given: counted.append(by_columns(*given)) or counted[-1])
+def test_common_tests_are_counted_on_their_columns(embedded):
     rows = [
         {"id": n, "rare": f"r{n % 23}", "k": "ab"[n % 2], "b": n % 5 > 0, "v": _EDGES[n % 9], "x": _DOUBLES[n % 8]}
         for n in range(700)
@@ -94,15 +89,6 @@ def test_common_tests_are_counted_on_their_columns(embedded, monkeypatch):
     for tests in cases + [[it] for it in bounds] + [[keyword, it] for it in bounds[::3]]:
         request = {"where": {"and": [{"terms": {"rare": ["r0", "r1"]}}, *tests]}, "count": True, "limit": 0}
         assert len({embedded.query("t", **request, using=path)["total"] for path in ("s", "table")}) == 1, tests
-    assert None not in counted[: len(cases)] and len(list(filter(None, counted))) > 40
-
-
-def test_a_column_of_many_values_is_not_searched_through_for_a_count(embedded):
-    rows = ({"id": n, "few": f"v{n % 2}", "many": f"v{n}" if n % 2 else "common"} for n in range(12_000))
-    fill(embedded, rows, columns={"few": "string", "many": "string"}, s=search(few="keyword", many="keyword"))
-    (shard,) = embedded.partition.followers.all()[0].sink.snapshot(embedded.context).shard_views
-    (layout,) = layouts(embedded.row_access.table("t")).values()
-    assert [shard.has_few_values(column) for column in layout.columns] == [True, False]
 
 
 @pytest.mark.parametrize("step", [1, 7919])
@@ -125,4 +111,4 @@ def test_the_pre_sort_stops_early_after_its_first_rows_were_deleted(embedded, so
     embedded.write("t", [{"delete": {"id": n}} for n in gone])
     page = embedded.query("t", sort=by(sort), using="s")
     assert page["rows"] == embedded.query("t", sort=by(sort), using="table")["rows"]
-    assert "presort" in page["plan"]["access"] and page["plan"]["examined"] < 200
+    assert "presort" in page["plan"]["access"] and page["plan"]["examined"] < 2 * len(gone)

@@ -63,7 +63,8 @@ def test_a_strict_field_changes_no_query_that_does_not_name_its_index(embedded, 
     embedded.put("t", {"id": 1}, condition={"and": [{"term": {"v": 5}}, {"term": {"v": "5"}}]})
 
 
-def test_strict_fields_serve_plain_queries_and_leave_secondary_indexes_their_use(embedded):
+def test_strict_fields_serve_plain_queries_and_leave_secondary_indexes_their_use(embedded, monkeypatch):
+    monkeypatch.setattr("polydex.searchindex.searching.top._FEW", 0)  # As in a large segment.
     given = [{"id": n, "v": f"v{n}", "n": -n} for n in range(3000)]
     fill(
         embedded, given, columns={"v": "string"}, s=search({"presort": by("n")}, v=strict("keyword"), n=strict("long"))

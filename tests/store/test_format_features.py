@@ -86,6 +86,7 @@ def test_tenants(released):
 def test_vectors_and_a_standby(released):
     nearest = {"knn": {"v": {"vector": [4.9, 0], "k": 3}}}
     assert on_every_path(released, nearest, table="vectors") == [4, 5, 6]
+    released.wait_for_index("vectors", "next", timeout=60)
     assert "id" in released.switch_index("vectors", "near")["fields"]
 
 

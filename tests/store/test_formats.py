@@ -3,6 +3,7 @@
 For a new format, add one with `python -m tests.store.test_formats`.
 """
 
+import logging
 import shutil
 import tempfile
 from decimal import Decimal
@@ -12,7 +13,7 @@ import pytest
 
 import polydex
 from polydex.store.rocks import FORMAT
-from tests.support import USER_ID, by, fill, on_every_path, search, secondary
+from tests.support import USER_ID, by, fill, on_every_path, ranked, search, secondary
 
 ARCHIVES = Path(__file__).parent / "formats"
 COLUMNS = {"n": "integer", "price": "number", "day": "timestamp"}
@@ -51,9 +52,11 @@ def write_archive():
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_released_folder_opens_whole_and_takes_writes(version, tmp_path):
+def test_a_released_folder_opens_whole_and_takes_writes(version, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "polydex.searchindex")
     shutil.unpack_archive(ARCHIVES / f"{version}.tar.gz", tmp_path)
     with polydex.open(tmp_path) as db:
+        assert ranked(db, "teas", field="title") == list(range(20))
         assert [db.wait_for_index("t", name)["state"] for name in INDEXES] == ["active"] * 3
         assert list(db.rows("t", sort=by("id"), using="table")) == ROWS
         for where, expected in [
@@ -66,7 +69,14 @@ def test_a_released_folder_opens_whole_and_takes_writes(version, tmp_path):
         ]:
             assert on_every_path(db, where) == expected
         db.write("t", [{"delete": {"user": "u1", "id": 4}}, {"put": {"user": "u1", "id": 20, "n": 4}}])
-        assert on_every_path(db, {"term": {"n": 4}}) == [9, 14, 19, 20]
+        assert on_every_path(db, {"term": {"n": 4}}) == [9, 14, 19, 20] and db.verify()["ok"]
+    upgrade = "upgrading search index 'find' of table 't': its rows are being indexed again"
+    assert caplog.messages == [upgrade] * (version == 1) and not list(tmp_path.glob("search/*/0"))
+    assert (tmp_path / "FORMAT").read_text() == f"polydex {FORMAT}\n"
+
+
+def test_a_backup_keeps_the_format_that_older_releases_restore(embedded, tmp_path):
+    assert embedded.backup(tmp_path / "backup")["format"] == 1
 
 
 if __name__ == "__main__":

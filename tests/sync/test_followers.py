@@ -1,4 +1,3 @@
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -6,12 +5,13 @@ from contextlib import contextmanager
 import pytest
 
 import polydex
-from polydex.searchindex import files
 from polydex.searchindex.index import SearchIndex
-from polydex.searchindex.writing.shard import Shard
+from polydex.searchindex.text import files
+from polydex.searchindex.text.index import TextIndex
+from polydex.searchindex.upkeep import manifest
 from polydex.secondaryindex.upkeep import GlobalIndex
 from polydex.store.batch import Batch
-from tests.support import by, eventually, fill, ids, on_every_path, reasons, refused, search, secondary
+from tests.support import by, eventually, fill, ids, on_every_path, ranked, reasons, refused, search, secondary
 
 COLUMNS = {"v": "integer"}
 FOLLOWED = {"g": secondary("v"), "s": search(v="long")}
@@ -156,51 +156,29 @@ def test_changes_delivered_again_do_not_bring_back_a_deleted_row(tmp_path, monke
         assert [index["rows"] for index in db.list_indexes("t")] == [1, 1]
 
 
-def test_a_failed_commit_is_shown_and_replayed(embedded, monkeypatch):
-    fill(embedded, [{"id": 1, "v": 1}], columns=COLUMNS, s=search(v="long"))
+@pytest.mark.parametrize("step", [(TextIndex, "commit"), (manifest, "write_synced"), (manifest, "write")])
+def test_a_failed_commit_is_shown_and_replayed(embedded, monkeypatch, step):
+    fill(embedded, [{"id": 1, "v": 1, "text": "old"}], columns=COLUMNS, s=search(v="long", text="text"))
     with monkeypatch.context() as patch:
-        patch.setattr(Shard, "commit", lambda _: open("/dev/full", "wb", buffering=0).write(b"x"))  # noqa: SIM115
-        embedded.write("t", [{"put": {"id": 1, "v": 2}}, {"put": {"id": 2, "v": 2}}])
-        with refused("index_unavailable", "No space left"):
-            embedded.query("t", using="s")
-        assert (
-            "No space left" in reasons(embedded)["s"] and "No space left" in embedded.describe_index("t", "s")["error"]
-        )
-        assert (embedded.health()["status"], ids(embedded.query("t", where={"term": {"v": 2}})["rows"])) == (
-            "degraded",
-            [1, 2],
-        )
+        patch.setattr(*step, lambda *_: open("/dev/full", "wb", buffering=0).write(b"x"))  # noqa: SIM115
+        embedded.write("t", [{"put": {"id": n, "v": 2, "text": "word"}} for n in (1, 2)])
+        eventually(lambda: embedded.health()["status"] == "degraded")
+        if step[0] is TextIndex:
+            with refused("index_unavailable", "No space left"):
+                embedded.query("t", where={"phrase": {"text": "a word"}}, using="s")
+            assert "No space left" in reasons(embedded, where={"phrase": {"text": "a word"}})["s"]
+        assert "No space left" in embedded.describe_index("t", "s")["error"]
+        assert ids(embedded.query("t", where={"term": {"v": 2}})["rows"]) == [1, 2]
     eventually(lambda: embedded.health()["status"] == "ok")
-    assert on_every_path(embedded, {"term": {"v": 2}}) == [1, 2]
-
-
-@pytest.mark.parametrize("damage", ["missing", "garbled", "flipped", "older"])
-def test_a_search_index_whose_files_are_not_its_own_is_rebuilt(tmp_path, damage, caplog):
-    folder = tmp_path / "data"
-    for n in (1, 2):
-        with polydex.open(folder) as db:
-            fill(db, [{"id": n, "v": n}], columns=COLUMNS, s=search(v="long"))
-            assert on_every_path(db) == list(range(1, n + 1))
-        shutil.copytree(folder / "search", tmp_path / f"copy{n}")
-    if damage == "garbled":
-        next(folder.glob("search/*/0/meta.json")).write_text("{")
-    elif damage == "flipped":
-        for file in folder.glob("search/*/0/*.fast"):
-            file.write_bytes(bytes([file.read_bytes()[0] ^ 1]) + file.read_bytes()[1:])
-    else:
-        shutil.rmtree(folder / "search")
-    if damage == "older":
-        shutil.copytree(tmp_path / "copy1", folder / "search")
-    with polydex.open(folder) as db:
-        db.wait_for_index("t", "s")
-        assert on_every_path(db) == [1, 2] and "rebuilding search index" in caplog.text
+    assert on_every_path(embedded, {"term": {"v": 2}}) == ranked(embedded, "old word") == [1, 2]
+    assert embedded.verify()["ok"]
 
 
 def test_a_passing_failure_to_open_a_search_index_does_not_throw_it_away(tmp_path, monkeypatch):
     with polydex.open(tmp_path) as db:
-        fill(db, [{"id": 1, "v": 1}], columns=COLUMNS, s=search(v="long"))
+        fill(db, [{"id": 1, "text": "word"}], s=search(text="text"))
     segments, failures, check = (
-        set(tmp_path.glob("search/*/0/*.idx")),
+        set(tmp_path.glob("search/*/text/*.idx")),
         [OSError(24, "Too many open files")],
         files._check,
     )
@@ -213,7 +191,7 @@ def test_a_passing_failure_to_open_a_search_index_does_not_throw_it_away(tmp_pat
     monkeypatch.setattr(files, "_check", fail_once)
     with polydex.open(tmp_path) as db:
         eventually(lambda: db.health()["status"] == "ok")
-        assert on_every_path(db) == [1] and set(tmp_path.glob("search/*/0/*.idx")) == segments
+        assert ranked(db) == [1] and set(tmp_path.glob("search/*/text/*.idx")) == segments
 
 
 def test_dropping_frees_keys_and_files(tmp_path):

@@ -4,30 +4,33 @@ import os
 import signal
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
 import polydex
 from benchmarks import many_tables
-from polydex.searchindex import files
 from polydex.searchindex.index import SearchIndex
-from polydex.searchindex.writing.shard import Shard
+from polydex.searchindex.text import files
+from polydex.searchindex.text.index import TextIndex
+from polydex.searchindex.text.writer_process import encode
 from polydex.store import history
 from polydex.store.records import Change
 from tests.safety.test_damage import largest, overwrite
 from tests.servers import server_process
-from tests.support import eventually, fill, ids, on_every_path, refused, search, secondary
+from tests.support import by, eventually, fill, ids, on_every_path, ranked, refused, search, secondary
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it looks into /proc")
+FIND = search(v="long", text="text")
 
 
 def put(db, table, numbers):
-    db.write(table, [{"put": {"id": n, "v": n}} for n in numbers])
+    db.write(table, [{"put": {"id": n, "v": n, "text": "word"}} for n in numbers])
 
 
 def total(db, table):
-    return db.query(table, using="s", limit=0, count=True)["total"]
+    return db.query(table, where={"match": {"text": "word"}}, using="s", sort=by("_score"), count=True)["total"]
 
 
 def indexer_of(db):
@@ -35,14 +38,14 @@ def indexer_of(db):
 
 
 def folders(db):
-    return db.partition.store.folder.glob("search/*/*")
+    return db.partition.store.folder.glob("search/*/text")
 
 
 @pytest.fixture
 def few_readers(monkeypatch):
-    """Only the index that was last used keeps its readers."""
-    monkeypatch.setattr("polydex.searchindex.readers._FEW_SHARDS", 0)
-    monkeypatch.setattr("polydex.searchindex.readers._MAX_SHARDS", 0)
+    """Only the index that was last used keeps its reader."""
+    monkeypatch.setattr("polydex.searchindex.text.readers._FEW", 0)
+    monkeypatch.setattr("polydex.searchindex.text.readers._MOST", 0)
     monkeypatch.setattr("polydex.searchindex.index._WANTED_AFTER_QUERY", 0.5)
 
 
@@ -61,18 +64,20 @@ def test_a_server_writes_many_indexes_with_few_processes_and_threads(tmp_path):
 
 
 @pytest.mark.parametrize("large_bytes", [0, 2**30])
-def test_more_shards_than_writers_take_turns(embedded, monkeypatch, large_bytes):
-    monkeypatch.setattr("polydex.searchindex.writing.writer._LARGE_BYTES", large_bytes)
-    fill(embedded, [{"id": n, "v": n} for n in range(200)], s=search({"shards": 20}, v="long"))
+def test_more_indexes_than_writers_take_turns(embedded, monkeypatch, large_bytes):
+    monkeypatch.setattr("polydex.searchindex.text.writer._LARGE_BYTES", large_bytes)
+    fill(embedded, [], **{f"s{n}": FIND for n in range(12)})
+    put(embedded, "t", range(200))
+    assert len(ranked(embedded)) == 200
     embedded.write("t", [{"delete": {"id": n}} for n in range(0, 200, 2)])
-    assert on_every_path(embedded, limit=500) == list(range(1, 200, 2))
+    assert ranked(embedded) == list(range(1, 200, 2)) and embedded.verify()["ok"]
     assert sum(map(embedded.partition.followers._shared.writers.is_open, folders(embedded))) <= 8
 
 
 def test_a_writer_that_gives_up_its_slot_finishes_its_merges(embedded, monkeypatch):
-    monkeypatch.setattr("polydex.searchindex.writing.writer._SLOTS", 1)
+    monkeypatch.setattr("polydex.searchindex.text.writer._SLOTS", 1)
     for table in "ab":
-        fill(embedded, [], table=table, s=search(v="long"))
+        fill(embedded, [], table=table, s=FIND)
     for n in range(9):
         for table in "ab":
             put(embedded, table, [n])
@@ -84,7 +89,7 @@ def test_a_writer_that_gives_up_its_slot_finishes_its_merges(embedded, monkeypat
     ("sizes", "merged"),
     [([1] * 7, 0), ([1] * 7 + [9000], 9007), ([60_000] * 7 + [5] * 7, 0), ([10**6, *[50_000, 40_000] * 4], 360_000)],
 )
-def test_the_merges_of_a_shard_are_told_from_its_segments(tmp_path, sizes, merged):
+def test_the_merges_of_a_writer_are_told_from_its_segments(tmp_path, sizes, merged):
     segments = ",".join(f'{{"max_doc": {size}, "deletes": null}}' for size in sizes)
     (tmp_path / "meta.json").write_text(f'{{"segments": [{segments}]}}')
     assert files.documents_in_merges(tmp_path) == merged
@@ -93,7 +98,7 @@ def test_the_merges_of_a_shard_are_told_from_its_segments(tmp_path, sizes, merge
 def test_a_strong_read_does_not_wait_for_indexes_that_hold_every_background_thread(embedded, monkeypatch):
     busy = [f"busy{n}" for n in range(5)]
     for table in (*busy, "t"):
-        fill(embedded, [], columns={"v": "integer"}, table=table, s=search(v="long"), g=secondary("v"))
+        fill(embedded, [], columns={"v": "integer"}, table=table, s=FIND, g=secondary("v"))
     held, proceed, apply = [], threading.Event(), SearchIndex.apply
 
     def slow(self, table, changes):
@@ -116,19 +121,17 @@ def test_a_strong_read_does_not_wait_for_indexes_that_hold_every_background_thre
 
 
 def test_an_index_whose_writer_fails_takes_nothing_from_the_others(embedded, monkeypatch):
-    monkeypatch.setattr("polydex.searchindex.writing.writer._LARGE_BYTES", 0)
+    monkeypatch.setattr("polydex.searchindex.text.writer._LARGE_BYTES", 0)
     for table in ("bad", "t"):
-        fill(embedded, [{"id": 0}], table=table, s=search(v="long"))
-    pid, add = indexer_of(embedded), Shard.add
+        fill(embedded, [{"id": 0, "text": "word"}], table=table, s=FIND)
+    pid, commit = indexer_of(embedded), TextIndex.commit
     (bad,) = embedded.partition.followers.of(embedded.partition.store.table_id("bad")).values()
 
-    def spoil(shard, *given):
-        add(shard, *given)
-        if shard in bad.sink._shards:
-            shard._send("add_lines", b"not a document")
+    def spoil(text, commands):
+        commit(text, commands + [encode("add_lines", b"not a document")] * (text.folder.parent == bad.sink._folder))
 
     with monkeypatch.context() as patch:
-        patch.setattr(Shard, "add", spoil)
+        patch.setattr(TextIndex, "commit", spoil)
         put(embedded, "bad", [1])
         with refused("index_unavailable"):
             total(embedded, "bad")
@@ -136,57 +139,64 @@ def test_an_index_whose_writer_fails_takes_nothing_from_the_others(embedded, mon
             put(embedded, "t", [n])
             assert total(embedded, "t") == n + 1
     eventually(lambda: embedded.health()["status"] == "ok")
-    assert on_every_path(embedded, table="bad") == [0, 1] and indexer_of(embedded) == pid
+    assert ranked(embedded, table="bad") == [0, 1] and indexer_of(embedded) == pid
 
 
-def test_every_index_replays_what_a_killed_process_had_not_committed(tmp_path, monkeypatch):
-    monkeypatch.setattr("polydex.searchindex.writing.writer._LARGE_BYTES", 0)
-    monkeypatch.setattr("polydex.searchindex.index._BATCH", 1)
-    with polydex.open(tmp_path, refresh_ms=3_600_000) as db:
+def test_every_index_replays_what_a_killed_process_had_not_committed(tmp_path):
+    with polydex.open(tmp_path, refresh_ms=3_600_000) as db, ThreadPoolExecutor(3) as pool:
         for table in "abc":
-            fill(db, [{"id": 0}], table=table, s=search(v="long"))
+            fill(db, [{"id": 0, "text": "word"}], table=table, s=FIND)
             put(db, table, [0, 1])
-        eventually(lambda: all(it.sink._writer._held for it in db.partition.followers.all()))
-        os.kill(indexer_of(db), signal.SIGKILL)
-        assert [total(db, table) for table in "abc"] == [2] * 3 and db.verify()["ok"]
+        os.kill(pid := indexer_of(db), signal.SIGSTOP)
+        try:
+            totals = [pool.submit(total, db, table) for table in "abc"]
+            eventually(lambda: sum(slot.is_held for slot in db.partition.followers._shared.writers._slots) == 3)
+        finally:
+            os.kill(pid, signal.SIGKILL)
+        assert [it.result() for it in totals] == [2] * 3 and db.verify()["ok"]
 
 
 def test_indexes_save_early_once_together_they_hold_too_much(tmp_path, monkeypatch):
-    monkeypatch.setattr("polydex.searchindex.index._ALL_UNSAVED_BYTES", 3000)
+    monkeypatch.setattr("polydex.searchindex.index._ALL_HELD_BYTES", 3000)
     with polydex.open(tmp_path, refresh_ms=3_600_000) as db:
         for table in "ab":
-            fill(db, [], table=table, s=search(v="long"))
+            fill(db, [], table=table, s=FIND)
         put(db, "a", range(10))
-        eventually(lambda: any(db.partition.followers._shared.unsaved_bytes.values()))
+        eventually(lambda: any(db.partition.followers._shared.held_bytes.values()))
         assert db.describe_index("a", "s")["lag"] == 10
         put(db, "b", range(10))
         eventually(lambda: min(db.describe_index(table, "s")["lag"] for table in "ab") == 0)
 
 
-def test_an_index_whose_readers_were_closed_gives_the_same_answers(embedded, few_readers):
-    index = search(v="long", e={"type": "vector", "dimension": 2, "metric": "cosine"})
+def has_reader(follower):
+    return follower.sink.text_position >= 0
+
+
+def test_an_index_whose_reader_was_closed_gives_the_same_answers(embedded, few_readers):
     for table in "abc":
-        fill(embedded, [{"id": n, "v": n, "e": [1, n]} for n in range(3)], table=table, s=index)
+        fill(embedded, [], table=table, s=FIND)
+        put(embedded, table, range(3))
     for n in range(3, 5):
         for table in "abc":
-            embedded.write(table, [{"put": {"id": n, "v": n}}, {"delete": {"id": n - 3}}])
+            put(embedded, table, [n])
+            embedded.delete(table, {"id": n - 3})
         for table in "abc":
-            assert on_every_path(embedded, {"range": {"v": {"gt": 0}}}, table=table) == [n - 2, n - 1, n]
+            assert ranked(embedded, table=table) == on_every_path(embedded, table=table) == [n - 2, n - 1, n]
             assert embedded.describe_index(table, "s")["rows"] == 3
     assert embedded.verify()["ok"]
-    eventually(lambda: sum(it.sink._snapshot is not None for it in embedded.partition.followers.all()) == 1)
+    eventually(lambda: sum(map(has_reader, embedded.partition.followers.all())) == 1)
 
 
-def test_an_index_that_is_damaged_while_its_readers_are_closed_is_rebuilt(embedded, few_readers, caplog):
+def test_an_index_that_is_damaged_while_its_reader_is_closed_is_rebuilt(embedded, few_readers, caplog):
     for table in "ab":
-        fill(embedded, [{"id": 1, "v": 1}], table=table, s=search(v="long"))
+        fill(embedded, [{"id": 1, "text": "word"}], table=table, s=FIND)
     (first,) = embedded.partition.followers.of(embedded.partition.store.table_id("a")).values()
-    eventually(lambda: total(embedded, "b") and first.sink._snapshot is None)
-    overwrite(largest(first.sink._folders[0], "*.term"), 0.2)
-    assert ids(embedded.query("a", where={"term": {"v": 1}})["rows"]) == [1]
+    eventually(lambda: total(embedded, "b") and not has_reader(first))
+    overwrite(largest(first.sink._folder, "text/*.term"), 0.2)
+    assert ids(embedded.query("a", where={"phrase": {"text": "word"}})["rows"]) == [1]
     eventually(lambda: "rebuilding search index" in caplog.text and embedded.health()["status"] == "ok")
     embedded.wait_for_index("a", "s", timeout=60)
-    assert on_every_path(embedded, table="a") == [1]
+    assert ranked(embedded, table="a") == [1]
 
 
 def test_the_replaced_rows_of_all_tables_share_one_limit():

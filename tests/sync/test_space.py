@@ -146,14 +146,17 @@ def test_a_run_of_deletions_in_a_large_table_does_not_stay_in_the_way_of_scans(t
 @pytest.mark.parametrize("kept", [0, ROWS // 10])
 def test_a_search_index_gives_back_its_deleted_documents(tmp_path, kept):
     def size():
-        return sum(files(tmp_path, "search/*/*/*").values())
+        return sum(files(tmp_path, "search/*/*.segment", "search/*/text/*").values())
 
     with polydex.open(tmp_path, purge_seconds=0.05) as db:
-        load(db, s=search({"shards": 2}, id="long", x="keyword"))
-        before, segments = size(), set(files(tmp_path, "search/*/*/*.idx"))
+        load(
+            db,
+            s=search({"shards": 2}, id="long", x="keyword", text={"type": "text", "source": "x", "analyzer": "split"}),
+        )
+        before, segments = size(), set(files(tmp_path, "search/*/text/*.idx"))
         delete(db, range(ROWS - 10, ROWS))
         assert len(on_every_path(db, limit=ROWS)) == ROWS - 10
-        assert before > 4 * MB and set(files(tmp_path, "search/*/*/*.idx")) == segments
+        assert before > 4 * MB and set(files(tmp_path, "search/*/text/*.idx")) == segments
         delete(db, range(kept, ROWS))
         eventually(lambda: size() < before / 5)
         assert on_every_path(db, limit=ROWS) == list(range(kept)) and db.verify()["ok"]

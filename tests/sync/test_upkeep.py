@@ -7,7 +7,7 @@ import pytest
 import polydex
 from polydex.admin import upkeep
 from polydex.searchindex.index import SearchIndex
-from tests.support import add_index, eventually, fill, refused, search, secondary
+from tests.support import add_index, eventually, fill, ranked, refused, search, secondary
 from tests.sync.test_followers import held_back
 
 COLUMNS = {"v": "integer"}
@@ -24,8 +24,8 @@ def test_freed_memory_is_released_while_nothing_is_written(embedded, monkeypatch
 
 
 def test_a_search_index_that_is_behind_saves_once_it_is_full(embedded, monkeypatch):
-    monkeypatch.setattr("polydex.searchindex.index._UNSAVED_BYTES", 1)
-    monkeypatch.setattr("polydex.sync.follower._SAVE_SECONDS_WHEN_BEHIND", 3600)
+    monkeypatch.setattr("polydex.searchindex.index._BATCH_BYTES", 1)
+    monkeypatch.setattr("polydex.sync.follower._SAVE_SECONDS_WHEN_LOADING", 3600)
     monkeypatch.setattr("polydex.sync.follower._COPY_ROWS", 2000)
     saved, save = [], SearchIndex.save
     monkeypatch.setattr(SearchIndex, "save", lambda *given: (saved.append(given[2].copied), save(*given)))
@@ -67,10 +67,10 @@ def test_a_backfill_syncs_its_entries_as_it_goes(embedded, monkeypatch, kind):
     assert len(syncs) >= 3
 
 
-def test_the_long_saves_of_a_load_do_not_delay_a_write_that_comes_later(embedded, monkeypatch):
-    monkeypatch.setattr("polydex.sync.follower._MAX_SAVE_SPACING", 3600)
-    fill(embedded, [{"id": 1}], columns=COLUMNS, s=search(v="long"))
-    (follower,) = embedded.partition.followers.all()
-    follower._save_seconds.extend([3600] * 3)
-    embedded.put("t", {"id": 2})
+def test_the_long_commits_of_a_load_do_not_delay_a_write_that_comes_later(embedded, monkeypatch):
+    monkeypatch.setattr("polydex.searchindex.upkeep.committer._SPACING", 10**9)
+    monkeypatch.setattr("polydex.searchindex.upkeep.committer._MAX_SPACING_SECONDS", 3600)
+    fill(embedded, [{"id": 1, "text": "word"}], s=search(text="text"))
+    embedded.put("t", {"id": 2, "text": "word"})
     eventually(lambda: len(embedded.query("t", using="s", consistency="eventual")["rows"]) == 2)
+    assert ranked(embedded) == [1, 2]
