@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support import by, fill, ids, search
+from tests.support import by, fill, ids, on_every_path, search
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,9 @@ def test_the_pre_sort_on_integers_stops_early_however_long_their_ties(embedded, 
         page = embedded.query("t", **request, using="s")
         assert page["rows"] == embedded.query("t", **request, using="table")["rows"]
         # The row without a value keeps the reverse order from mirroring the stored one, so whole ties are read.
-        assert ("presort" in page["plan"]["access"]) == (sort == presort) and page["plan"]["examined"] < 500 + run
+        assert ("presort" in page["plan"]["access"]) == (sort == presort) and page["plan"]["examined"] < 500 + run * (
+            sort != presort
+        )
 
 
 _EDGES = [-(2**63), -(2**53) - 1, -3, 0, 1, 2, 2**53, 2**53 + 1, 2**63 - 1]
@@ -112,3 +114,14 @@ def test_the_pre_sort_stops_early_after_its_first_rows_were_deleted(embedded, so
     page = embedded.query("t", sort=by(sort), using="s")
     assert page["rows"] == embedded.query("t", sort=by(sort), using="table")["rows"]
     assert "presort" in page["plan"]["access"] and page["plan"]["examined"] < 2 * len(gone)
+
+
+@pytest.mark.parametrize("presort", ["v", "-v", "id"])
+@pytest.mark.parametrize("missing", [[], [{"id": -1}]], ids=["dense", "sparse"])
+def test_a_walk_starts_and_ends_at_a_range_on_its_field(embedded, monkeypatch, presort, missing):
+    monkeypatch.setattr("polydex.searchindex.searching.top._FEW", 0)
+    rows = [{"id": n, "v": n * 7 % 600 // 2} for n in range(600)] + missing
+    fill(embedded, rows, columns={"v": "integer"}, s=search({"presort": by(presort)}, id="long", v="long"))
+    where = {"and": [{"range": {"v": {"gte": 100, "lt": 200}}}, {"range": {"id": {"gte": 50}}}]}
+    for sort in (by("v"), by("-v")):
+        assert len(on_every_path(embedded, where, sort=sort, limit=7)) > 150

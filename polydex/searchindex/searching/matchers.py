@@ -50,6 +50,10 @@ class Matcher:
         """About how many documents `count` has to handle."""
         return 0 if self.is_exact else min(self.size, self.total // DENSE)
 
+    def places(self, column: ValueColumn) -> tuple[int, int] | None:
+        """A stretch of a column's postings that has every match, if the condition bounds that column."""
+        return None
+
     def docs(self) -> Docs:
         """The matches, each once, in any order."""
         if self._docs is None:
@@ -147,6 +151,9 @@ class _InOrdinalRange(Matcher):
         self.total, self.size = total, min(total, len(self._postings))
         self.is_exact = column.is_single or end - first == 1
 
+    def places(self, column: ValueColumn) -> tuple[int, int] | None:
+        return (column.start_of[self._first], column.start_of[self._end]) if column is self._column else None
+
     def test(self, docs: Selection) -> Mask:
         column, first, end = self._column, self._first, self._end
         if column.is_single:
@@ -220,6 +227,10 @@ class _AllOf(Matcher):
     @property
     def share(self) -> float:
         return self.size / self.total if self.is_exact else math.prod([part.share for part in self._parts])
+
+    def places(self, column: ValueColumn) -> tuple[int, int] | None:
+        bounds = [own for part in self._parts if (own := part.places(column))]
+        return (max(start for start, _ in bounds), min(stop for _, stop in bounds)) if bounds else None
 
     def count(self) -> int:
         if not self.is_exact and self._is_dense:

@@ -124,6 +124,13 @@ class _SegmentSearch:
         start, stop = 0, matcher.total
         if self._after:
             start, stop = (self._cursor_place(True), stop) if forward else (start, self._cursor_place(False))
+        sort = self.sorts[0] if matcher.size > _FEW else None
+        if isinstance(sort, ValueSort) and sort.column.is_single and (places := matcher.places(sort.column)):
+            # The rows that have this field come first, in the order of its postings or the reverse.
+            size = len(sort.column.postings)
+            low, high = (size - places[1], size - places[0]) if sort.descending == forward else places
+            if (start := max(start, low)) >= (stop := min(stop, high)):
+                return NO_DOCS
         found, width = NO_DOCS, self._first_width() if matcher.size > _FEW else math.inf
         while width < matchers.DENSE // 2 * matcher.size:
             self._state.methods.add("presort")
@@ -167,6 +174,8 @@ class _SegmentSearch:
             ordinal = sort.ordinal_of(self._after[0])
             ends = column.start_of[math.ceil(ordinal)], column.start_of[math.floor(ordinal) + 1]
             start, stop = (start, ends[1]) if sort.descending else (ends[0], stop)
+        if places := matcher.places(column):
+            start, stop = max(start, places[0]), min(stop, places[1])
         while start < stop:
             # A window ends between two values, so that it has all the documents that tie.
             inner = max(start, stop - width) if sort.descending else min(stop, start + width) - 1
