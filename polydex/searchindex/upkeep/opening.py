@@ -35,6 +35,11 @@ def create(folder: Path, layout: SearchLayout, progress: Progress, writers: Writ
     return Opened(State(0, progress, (), None), text)
 
 
+def is_of_format_1(folder: Path) -> bool:
+    """That had a tantivy folder for each shard."""
+    return (folder / "0").is_dir()
+
+
 def read(folder: Path, stored: Progress, head: int, writers: WriterPool) -> Opened:
     """Raises `Damaged` unless the files are whole, and lie between the `stored` progress and the table's `head`."""
     progress, names, commit, ahead_until = astuple(manifest.read(folder))
@@ -47,6 +52,8 @@ def read(folder: Path, stored: Progress, head: int, writers: WriterPool) -> Open
     if text and commit and text.last_commit != commit:
         if text.last_commit.opstamp <= commit.opstamp or text.last_commit.fields_checksum != commit.fields_checksum:
             raise Damaged("its text is not that of its last commit")
+        ahead_until = head
+    if ahead_until is not None:  # One in the manifest can be past the head, if lost power took unsynced writes.
         ahead_until = None if progress.active and progress.position == head else head
     for path in folder.glob(f"*{SUFFIX}"):
         if path.stem not in names:
