@@ -9,8 +9,9 @@ A value that JSON has no form for is written as an object with one tag: `{"$bina
 import base64
 import datetime
 import json
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from decimal import Decimal, InvalidOperation
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -22,7 +23,8 @@ from polydex.model.types.values import Digits, Row
 _TAGS = frozenset({"$binary", "$set", "$number", "$map"})
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _DEPTH = 128
-_BACKSLASH = ord("\\")  # Looking for one byte is far faster than looking for a whole escape.
+_BACKSLASH, _DOLLAR = b"\\$"  # Looking for one byte is far faster than looking for several.
+_MANY_MEMBERS = 500
 
 
 def exact_decoder(shape: Any = Any, resolve: Callable[[Digits], Any] | None = None) -> Callable[[bytes | str], Any]:
@@ -53,7 +55,9 @@ def loads(data: bytes, *, keep_digits: bool = True) -> Any:
     Most JSON has no name that starts with `$`, and is then not walked for tags.
     """
     parsed = decode(data, keep_digits=keep_digits)
-    return untag(parsed) if b'"$' in data or (_BACKSLASH in data and b'"\\u0024' in data) else parsed
+    return (
+        untag(parsed) if (_DOLLAR in data and b'"$' in data) or (_BACKSLASH in data and b'"\\u0024' in data) else parsed
+    )
 
 
 def decode(data: bytes, *, keep_digits: bool = False) -> Any:
@@ -77,11 +81,21 @@ def _has_every_member(parsed: Any, data: bytes) -> bool:
     may also spell a colon as an escape. Counting too many of those is safe, since it only leads to the full check.
     """
     colons = data.count(b":")
-    if colons < 2:
+    if colons < 2 or (colons > _MANY_MEMBERS and _has_members(parsed, colons)):
         return True
     if _BACKSLASH in data and b"\\u003" in data:
         colons += data.count(b"\\u003a") + data.count(b"\\u003A")
     return _encode_again(parsed).count(b":") == colons
+
+
+def _has_members(parsed: Any, wanted: int) -> bool:
+    """Whether the objects in the top four levels, which is where a batch has its rows, have this many members."""
+    level: Iterable[Any] = [parsed]
+    for _ in range(4):
+        containers = [value for value in level if type(value) is dict or type(value) is list]
+        wanted -= sum([len(value) for value in containers if type(value) is dict])
+        level = chain.from_iterable(value.values() if type(value) is dict else value for value in containers)
+    return wanted == 0
 
 
 def _check_keys(members: list[tuple[str, Any]]) -> None:
@@ -105,6 +119,10 @@ def dumps(value: Any) -> bytes:
 def is_plain(row: Row) -> bool:
     """A quick test that a row needs no tags."""
     return _PLAIN.issuperset(map(type, row.values()))
+
+
+def are_plain(column: Iterable[Any]) -> bool:
+    return _PLAIN.issuperset(map(type, column))
 
 
 def tag_row(row: Row, decimal_columns: Container[str] = ()) -> Row:
