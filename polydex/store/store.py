@@ -457,9 +457,9 @@ def _to_write_batch(batch: Batch) -> rocksdict.WriteBatch:
     raw = rocksdict.WriteBatch(raw_mode=True)
     for prefix in batch.cleared:
         raw.delete_range(prefix, successor(prefix))
-    put, delete = raw.put, raw.delete
-    for key, value in batch.writes.items():
-        if value is None:
+    writes, put, delete = batch.writes, raw.put, raw.delete
+    for key in sorted(writes):  # The memtable finds a key's place sooner if it is near the last one's.
+        if (value := writes[key]) is None:
             delete(key)
         else:
             put(key, value)
