@@ -39,7 +39,7 @@ def _of_entries(spec: SecondarySpec, what_if: WhatIf) -> tuple[float, float]:
     schema, rows = what_if.table.schema, what_if.sample.rows[:_SAMPLED_ROWS]
     index = IndexDef(1, "", spec, 0, False, {})  # type: ignore[arg-type]
     layout = entries.EntryLayout(index, schema)
-    row_entries = (layout.entry(schema.key.encode(row), records.encode(row, 1, 1, 0), row) for row in rows)
+    row_entries = (layout.entry(schema.key.encode(row), records.encode(row, 1, 1, 0)) for row in rows)
     sizes = [len(entry[0]) + len(entry[1]) for entry in row_entries if isinstance(entry, tuple)]
     count = max(1, len(rows))
     return sum(sizes) / count, (len(sizes) * _ENTRY_MICROS[index.kind] + sum(sizes) * _ENTRY_BYTE_MICROS) / count

@@ -28,6 +28,9 @@ Timestamp: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 // 1000, description="
 RangeLimit: TypeAlias = Annotated[int, Meta(ge=1, le=limits.PAGE_ROWS)]
 BudgetMs: TypeAlias = Annotated[int, Meta(ge=1, le=3_600_000)]
 
+_FEW_ROWS = 16
+"""This many rows are checked sooner one by one than a column at a time."""
+
 
 class Position(NamedTuple):
     """A place in the change log: the writer's epoch and a commit sequence, written as `epoch-sequence`."""
@@ -92,6 +95,14 @@ class Op(Spec, frozen=True, gc=False):
 class WriteRequest(Spec, frozen=True):
     ops: Annotated[list[Op], Meta(min_length=1, max_length=limits.BATCH_OPS)]
     transaction: str | None = None
+
+
+def rows_to_load(ops: Any) -> list[Json] | None:
+    """The rows of a caller's `ops`, if these are many puts and nothing else. Such a batch needs no `Op` for each."""
+    if type(ops) is not list or not _FEW_ROWS < len(ops) <= limits.BATCH_OPS:
+        return None
+    rows = [row for op in ops if type(op) is dict and len(op) == 1 and type(row := op.get("put")) is dict]
+    return rows if len(rows) == len(ops) else None
 
 
 class BeginRequest(Spec, frozen=True):

@@ -6,9 +6,10 @@ TTL stamp, the table key with its length, and as JSON the key columns and the in
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from functools import lru_cache
+from itertools import compress
 from typing import Any, TypeAlias
 
 from polydex.model import limits
@@ -88,14 +89,15 @@ class EntryLayout:
             part for is_covered, part in parts if not is_covered
         )
 
-    def entry_key(self, row: Row) -> bytes | None:
+    def _fits(self, row: Row) -> bool:
+        """Whether the row has values that the index's key can hold."""
         for name in self.required:
             if row.get(name) is None:
-                return None
-        for name, fits in self._fit_tests:
-            if not fits(row[name]):
-                return None
-        return self.prefix + self.key.encode(row)
+                return False
+        return not self._fit_tests or all(fits(row[name]) for name, fits in self._fit_tests)
+
+    def entry_key(self, row: Row) -> bytes | None:
+        return self.prefix + self.key.encode(row) if self._fits(row) else None
 
     def _mask(self, row: Row) -> int:
         """Why a row has no entry: a bit for each `required` column that it lacks, or else `SKIPPED`."""
@@ -111,25 +113,52 @@ class EntryLayout:
         """What is stored for a row that is skipped as a `SKIPPED`, under its table key: its TTL stamp."""
         return self._schema.stamp(self.decode(record), records.header(record)[2]).to_bytes(8, signed=True)
 
-    def entry(self, key: bytes, record: bytes, row: Row) -> Entry | int:
-        """The row's entry, or else why it has none.
+    def entries(self, keys: Sequence[bytes], stored: Sequence[bytes | None], rows: Sequence[Any]) -> list[Entry | int]:
+        """For each row, given as its key, its record and that record decoded: its entry, or else why it has none.
 
-        That is a mask of the `required` columns that it lacks, or `SKIPPED`, or 0 if the row was last written before an
-        index that leaves out existing rows.
+        That is a mask of the `required` columns that it lacks, or `SKIPPED`, or 0 if the row is deleted, or was last
+        written before an index that leaves out existing rows.
         """
-        row_id, seq, time = records.header(record)
-        if seq <= self.index.holds_after:
-            return 0
-        if (entry_key := self.entry_key(row)) is None:
-            return self._mask(row)
-        fixed = _HEADER.pack(row_id, self._schema.stamp(row, time), len(key)) + key
-        if self.columns is None:
-            return entry_key, records.pack_whole(fixed, record)
-        return entry_key, records.pack_part(fixed, {name: row[name] for name in self.columns if name in row}, record)
+        after, fits, header = self.index.holds_after, self._fits, records.header
+        reasons = [
+            0 if not record or (after and header(record)[1] <= after) else None if fits(row) else self._mask(row)
+            for record, row in zip(stored, rows, strict=True)
+        ]
+        held: list[Any] = [keys, stored, rows]
+        if reasons.count(None) == len(reasons):
+            return list(self._make_entries(*held))
+        has_entry = [reason is None for reason in reasons]
+        made = self._make_entries(*[list(compress(column, has_entry)) for column in held])
+        return [next(made) if reason is None else reason for reason in reasons]
+
+    def _make_entries(self, keys: Sequence[bytes], stored: Sequence[bytes], rows: Sequence[Row]) -> Iterator[Entry]:
+        expiry, pack, names = self._schema.expiry, _HEADER.pack, self.columns
+        headers = [
+            pack(row_id, expiry.stamp(row, time) if expiry else time, len(key)) + key
+            for key, (row_id, _, time), row in zip(keys, map(records.header, stored), rows, strict=True)
+        ]
+        if names is None:
+            values = map(records.pack_whole, headers, stored)
+        else:
+            parts: list[Row] = [{} for _ in rows]
+            for name in names:
+                for part, row in zip(parts, rows, strict=True):
+                    if name in row:
+                        part[name] = row[name]
+            values = map(records.pack_part, headers, parts, stored)
+        return zip(self.key.encode_all(rows, self.prefix), values, strict=True)
+
+    def entries_of(self, keys: Sequence[bytes], stored: Sequence[bytes | None]) -> list[Entry | int]:
+        """As `entries`, for records that are yet to be decoded."""
+        decode = self.decode
+        return self.entries(keys, stored, [record and decode(record) for record in stored])
+
+    def entry(self, key: bytes, record: bytes | None) -> Entry | int:
+        return self.entries_of([key], [record])[0]
 
     @cached_property
     def decode(self) -> Callable[[bytes], Row]:
-        """Reads as much of a record as `entry` needs."""
+        """Reads as much of a record as `entries` needs."""
         expiry = self._schema.expiry
         names = {*(self.columns or self.key.names), *(expiry.field.sources if expiry and expiry.field else ())}
         # msgspec takes only names that JSON writes as they are, and a dotted one can lead into another column.

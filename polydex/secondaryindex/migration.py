@@ -43,4 +43,4 @@ def _skipped_keys(view: View, layout: EntryLayout) -> Iterator[list[bytes]]:
     cursor = view.state.progress[layout.index.id].cursor
     for chunk in view.scan_rows():
         copied = [(key, record) for key, record in chunk if cursor is None or key <= cursor]
-        yield [key for key, record in copied if layout.entry(key, record, layout.decode(record)) == SKIPPED]
+        yield [key for key, record in copied if layout.entry(key, record) == SKIPPED]

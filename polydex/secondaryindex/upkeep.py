@@ -39,27 +39,32 @@ class IndexEdits:
         self._rows, self._size, self._left_out = before.rows, before.size, Counter(before.left_out)
         self._unmarked = before.left_out.get(SKIPPED, 0) - before.markers
 
-    def replace(self, key: bytes, record: bytes | None, old: bytes | None, new: Entry | int) -> None:
-        """Replaces what a row has in the index. `old` is the trace of what it had, and `new` is what
-        `record` gives it.
-        """
-        if old and len(old) <= 2:
-            self._left_out[int.from_bytes(old)] -= 1
-            if int.from_bytes(old) == SKIPPED and new != SKIPPED:
-                self._batch.delete(keyspace.skipped(self._index_id) + key)
-        elif old:
+    def remove(self, key: bytes, old: bytes) -> None:
+        """Takes out what a row has in the index, of which `old` is the trace. A later `add` may put the same back."""
+        if len(old) > 2:
             self._rows -= 1
             self._size -= int.from_bytes(old[:4])
-            if isinstance(new, int) or new[0] != old[4:]:
-                self._batch.delete(old[4:])
-        if not isinstance(new, int):
-            self._rows += 1
-            self._size += len(new[0]) + len(new[1])
-            self._batch.put(*new)
-        elif new:
-            self._left_out[new] += 1
-            if new == SKIPPED and record:
-                self._batch.put(keyspace.skipped(self._index_id) + key, self._layout.marker(record))
+            self._batch.delete(old[4:])
+        elif mask := int.from_bytes(old):
+            self._left_out[mask] -= 1
+            if mask == SKIPPED:
+                self._batch.delete(keyspace.skipped(self._index_id) + key)
+
+    def add(self, keys: Sequence[bytes], stored: Sequence[bytes | None], entries: Sequence[Entry | int]) -> None:
+        """Puts in the entries that these records give their rows."""
+        writes, rows, size = self._batch.writes, 0, 0
+        for key, record, entry in zip(keys, stored, entries, strict=True):
+            if type(entry) is tuple:
+                entry_key, value = entry
+                writes[entry_key] = value
+                rows += 1
+                size += len(entry_key) + len(value)
+            elif isinstance(entry, int) and entry:
+                self._left_out[entry] += 1
+                if entry == SKIPPED and record:
+                    writes[keyspace.skipped(self._index_id) + key] = self._layout.marker(record)
+        self._rows += rows
+        self._size += size
 
     def save(self, progress: Progress) -> None:
         left_out, markers = dict(+self._left_out), self._left_out[SKIPPED] - self._unmarked
@@ -92,16 +97,16 @@ class GlobalIndex:
         batch = Batch(self._table_id)
         edits = IndexEdits(batch, layout, self._store.state(self._table_id).progress[self._index_id])
         prefix = keyspace.traces(self._index_id)
-        trace_keys = [prefix + key for key in pending]
-        traces = self._store.latest(trace_keys)
-        rows = zip(pending.items(), trace_keys, traces, strict=True)
-        for (key, record), trace_key, old in self._store.background.paced(rows):
-            entry = 0 if record is None else layout.entry(key, record, layout.decode(record))
-            edits.replace(key, record, old, entry)
-            if entry:
-                batch.put(trace_key, trace(entry))
-            elif old:
-                batch.delete(trace_key)
+        traces = iter(self._store.latest([prefix + key for key in pending]))
+        for keys in self._store.background.pieces(pending):
+            stored = [pending[key] for key in keys]
+            entries = layout.entries_of(keys, stored)
+            for key, entry, old in zip(keys, entries, traces, strict=False):
+                if old:
+                    edits.remove(key, old)
+                if (new := trace(entry) or None) != old:
+                    batch.writes[prefix + key] = new
+            edits.add(keys, stored, entries)
         edits.save(progress)
         self._store.apply(batch)
 

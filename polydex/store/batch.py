@@ -58,7 +58,7 @@ class Batch:
         """Whether it comes from Kafka's journal, which has only writes and log records. The store then has to read the
         tables' states again.
         """
-        self.before: list[Change] | None = None
+        self.before: list[tuple[bytes, bytes | None]] | None = None
         """The records that it replaces, if the table has indexes that follow the log (see `history.py`)."""
 
     @property

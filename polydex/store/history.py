@@ -6,9 +6,10 @@ so that its count, its aggregates and its rows all belong to one state of the ta
 
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from polydex.store.records import Change
+Replaced: TypeAlias = Sequence[tuple[bytes, bytes | None]]
+"""The keys that a commit changed, each with the record that it had before."""
 
 _MOST_BYTES, _MAX_TOTAL_BYTES = 16 * 2**20, 32 * 2**20
 _BYTES_PER_CHANGE = 150
@@ -16,7 +17,7 @@ _BYTES_PER_CHANGE = 150
 
 class _Commit(NamedTuple):
     seq: int
-    before: Sequence[Change]
+    before: Replaced
     size: int
 
 
@@ -28,7 +29,7 @@ class History:
         self.size = 0
         self._complete_after = seq
 
-    def add(self, seq: int, before: Sequence[Change]) -> int:
+    def add(self, seq: int, before: Replaced) -> int:
         """Adds the records that a commit replaced, and returns their size."""
         size = sum([_BYTES_PER_CHANGE + len(key) + len(record or b"") for key, record in before])
         self._commits.append(_Commit(seq, before, size))
@@ -48,7 +49,7 @@ class History:
         self._complete_after, _, size = self._commits.popleft()
         self.size -= size
 
-    def between(self, after: int, upto: int) -> list[Sequence[Change]] | None:
+    def between(self, after: int, upto: int) -> list[Replaced] | None:
         """The records that the commits in (after, upto] replaced, newest first; None if some are forgotten."""
         if after < self._complete_after:
             return None
@@ -67,7 +68,7 @@ class Histories(dict[int, History]):
     _size_bound = 0
     """An upper bound on their total size: the last count, and all that was added since."""
 
-    def add(self, table_id: int, after: int, seq: int, before: Sequence[Change]) -> None:
+    def add(self, table_id: int, after: int, seq: int, before: Replaced) -> None:
         """`after` is the table's commit before `seq`."""
         if (history := self.get(table_id)) is None:
             history = self[table_id] = History(after)

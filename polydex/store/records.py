@@ -80,6 +80,11 @@ def encode(row: Row, row_id: int, seq: int, time: int, cells: bytes = b"") -> by
     return _with_cells(record, cells) if cells else record
 
 
+def encode_plain(row: Row, row_id: int, seq: int, time: int) -> bytes:
+    """As `encode`, for a row that is known to need no tags."""
+    return _HEADER.pack(row_id, seq, time) + wire.encode(row)
+
+
 def json_of(record: bytes) -> bytes:
     return record[_BODY : _json_end(record)] if record[0] & _CELLS else record[_BODY:]
 

@@ -44,6 +44,8 @@ class Draft:
         """The records as they were before the draft. The caller adds a key here before any operation on it."""
         self.rows: dict[bytes, Row | None] = {}
         """The newest values of each row that was written, or None if it was deleted."""
+        self.is_plain = False
+        """Set by a caller that fills `rows` itself, if none of them needs tags."""
         self._sections: dict[bytes, bytes] = {}
         """In a table with versions: the cells section of each row in `rows` (see `store/cells.py`)."""
         self.events: list[bytes] = []
@@ -197,13 +199,16 @@ class Draft:
     def edits(self, seq: int) -> list[RowEdit]:
         """The final change to each row, for the commit `seq`. A row keeps its id, and a new row gets the next one."""
         edits: list[RowEdit] = []
-        last_row_id, sections = self.state.stats.last_row_id, self._sections
+        last_row_id = self.state.stats.last_row_id
         for key, row in self.rows.items():
             old, record = self.stored[key], None
             if row is not None:
                 last_row_id += old is None
                 row_id = last_row_id if old is None else records.header(old)[0]
-                record = records.encode(row, row_id, seq, self.now, sections.get(key, b"") if sections else b"")
+                if self.is_plain:
+                    record = records.encode_plain(row, row_id, seq, self.now)
+                else:
+                    record = records.encode(row, row_id, seq, self.now, self._sections.get(key, b""))
             if old or record:
                 edits.append((key, old, record, row))
         return edits

@@ -112,6 +112,30 @@ class RowWriter:
             own.add(drafts[table_id])
             return WriteResult(self._store.state(table_id).stats.seq, outcomes)
 
+    def load(self, context: RequestContext, table_id: int, rows: Sequence[Row]) -> int | None:
+        """As `write` of a put for each row, but with no work for each operation. Returns the commit's sequence.
+
+        It returns None, and has changed nothing, if the puts need such work or one of them is invalid.
+        """
+        writer = self._writer
+        context.before_blocking()
+        writer.check_writable()
+        schema = writer.schema(self._store.state(table_id))
+        if schema.generated or schema.spec.versions or schema.spec.stream:
+            return None
+        writer.throttle(table_id, context)
+        if not (checked := schema.check_rows(rows)):
+            return None
+        with writer.lock_for_rows(context, table_id):
+            state = self._writable_state(table_id)
+            if writer.schema(state) is not schema:
+                return None
+            draft = self._draft(state, checked.keys)
+            for key in checked.keys if self._transactions.locks else ():
+                self._transactions.check_access(state.table, key, None)
+            draft.rows, draft.is_plain = dict(zip(checked.keys, checked.rows, strict=True)), checked.is_plain
+            return writer.commit_drafts([draft])
+
     def _throttle(self, context: RequestContext, table_ids: Iterable[int]) -> None:
         for table_id in table_ids:
             self._writer.throttle(table_id, context)

@@ -296,7 +296,7 @@ class Writer:
             batch.put(keyspace.names(table.id) + name.encode(), b"")
         _edit_local_indexes(batch, state, edits)
         if table.followed:
-            batch.before = [Change(key, old) for key, old, _, _ in edits]
+            batch.before = [(key, old) for key, old, _, _ in edits]
         if (logged := bool(table.followed or log.events)) or self.queue is not None:
             log.changes = [Change(key, record) for key, _, record, _ in edits]
             batch.set_record(log, logged=logged)
@@ -319,8 +319,9 @@ class Writer:
             batch = Batch(table_id)
             edits = IndexEdits(batch, layout, progress)
             chunk = next(view.scan_rows(progress.cursor, first=500), [])
-            for key, record in view.context.paced(chunk):
-                edits.replace(key, record, None, layout.entry(key, record, records.decode(record)))
+            for piece in view.context.pieces(chunk):
+                keys, stored = zip(*piece, strict=True)
+                edits.add(keys, stored, layout.entries_of(keys, stored))
             cursor = chunk[-1][0] if chunk else None
             edits.save(msgspec.structs.replace(progress, cursor=cursor, copied=progress.copied + len(chunk)))
             self.store.apply(batch)
@@ -332,10 +333,13 @@ def _edit_local_indexes(batch: Batch, state: TableState, changes: Sequence[RowEd
         if layout.index.kind != "local":
             continue
         progress = state.progress[layout.index.id]
+        cursor = progress.cursor  # The backfill has yet to come to the rows after it.
+        if not (due := changes if cursor is None else [change for change in changes if change[0] <= cursor]):
+            continue
         edits = IndexEdits(batch, layout, progress)
-        for key, old, record, row in changes:
-            if progress.cursor is not None and key > progress.cursor:
-                continue  # The backfill has yet to come here.
-            before = None if old is None else trace(layout.entry(key, old, records.decode(old)))
-            edits.replace(key, record, before, 0 if record is None or row is None else layout.entry(key, record, row))
+        keys, olds, stored, rows = zip(*due, strict=True)
+        if any(olds):
+            for key, entry in zip(keys, layout.entries_of(keys, olds), strict=True):
+                edits.remove(key, trace(entry))
+        edits.add(keys, stored, layout.entries(keys, stored, rows))
         edits.save(progress)

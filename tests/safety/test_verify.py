@@ -124,7 +124,7 @@ def _progress(**changes):
 
 def _moved_entry(batch, state):
     row = ROWS[3] | {"v": 99}
-    batch.put(*_global(state).entry(_key(state, 3), records.encode(row, 4, 10**9, 0), row))
+    batch.put(*_global(state).entry(_key(state, 3), records.encode(row, 4, 10**9, 0)))
 
 
 def _id(state, n):

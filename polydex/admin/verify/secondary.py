@@ -8,7 +8,7 @@ from polydex.model.verification import Check
 from polydex.secondaryindex import entries
 from polydex.secondaryindex.entries import EntryLayout
 from polydex.secondaryindex.upkeep import trace
-from polydex.store import keyspace, records
+from polydex.store import keyspace
 from polydex.store.keytext import shown_key
 from polydex.store.view import View
 
@@ -22,8 +22,8 @@ def check_secondary(view: View, layout: EntryLayout, check: Check) -> None:
     left_out: Counter[int] = Counter()
     for chunk in view.scan_rows():
         check.rows += len(chunk)
-        for key, record in chunk:
-            entry = layout.entry(key, record, records.decode(record))
+        keys, row_records = zip(*chunk, strict=True)
+        for (key, record), entry in zip(chunk, layout.entries_of(keys, row_records), strict=True):
             wanted = stored = None
             if not isinstance(entry, int):
                 wanted, stored = entry[1], view.get(entry[0])
@@ -74,7 +74,7 @@ def _find_other_entries(view: View, layout: EntryLayout, traces: bytes | None, c
         except (IndexError, struct.error):
             key = b""
         (record,) = view.records([key])
-        entry = layout.entry(key, record, records.decode(record)) if record else 0
+        entry = layout.entry(key, record)
         counted = record and traces and _traced_entry(view, view.get(traces + key)) == index_key
         if not counted and (isinstance(entry, int) or entry[0] != index_key):
             check.count("stale" if record else "orphaned", shown_key(view.state.table.schema.key, key))

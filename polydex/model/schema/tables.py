@@ -2,20 +2,31 @@
 
 import operator
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
 
 from polydex.model import limits
 from polydex.model.errors import InvalidRequest, hint, over_limit, shown
 from polydex.model.schema.expiry import Expiry
 from polydex.model.schema.fields import Field
 from polydex.model.schema.specs import TableSpec, Ttl
-from polydex.model.types import keys
-from polydex.model.types.values import COERCE, KIND_OF_COLUMN, Row, clean, in_column, wrong_type
+from polydex.model.types import keys, wire
+from polydex.model.types.values import (
+    COERCE,
+    KIND_OF_COLUMN,
+    PLAIN_TYPES,
+    Row,
+    are_stored,
+    clean,
+    in_column,
+    wrong_type,
+)
 
 _NAME = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9_.-]{1,255}")
 """The names of tables and indexes. `.` and `..` are excluded, because in a URL they would be steps of the path."""
-_PLAIN_TYPES = {"string": str, "integer": int, "double": float}
+_MAX_SPARSENESS = 4
+"""Rows are checked by column only if they have a quarter of the batch's columns on average."""
 
 
 def check_name(name: Any, what: str) -> None:
@@ -65,6 +76,11 @@ class KeyLayout:
             key += encode(row[name])
         return key
 
+    def encode_all(self, rows: Sequence[Row], prefix: bytes = b"") -> list[bytes]:
+        """As `encode` for each row, with `prefix` in front."""
+        columns = [[encode(row[name]) for row in rows] for name, encode in self._parts]
+        return list(map(b"".join, zip(repeat(prefix), *columns)))
+
     def stored_values(self, values: Row) -> Row:
         """Checks a caller's values for the leading columns, and returns them in key order and in their stored form."""
         stored = {}
@@ -93,6 +109,13 @@ def _generated_column(spec: TableSpec) -> str | None:
     return columns[0].name if columns else None
 
 
+class CheckedRows(NamedTuple):
+    keys: list[bytes]
+    rows: list[Row]
+    is_plain: bool
+    """Whether JSON holds all of their values without tags."""
+
+
 class Schema:
     """What a table's definition implies for its rows.
 
@@ -112,7 +135,7 @@ class Schema:
         self.decimal_columns = frozenset(name for name, declared in self.types.items() if declared == "number")
         self._coercers = {name: COERCE[declared] for name, declared in self.types.items()}
         self._plain_types = {
-            name: _PLAIN_TYPES[declared] for name, declared in self.types.items() if declared in _PLAIN_TYPES
+            name: PLAIN_TYPES[declared] for name, declared in self.types.items() if declared in PLAIN_TYPES
         }
         self._fields = {
             name: Field(name, (name,), type=declared, single=True)
@@ -200,6 +223,33 @@ class Schema:
                 if size > limits.KEY_VALUE_BYTES:
                     raise over_limit(f"bytes in key column {name!r}", limits.KEY_VALUE_BYTES)
         return key, row
+
+    def check_rows(self, given: Sequence[Row]) -> CheckedRows | None:
+        """As `check_row` for many rows, but a column at a time, which is several times as quick.
+
+        It returns None if a row may be invalid, or if the rows share few columns. They are then checked one by one.
+        """
+        rows = list(map(dict.copy, given))
+        names = set[str]().union(*rows)
+        if len(names) * len(rows) > _MAX_SPARSENESS * sum(map(len, rows)) or not names.issuperset(self.key.names):
+            return None
+        is_plain = True
+        try:
+            for name in names:
+                check_column_name(name)
+                column = list(map(dict.get, rows, repeat(name)))
+                if name in self.key.names and None in column:
+                    return None
+                if not are_stored(column, self.types.get(name)):
+                    coerce = self._coercers.get(name, clean)
+                    for row, value in zip(rows, column, strict=True):
+                        if value is not None:
+                            row[name] = coerce(value)
+                    is_plain = is_plain and wire.are_plain([row.get(name) for row in rows])
+        except InvalidRequest:
+            return None
+        encoded = self.key.encode_all(rows)
+        return CheckedRows(encoded, rows, is_plain) if max(map(len, encoded)) <= limits.KEY_VALUE_BYTES else None
 
     def check_key(self, columns: Row) -> tuple[bytes, Row]:
         """As `check_row`, for a caller's key, which must have the key columns and no others."""

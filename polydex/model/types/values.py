@@ -12,6 +12,7 @@ import operator
 from collections.abc import Callable
 from decimal import Decimal
 from numbers import Integral
+from types import NoneType
 from typing import Any, Literal, TypeAlias
 
 from polydex.model import limits
@@ -46,6 +47,8 @@ KIND_OF_COLUMN: dict[str, Kind] = {
     "timestamp": "string",
     "binary": "binary",
 }
+PLAIN_TYPES: dict[str, type] = {"boolean": bool, "integer": int, "double": float, "string": str}
+"""The column types whose values JSON holds as they are stored."""
 _RANK = {kind: KINDS.index(name) for kind, name in KIND_OF.items()}
 _DECIMALS = decimal.Context(prec=38, Emax=125, Emin=-130, traps=[decimal.Inexact, decimal.Subnormal])
 
@@ -209,6 +212,24 @@ def clean(value: Any, depth: int = 0) -> Any:
     if isinstance(value, set | frozenset):
         return to_set(value)
     raise wrong_type(f"cannot store a value of type {kind.__name__}")
+
+
+def are_stored(column: list[Any], declared: str | None) -> bool:
+    """A quick test that all of a column's values are nulls, or scalars of one type that are in their stored form."""
+    kinds = set(map(type, column))
+    if NoneType in kinds:
+        kinds.remove(NoneType)
+        column = [value for value in column if value is not None]
+    kind = kinds.pop() if len(kinds) == 1 else None
+    if declared and kind is not PLAIN_TYPES.get(declared):
+        return False
+    if kind is str:
+        return all(map(str.isascii, column))
+    if kind is int:
+        return bool(min(column) >= INT_MIN and max(column) <= INT_MAX)
+    if kind is float:
+        return math.isfinite(sum(column)) and all(column)  # A zero may be -0.0.
+    return kind is bool
 
 
 def to_set(items: Any) -> set[Any]:
