@@ -156,9 +156,9 @@ class Database(Polydex):
         return cast(results.TenantDescription, self.partition.status.tenant(table, index, tenant))
 
     def write(self, table: str, ops: list[Json], /, transaction: str | None = None) -> results.Written:
-        rows = requests.rows_to_load(ops) if transaction is None else None
-        if rows and (loaded := self.partition.load(self.context, table, rows)):
-            return cast(results.Written, loaded)
+        rows = requests.plain_puts(ops) if transaction is None else None
+        if rows and (written := self.partition.put_rows(self.context, table, rows)):
+            return cast(results.Written, written)
         request = parse({"ops": ops, "transaction": transaction}, requests.WriteRequest)
         return cast(results.Written, self.partition.write(self.context, table, request))
 

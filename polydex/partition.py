@@ -180,8 +180,8 @@ class Partition:
             ]
         return written
 
-    def load(self, context: RequestContext, table: str, rows: list[Row]) -> Json | None:
-        seq = self.rows.load(context, self.store.table_id(table), rows)
+    def put_rows(self, context: RequestContext, table: str, rows: list[Row]) -> Json | None:
+        seq = self.rows.put(context, self.store.table_id(table), rows)
         return None if seq is None else {"position": self.store.position(seq)}
 
     def begin(self, table: str, partition_key: Row) -> str:

@@ -28,9 +28,6 @@ Timestamp: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 // 1000, description="
 RangeLimit: TypeAlias = Annotated[int, Meta(ge=1, le=limits.PAGE_ROWS)]
 BudgetMs: TypeAlias = Annotated[int, Meta(ge=1, le=3_600_000)]
 
-_FEW_ROWS = 16
-"""This many rows are checked sooner one by one than a column at a time."""
-
 
 class Position(NamedTuple):
     """A place in the change log: the writer's epoch and a commit sequence, written as `epoch-sequence`."""
@@ -97,9 +94,9 @@ class WriteRequest(Spec, frozen=True):
     transaction: str | None = None
 
 
-def rows_to_load(ops: Any) -> list[Json] | None:
-    """The rows of a caller's `ops`, if these are many puts and nothing else. Such a batch needs no `Op` for each."""
-    if type(ops) is not list or not _FEW_ROWS < len(ops) <= limits.BATCH_OPS:
+def plain_puts(ops: Any) -> list[Json] | None:
+    """The rows of a caller's `ops`, if these are all puts with no other member. These need no `Op`."""
+    if type(ops) is not list or len(ops) > limits.BATCH_OPS:
         return None
     rows = [row for op in ops if type(op) is dict and len(op) == 1 and type(row := op.get("put")) is dict]
     return rows if len(rows) == len(ops) else None

@@ -110,6 +110,11 @@ class RowAccess:
         """
         return self._writer.write(self._context, table.id, ops, transaction, guards, atomic).outcomes
 
+    def put(self, table: Table, rows: Sequence[Row]) -> None:
+        """As `write` of a put for each row, and quicker."""
+        if self._writer.put(self._context, table.id, rows) is None:
+            self.write(table, [Op(put=row) for row in rows])
+
     def rewrite(self, addresses: Sequence[RowAddress], decide: Decide, receipt: Receipt | None = None) -> bytes | None:
         """An atomic read-modify-write of distinct rows, which may be in several tables.
 

@@ -112,13 +112,12 @@ class RowWriter:
             own.add(drafts[table_id])
             return WriteResult(self._store.state(table_id).stats.seq, outcomes)
 
-    def load(self, context: RequestContext, table_id: int, rows: Sequence[Row]) -> int | None:
+    def put(self, context: RequestContext, table_id: int, rows: Sequence[Row]) -> int | None:
         """As `write` of a put for each row, but with no work for each operation. Returns the commit's sequence.
 
         It returns None, and has changed nothing, if the puts need such work or one of them is invalid.
         """
         writer = self._writer
-        context.before_blocking()
         writer.check_writable()
         schema = writer.schema(self._store.state(table_id))
         if schema.generated or schema.spec.versions or schema.spec.stream:
@@ -129,6 +128,7 @@ class RowWriter:
         with writer.lock_for_rows(context, table_id):
             state = self._writable_state(table_id)
             if writer.schema(state) is not schema:
+                context.before_blocking()  # After the lock, an inline request could no longer leave the loop.
                 return None
             draft = self._draft(state, checked.keys)
             for key in checked.keys if self._transactions.locks else ():

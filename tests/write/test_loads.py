@@ -1,4 +1,4 @@
-"""A batch of many puts is checked a column at a time. It must store and refuse just what single puts do."""
+"""Plain puts take a shorter way than other operations. It must store and refuse just what the long way does."""
 
 import datetime
 import enum
@@ -48,11 +48,11 @@ def table(tmp_path: Path) -> Iterator[Database]:
 
 
 @pytest.mark.parametrize("name", [*USUAL, NAMES["free"], "$reserved", "", "\ud800", 5], ids=ascii)
-def test_a_load_stores_and_refuses_what_single_puts_do(table: Database, name: Any) -> None:
+def test_a_load_stores_and_refuses_what_the_long_way_does(table: Database, name: Any) -> None:
     for value in VALUES:
-        for odd in (range(19, 20), range(20)):
+        for count, first_odd in ((20, 19), (20, 0), (2, 1)):
             plain = {column: USUAL[column] for column in ("k", "s", "i", "d", name) if column in USUAL}
-            rows = [{"id": n % 18, **({name: value} if n in odd else {})} for n in range(20)]
+            rows = [{"id": n % 18, **({name: value} if n >= first_odd else {})} for n in range(count)]
             rows = [row | {column: usual for column, usual in plain.items() if column not in row} for row in rows]
             given = repr(rows)
             assert _outcome(table, rows) == _outcome(table, rows, table=None), value

@@ -11,6 +11,7 @@ import msgspec
 from polydex.api.access import web_page_refusal
 from polydex.api.dynamodb import signing
 from polydex.api.dynamodb.errors import DynamoError, translate
+from polydex.api.dynamodb.items import put_groups
 from polydex.api.dynamodb.registry import OPERATIONS, TARGETS
 from polydex.api.gateway import Gateway
 from polydex.api.messages import Answer, Disconnected, Request
@@ -58,4 +59,8 @@ async def _answer(gateway: Gateway, request: Request) -> bytes:
     if name is None:
         target = request.header(b"x-amz-target").removeprefix("DynamoDB_20120810.")
         raise DynamoError("UnknownOperationException", f"The operation {target} is unsupported by Polydex")
-    return await call.answer(len(body), OPERATIONS[name].answer, body)
+    answer = await call.answer(len(body), OPERATIONS[name].answer, body)
+    if isinstance(answer, bytes):
+        return answer
+    await put_groups.write(gateway, call, answer, len(body))
+    return b"{}"

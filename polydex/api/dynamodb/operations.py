@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 import msgspec
 
 from polydex.api.dynamodb.errors import DynamoError, broken_constraint, invalid, unsupported
+from polydex.api.dynamodb.items.put_groups import BlindPut
 from polydex.database import Database
 from polydex.model.errors import InvalidRequest
 from polydex.model.requests import Json
@@ -25,15 +26,16 @@ class RequestShape(msgspec.Struct, rename="pascal", forbid_unknown_fields=True, 
 class DynamoOperation:
     """One operation. The annotation of the handler's `request` parameter gives the request's shape.
 
-    The handler returns the response's members. It may raise `DynamoError`, or any of the engine's errors.
+    The handler returns the response's members, or a put that is yet to be written. It may raise `DynamoError`, or any
+    of the engine's errors.
     """
 
-    def __init__(self, traits: Traits, handler: Callable[[Database, Any], Json]) -> None:
+    def __init__(self, traits: Traits, handler: Callable[[Database, Any], Json | BlindPut]) -> None:
         self.traits = traits
         self._shape = get_type_hints(handler)["request"]
         self._handler = handler
 
-    def answer(self, db: Database, body: bytes) -> bytes:
+    def answer(self, db: Database, body: bytes) -> bytes | BlindPut:
         try:
             request = msgspec.convert(wire.decode(body), self._shape)
         except msgspec.ValidationError as error:
@@ -43,7 +45,8 @@ class DynamoOperation:
                 raise
             raise invalid("Nesting Levels have exceeded supported limits") from None
         db.context.note_table(getattr(request, "table_name", None))
-        return msgspec.json.encode(self._handler(db, request))
+        response = self._handler(db, request)
+        return response if isinstance(response, BlindPut) else msgspec.json.encode(response)
 
 
 def _validation_error(message: str) -> DynamoError:

@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -25,8 +26,8 @@ from polydex.model.types.values import (
 
 _NAME = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9_.-]{1,255}")
 """The names of tables and indexes. `.` and `..` are excluded, because in a URL they would be steps of the path."""
-_MAX_SPARSENESS = 4
-"""Rows are checked by column only if they have a quarter of the batch's columns on average."""
+_FEW_ROWS, _MAX_SPARSENESS = 16, 4
+"""A batch is checked by column if it has more rows, and these have a quarter of its columns on average."""
 
 
 def check_name(name: Any, what: str) -> None:
@@ -110,10 +111,10 @@ def _generated_column(spec: TableSpec) -> str | None:
 
 
 class CheckedRows(NamedTuple):
-    keys: list[bytes]
-    rows: list[Row]
+    keys: Sequence[bytes]
+    rows: Sequence[Row]
     is_plain: bool
-    """Whether JSON holds all of their values without tags."""
+    """Whether they are known to need no tags in JSON."""
 
 
 class Schema:
@@ -200,12 +201,13 @@ class Schema:
             for name, value in columns.items():
                 kind = type(value)
                 if kind is plain(name) and (value.isascii() if kind is str else value and -1e18 < value < 1e18):
-                    row[name] = value  # A declared column.
-                elif kind is str and name not in coercers and type(name) is str and name.isascii() and value.isascii():
-                    row[name] = value  # An undeclared one.
+                    row[name] = value
+                elif coerce := coercers.get(name):
+                    row[name] = None if value is None else coerce(value)
+                elif type(name) is str and name.isascii():
+                    row[name] = value if kind is str and value.isascii() else clean(value)
                 else:
-                    coerce = coercers.get(name)
-                    row[name if coerce else clean(name)] = None if value is None else (coerce or clean)(value)
+                    row[clean(name)] = clean(value)
         except InvalidRequest as error:
             raise in_column(name, error) from None
         return row
@@ -225,29 +227,31 @@ class Schema:
         return key, row
 
     def check_rows(self, given: Sequence[Row]) -> CheckedRows | None:
-        """As `check_row` for many rows, but a column at a time, which is several times as quick.
+        """As `check_row` for each row. It returns None if one may be invalid, without saying which or why."""
+        names = set[str]().union(*given)
+        if set(map(type, names)) != {str}:
+            return None
+        with suppress(InvalidRequest):
+            if len(given) > _FEW_ROWS and len(names) * len(given) <= _MAX_SPARSENESS * sum(map(len, given)):
+                return self._check_by_column(list(map(dict.copy, given)), names.union(self.key.names))
+            encoded, rows = zip(*map(self.check_row, given), strict=True)
+            return CheckedRows(encoded, rows, False)
+        return None
 
-        It returns None if a row may be invalid, or if the rows share few columns. They are then checked one by one.
-        """
-        rows = list(map(dict.copy, given))
-        names = set[str]().union(*rows)
-        if len(names) * len(rows) > _MAX_SPARSENESS * sum(map(len, rows)) or not names.issuperset(self.key.names):
-            return None
+    def _check_by_column(self, rows: list[Row], names: set[str]) -> CheckedRows | None:
+        """Brings the rows into their stored form. Most columns have it already, which takes no call for each value."""
         is_plain = True
-        try:
-            for name in names:
-                check_column_name(name)
-                column = list(map(dict.get, rows, repeat(name)))
-                if name in self.key.names and None in column:
-                    return None
-                if not are_stored(column, self.types.get(name)):
-                    coerce = self._coercers.get(name, clean)
-                    for row, value in zip(rows, column, strict=True):
-                        if value is not None:
-                            row[name] = coerce(value)
-                    is_plain = is_plain and wire.are_plain([row.get(name) for row in rows])
-        except InvalidRequest:
-            return None
+        for name in names:
+            check_column_name(name)
+            column = list(map(dict.get, rows, repeat(name)))
+            if name in self.key.names and None in column:
+                return None
+            if not are_stored(column, self.types.get(name)):
+                coerce = self._coercers.get(name, clean)
+                for row, value in zip(rows, column, strict=True):
+                    if value is not None:
+                        row[name] = coerce(value)
+                is_plain = is_plain and wire.are_plain([row.get(name) for row in rows])
         encoded = self.key.encode_all(rows)
         return CheckedRows(encoded, rows, is_plain) if max(map(len, encoded)) <= limits.KEY_VALUE_BYTES else None
 

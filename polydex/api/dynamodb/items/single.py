@@ -8,10 +8,11 @@ from polydex.api.dynamodb.expressions.updates import without_removals
 from polydex.api.dynamodb.items.capacity import CapacityMeter, write_report
 from polydex.api.dynamodb.items.changes import ItemChange, commit
 from polydex.api.dynamodb.items.keys import check_item, check_key
+from polydex.api.dynamodb.items.put_groups import BlindPut
 from polydex.api.dynamodb.items.shapes import DeleteItem, GetItem, PutItem, SingleWrite, UpdateItem
 from polydex.database import Database
 from polydex.formats.dynamodb_items import Item, decode_item, encode_item, to_item, to_row
-from polydex.model.requests import Json, Op
+from polydex.model.requests import Json
 from polydex.model.types.values import Row
 
 
@@ -28,8 +29,19 @@ def get_item(db: Database, request: GetItem) -> Json:
     return response
 
 
-def put_item(db: Database, request: PutItem) -> Json:
-    return _write(db, request, ItemChange("put", request.item, request, db.context))
+def put_item(db: Database, request: PutItem) -> Json | BlindPut:
+    """A put that has no use for the old item is a blind write, which is quicker than a read-modify-write.
+
+    A table with a stream always needs the old item, because a put that changes nothing must leave no record.
+    """
+    change = ItemChange("put", request.item, request, db.context)
+    wants_report = request.return_consumed_capacity or request.return_item_collection_metrics
+    if not (wants_report or change.expressions.condition) and request.return_values in (None, "NONE"):
+        table = open_table(db, request.table_name)
+        if not table.native.spec.stream:
+            check_item(table, change.attributes)
+            return BlindPut(table.native, to_row(change.attributes))
+    return _write(db, request, change)
 
 
 def update_item(db: Database, request: UpdateItem) -> Json:
@@ -41,22 +53,11 @@ def delete_item(db: Database, request: DeleteItem) -> Json:
 
 
 def _write(db: Database, request: SingleWrite, change: ItemChange) -> Json:
-    """A put that has no use for the old item is a blind write, which is quicker than a read-modify-write.
-
-    A table with a stream always needs the old item, because a put that changes nothing must leave no record.
-    """
     if change.action != "update" and request.return_values not in (None, "NONE", "ALL_OLD"):
         raise invalid("ReturnValues can only be ALL_OLD or NONE")
     if request.return_item_collection_metrics == "SIZE":
         db.context.before_blocking()  # The metrics can block, and after the commit it is too late to leave the loop.
-    table = open_table(db, request.table_name)
-    wants_report = request.return_consumed_capacity or request.return_item_collection_metrics
-    needs_old_item = wants_report or request.return_values == "ALL_OLD" or change.expressions.condition
-    if change.action == "put" and not (needs_old_item or table.native.spec.stream):
-        check_item(table, change.attributes)
-        db.row_access.write(table.native, [Op(put=to_row(change.attributes))])
-        return {}
-    change.locate(table)
+    change.locate(open_table(db, request.table_name))
     commit(db, [change])
     returned = request.return_values and _returned_attributes(request.return_values, change)
     return ({"Attributes": encode_item(returned)} if returned else {}) | write_report(db, request, [change])
