@@ -87,17 +87,22 @@ def open_database(folder: Path, format_file: IO[bytes], cache_mb: int, read_only
     new = is_new(format_file)
     tables = rocksdict.BlockBasedOptions()
     tables.set_block_cache(rocksdict.Cache(cache_mb * 2**20))
-    tables.set_bloom_filter(10, False)
+    # A load looks up every new key, and each wrong answer of a filter puts a useless block in the cache.
+    tables.set_bloom_filter(14, False)
     options = _options(new)
     options.set_block_based_table_factory(tables)
     options.add_compact_on_deletion_collector_factory(2 * DELETE_RUN, DELETE_RUN, 0)
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
+    # A log record is read once or twice, soon after it is written, so a cache of the log would only fill memory.
+    log_tables, log_options = rocksdict.BlockBasedOptions(), _options(new)
+    log_tables.disable_cache()
+    log_options.set_block_based_table_factory(log_tables)
     access = rocksdict.AccessType.read_only(False) if read_only else rocksdict.AccessType.read_write()
     try:
         if read_only:
             sync_logs(folder)  # Opening for writes syncs what it recovers.
-        database = rocksdict.Rdict(str(folder / "store"), options, {"default": options, "log": _options(new)}, access)
+        database = rocksdict.Rdict(str(folder / "store"), options, {"default": options, "log": log_options}, access)
         if new:
             format_file.write(b"polydex %d\n" % FORMAT)
             os.fsync(format_file.fileno())
