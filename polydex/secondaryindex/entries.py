@@ -140,9 +140,10 @@ class EntryLayout:
         if names is None:
             values = map(records.pack_whole, headers, stored)
         else:
-            parts: list[Row] = [{} for _ in rows]
-            for name in names:
-                for part, row in zip(parts, rows, strict=True):
+            parts: list[Row] = []
+            for row in rows:
+                parts.append(part := {})
+                for name in names:
                     if name in row:
                         part[name] = row[name]
             values = map(records.pack_part, headers, parts, stored)

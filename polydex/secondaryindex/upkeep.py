@@ -4,7 +4,7 @@ To take a row's old entry out, the index needs that entry's `trace`. A local ind
 the writer has. A global index sees only new rows in the log, so it stores each row's trace.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 import msgspec
@@ -36,7 +36,7 @@ class IndexEdits:
         self._batch = batch
         self._layout = layout
         self._index_id = layout.index.id
-        self._rows, self._size, self._left_out = before.rows, before.size, Counter(before.left_out)
+        self._rows, self._size, self._left_out = before.rows, before.size, defaultdict(int, before.left_out)
         self._unmarked = before.left_out.get(SKIPPED, 0) - before.markers
 
     def remove(self, key: bytes, old: bytes) -> None:
@@ -67,7 +67,8 @@ class IndexEdits:
         self._size += size
 
     def save(self, progress: Progress) -> None:
-        left_out, markers = dict(+self._left_out), self._left_out[SKIPPED] - self._unmarked
+        left_out = {mask: count for mask, count in self._left_out.items() if count > 0}
+        markers = self._left_out[SKIPPED] - self._unmarked
         saved = msgspec.structs.replace(progress, rows=self._rows, size=self._size, left_out=left_out, markers=markers)
         self._batch.set_progress(self._index_id, saved)
 

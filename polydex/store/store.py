@@ -379,11 +379,15 @@ class Store(Disk):
         """The table's commits in (after, upto], and whether more remain."""
         self.sync(min(upto, self.seq))
         start, end = keyspace.log(table_id, after + 1), keyspace.log(table_id, upto + 1)
-        with self.early_view(table_id, self.background):  # Only so that closing waits for the iterator.
-            try:
-                keys, values, more = rocks.read(self._log.iter(), start, end, 4096, max_bytes=max_bytes)
-            except StorageError as error:
-                raise self.note_damage(error) from None
+        with self._lock:
+            self._readable_state(table_id)
+            self._views += 1
+        try:
+            keys, values, more = rocks.read(self._log.iter(), start, end, 4096, max_bytes=max_bytes)
+        except StorageError as error:
+            raise self.note_damage(error) from None
+        finally:
+            self.release_view()
         return [(int.from_bytes(key[4:]), _decode_log(value)) for key, value in zip(keys, values, strict=True)], more
 
     def trim_log(self, table_id: int, upto: int) -> None:

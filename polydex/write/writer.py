@@ -338,8 +338,12 @@ def _edit_local_indexes(batch: Batch, state: TableState, changes: Sequence[RowEd
             continue
         edits = IndexEdits(batch, layout, progress)
         keys, olds, stored, rows = zip(*due, strict=True)
-        if any(olds):
-            for key, entry in zip(keys, layout.entries_of(keys, olds), strict=True):
+        if any(olds):  # One call for both, as a single row's write would feel a second.
+            old_rows = [old and layout.decode(old) for old in olds]
+            entries = layout.entries(keys + keys, stored + olds, [*rows, *old_rows])
+            for key, entry in zip(keys, entries[len(keys) :], strict=True):
                 edits.remove(key, trace(entry))
-        edits.add(keys, stored, layout.entries(keys, stored, rows))
+        else:
+            entries = layout.entries(keys, stored, rows)
+        edits.add(keys, stored, entries[: len(keys)])
         edits.save(progress)

@@ -60,10 +60,14 @@ def _encode_double(value: float) -> bytes:
 def _encode_number(number: Number) -> bytes:
     if not number:
         return b"\x02"
-    value = number if isinstance(number, Decimal) else Decimal(exact(number))
-    digits = f"{value:E}".partition("E")[0].replace(".", "").strip("-0").encode()
-    body = bytes((value.adjusted() + 130,)) + digits + b"\x00"
-    return b"\x03" + body if value > 0 else b"\x01" + invert(body)
+    if type(number) is int:
+        text = str(abs(number))
+        exponent = len(text) - 1
+    else:
+        value = number if isinstance(number, Decimal) else Decimal(exact(number))
+        text, exponent = f"{value:E}".partition("E")[0].replace(".", ""), value.adjusted()
+    body = b"%c%s\x00" % (exponent + 130, text.strip("-0").encode())
+    return b"\x03" + body if number > 0 else b"\x01" + invert(body)
 
 
 def decode_number(key: bytes) -> Decimal:
