@@ -98,6 +98,8 @@ def open_database(folder: Path, format_file: IO[bytes], cache_mb: int, read_only
     log_tables, log_options = rocksdict.BlockBasedOptions(), _options(new)
     log_tables.disable_cache()
     log_options.set_block_based_table_factory(log_tables)
+    # Most are trimmed before they leave the first level. Only those that a stream keeps are worth compressing.
+    log_options.set_compression_per_level([rocksdict.DBCompressionType.none(), rocksdict.DBCompressionType.lz4()])
     access = rocksdict.AccessType.read_only(False) if read_only else rocksdict.AccessType.read_write()
     try:
         if read_only:
@@ -127,7 +129,7 @@ def sync_logs(folder: Path) -> None:
 
 
 def log_bytes(folder: Path) -> int:
-    """The size of the write-ahead logs. Opening writes their content again, compressed, so it needs no more space."""
+    """The size of the write-ahead logs. Opening writes their content again, in no more space than this."""
     size = 0
     for path in (folder / "store").glob("*.log"):
         with suppress(FileNotFoundError):

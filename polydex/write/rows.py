@@ -7,6 +7,8 @@
 5. Commit the drafts together, or add them to the caller's open transaction, whose commit takes steps 1, 3 and 5.
 6. Leave the lock's `with` block, which releases the lock, syncs, and wakes the followers. An inline request leaves the
    last two to the server's `GroupSync`.
+
+Plain puts have nothing to evaluate, so `RowWriter.put` checks their rows all at once and leaves out step 4.
 """
 
 from collections import defaultdict
