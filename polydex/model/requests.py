@@ -94,6 +94,14 @@ class WriteRequest(Spec, frozen=True):
     transaction: str | None = None
 
 
+def plain_puts(ops: Any) -> list[Json] | None:
+    """The rows of a caller's `ops`, if these are all puts with no other member. These need no `Op`."""
+    if type(ops) is not list or len(ops) > limits.BATCH_OPS:
+        return None
+    rows = [row for op in ops if type(op) is dict and len(op) == 1 and type(row := op.get("put")) is dict]
+    return rows if len(rows) == len(ops) else None
+
+
 class BeginRequest(Spec, frozen=True):
     partition: RowJson
 

@@ -94,19 +94,26 @@ def open_database(folder: Path, format_file: IO[bytes], cache_mb: int, read_only
     new = is_new(format_file)
     tables = rocksdict.BlockBasedOptions()
     tables.set_block_cache(rocksdict.Cache(cache_mb * 2**20))
-    tables.set_bloom_filter(10, False)
+    # A load looks up every new key, and each wrong answer of a filter puts a useless block in the cache.
+    tables.set_bloom_filter(14, False)
     options = _options(new)
     options.set_block_based_table_factory(tables)
     options.add_compact_on_deletion_collector_factory(2 * DELETE_RUN, DELETE_RUN, 0)
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
+    # A log record is read once or twice, soon after it is written, so a cache of the log would only fill memory.
+    log_tables, log_options = rocksdict.BlockBasedOptions(), _options(new)
+    log_tables.disable_cache()
+    log_options.set_block_based_table_factory(log_tables)
+    # Most are trimmed before they leave the first level. Only those that a stream keeps are worth compressing.
+    log_options.set_compression_per_level([rocksdict.DBCompressionType.none(), rocksdict.DBCompressionType.lz4()])
     access = rocksdict.AccessType.read_only(False) if read_only else rocksdict.AccessType.read_write()
     try:
         if read_only:
             sync_logs(folder)  # Opening for writes syncs what it recovers.
         elif not new and (folder / "FORMAT").read_bytes() != _FORMAT_LINE:
             _write_format(folder)  # From here on, an older version must refuse the folder.
-        database = rocksdict.Rdict(str(folder / "store"), options, {"default": options, "log": _options(new)}, access)
+        database = rocksdict.Rdict(str(folder / "store"), options, {"default": options, "log": log_options}, access)
         if new:
             _write_format(folder)
             sync_folder(folder)
@@ -138,7 +145,7 @@ def sync_logs(folder: Path) -> None:
 
 
 def log_bytes(folder: Path) -> int:
-    """The size of the write-ahead logs. Opening writes their content again, compressed, so it needs no more space."""
+    """The size of the write-ahead logs. Opening writes their content again, in no more space than this."""
     size = 0
     for path in (folder / "store").glob("*.log"):
         with suppress(FileNotFoundError):

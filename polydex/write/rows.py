@@ -7,6 +7,8 @@
 5. Commit the drafts together, or add them to the caller's open transaction, whose commit takes steps 1, 3 and 5.
 6. Leave the lock's `with` block, which releases the lock, syncs, and wakes the followers. An inline request leaves the
    last two to the server's `GroupSync`.
+
+Plain puts have nothing to evaluate, so `RowWriter.put` checks their rows all at once and leaves out step 4.
 """
 
 from collections import defaultdict
@@ -111,6 +113,30 @@ class RowWriter:
                 return WriteResult(writer.commit_drafts(drafts.values()), outcomes)
             own.add(drafts[table_id])
             return WriteResult(self._store.state(table_id).stats.seq, outcomes)
+
+    def put(self, context: RequestContext, table_id: int, rows: Sequence[Row]) -> int | None:
+        """As `write` of a put for each row, but with no work for each operation. Returns the commit's sequence.
+
+        It returns None, and has changed nothing, if the puts need such work or one of them is invalid.
+        """
+        writer = self._writer
+        writer.check_writable()
+        schema = writer.schema(self._store.state(table_id))
+        if schema.generated or schema.spec.versions or schema.spec.stream:
+            return None
+        writer.throttle(table_id, context)
+        if not (checked := schema.check_rows(rows)):
+            return None
+        with writer.lock_for_rows(context, table_id):
+            state = self._writable_state(table_id)
+            if writer.schema(state) is not schema:
+                context.before_blocking()  # After the lock, an inline request could no longer leave the loop.
+                return None
+            draft = self._draft(state, checked.keys)
+            for key in checked.keys if self._transactions.locks else ():
+                self._transactions.check_access(state.table, key, None)
+            draft.rows, draft.is_plain = dict(zip(checked.keys, checked.rows, strict=True)), checked.is_plain
+            return writer.commit_drafts([draft])
 
     def _throttle(self, context: RequestContext, table_ids: Iterable[int]) -> None:
         for table_id in table_ids:

@@ -2,20 +2,32 @@
 
 import operator
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import repeat
+from typing import Any, NamedTuple
 
 from polydex.model import limits
 from polydex.model.errors import InvalidRequest, hint, over_limit, shown
 from polydex.model.schema.expiry import Expiry
 from polydex.model.schema.fields import Field
 from polydex.model.schema.specs import TableSpec, Ttl
-from polydex.model.types import keys
-from polydex.model.types.values import COERCE, KIND_OF_COLUMN, Row, clean, in_column, wrong_type
+from polydex.model.types import keys, wire
+from polydex.model.types.values import (
+    COERCE,
+    KIND_OF_COLUMN,
+    PLAIN_TYPES,
+    Row,
+    are_stored,
+    clean,
+    in_column,
+    wrong_type,
+)
 
 _NAME = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9_.-]{1,255}")
 """The names of tables and indexes. `.` and `..` are excluded, because in a URL they would be steps of the path."""
-_PLAIN_TYPES = {"string": str, "integer": int, "double": float}
+_FEW_ROWS, _MAX_SPARSENESS = 16, 4
+"""A batch is checked by column if it has more rows, and these have a quarter of its columns on average."""
 
 
 def check_name(name: Any, what: str) -> None:
@@ -65,6 +77,11 @@ class KeyLayout:
             key += encode(row[name])
         return key
 
+    def encode_all(self, rows: Sequence[Row], prefix: bytes = b"") -> list[bytes]:
+        """As `encode` for each row, with `prefix` in front."""
+        columns = [[encode(row[name]) for row in rows] for name, encode in self._parts]
+        return list(map(b"".join, zip(repeat(prefix), *columns)))
+
     def stored_values(self, values: Row) -> Row:
         """Checks a caller's values for the leading columns, and returns them in key order and in their stored form."""
         stored = {}
@@ -93,6 +110,13 @@ def _generated_column(spec: TableSpec) -> str | None:
     return columns[0].name if columns else None
 
 
+class CheckedRows(NamedTuple):
+    keys: Sequence[bytes]
+    rows: Sequence[Row]
+    is_plain: bool
+    """Whether they are known to need no tags in JSON."""
+
+
 class Schema:
     """What a table's definition implies for its rows.
 
@@ -112,7 +136,7 @@ class Schema:
         self.decimal_columns = frozenset(name for name, declared in self.types.items() if declared == "number")
         self._coercers = {name: COERCE[declared] for name, declared in self.types.items()}
         self._plain_types = {
-            name: _PLAIN_TYPES[declared] for name, declared in self.types.items() if declared in _PLAIN_TYPES
+            name: PLAIN_TYPES[declared] for name, declared in self.types.items() if declared in PLAIN_TYPES
         }
         self._fields = {
             name: Field(name, (name,), type=declared, single=True)
@@ -177,12 +201,13 @@ class Schema:
             for name, value in columns.items():
                 kind = type(value)
                 if kind is plain(name) and (value.isascii() if kind is str else value and -1e18 < value < 1e18):
-                    row[name] = value  # A declared column.
-                elif kind is str and name not in coercers and type(name) is str and name.isascii() and value.isascii():
-                    row[name] = value  # An undeclared one.
+                    row[name] = value
+                elif coerce := coercers.get(name):
+                    row[name] = None if value is None else coerce(value)
+                elif type(name) is str and name.isascii():
+                    row[name] = value if kind is str and value.isascii() else clean(value)
                 else:
-                    coerce = coercers.get(name)
-                    row[name if coerce else clean(name)] = None if value is None else (coerce or clean)(value)
+                    row[clean(name)] = clean(value)
         except InvalidRequest as error:
             raise in_column(name, error) from None
         return row
@@ -200,6 +225,35 @@ class Schema:
                 if size > limits.KEY_VALUE_BYTES:
                     raise over_limit(f"bytes in key column {name!r}", limits.KEY_VALUE_BYTES)
         return key, row
+
+    def check_rows(self, given: Sequence[Row]) -> CheckedRows | None:
+        """As `check_row` for each row. It returns None if one may be invalid, without saying which or why."""
+        names = set[str]().union(*given)
+        if set(map(type, names)) != {str}:
+            return None
+        with suppress(InvalidRequest):
+            if len(given) > _FEW_ROWS and len(names) * len(given) <= _MAX_SPARSENESS * sum(map(len, given)):
+                return self._check_by_column(list(map(dict.copy, given)), names.union(self.key.names))
+            encoded, rows = zip(*map(self.check_row, given), strict=True)
+            return CheckedRows(encoded, rows, False)
+        return None
+
+    def _check_by_column(self, rows: list[Row], names: set[str]) -> CheckedRows | None:
+        """Brings the rows into their stored form. Most columns have it already, which takes no call for each value."""
+        is_plain = True
+        for name in names:
+            check_column_name(name)
+            column = list(map(dict.get, rows, repeat(name)))
+            if name in self.key.names and None in column:
+                return None
+            if not are_stored(column, self.types.get(name)):
+                coerce = self._coercers.get(name, clean)
+                for row, value in zip(rows, column, strict=True):
+                    if value is not None:
+                        row[name] = coerce(value)
+                is_plain = is_plain and wire.are_plain([row.get(name) for row in rows])
+        encoded = self.key.encode_all(rows)
+        return CheckedRows(encoded, rows, is_plain) if max(map(len, encoded)) <= limits.KEY_VALUE_BYTES else None
 
     def check_key(self, columns: Row) -> tuple[bytes, Row]:
         """As `check_row`, for a caller's key, which must have the key columns and no others."""
