@@ -23,5 +23,9 @@ class Trace:
         """Call it as the read starts. The counts of earlier reads are final by then, so only the largest is kept."""
         self._reads = (max(self._reads, key=_examined), read) if self._reads else (read,)
 
+    def end(self) -> None:
+        """Lets go of the reads, which refer to this through their request's context."""
+        self._reads = ()
+
     def describe(self) -> dict[str, Any]:
         return max(self._reads, key=_examined).describe() if self._reads else {}

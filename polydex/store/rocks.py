@@ -93,7 +93,8 @@ def lock_folder(folder: Path) -> IO[bytes]:
 def open_database(folder: Path, format_file: IO[bytes], cache_mb: int, read_only: bool = False) -> rocksdict.Rdict:
     new = is_new(format_file)
     tables = rocksdict.BlockBasedOptions()
-    tables.set_block_cache(rocksdict.Cache(cache_mb * 2**20))
+    # Fetching a page of rows takes a sixth less time than with the LRU cache. 0 lets it find its entries' size.
+    tables.set_block_cache(rocksdict.Cache.new_hyper_clock_cache(cache_mb * 2**20, 0))
     # A load looks up every new key, and each wrong answer of a filter puts a useless block in the cache.
     tables.set_bloom_filter(14, False)
     options = _options(new)

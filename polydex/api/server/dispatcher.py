@@ -51,8 +51,10 @@ class Dispatcher:
             seconds, call = time.perf_counter() - started, request.call
             protocol, operation = (call.protocol, call.operation) if call else ("native", UNKNOWN)
             self._gateway.metrics.count(protocol, operation, status, seconds)
-            if call and 0 < self._slow_seconds <= seconds:
-                _log_slow(call, status, seconds)
+            if call:
+                if 0 < self._slow_seconds <= seconds:
+                    _log_slow(call, status, seconds)
+                call.trace.end()
 
     async def _load(self, name: str) -> Respond:
         """On first use, so that the server starts sooner."""

@@ -4,6 +4,7 @@ There are two kinds. *Skipped* rows have a value that the index could not take. 
 position of a search index that is a little behind; reading them saves a strong read the wait for the follower.
 """
 
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 
@@ -49,8 +50,8 @@ class Delta:
     """
 
     def __init__(self, reader: Reader, skipped: Callable[[], Iterable[bytes]], changed: Collection[bytes] = ()) -> None:
-        """`skipped` is called for each pass that reads the rows, and gives their keys."""
-        self._reader = reader
+        """`skipped` is called for each pass that reads the rows, and gives their keys. It must not hold the reader."""
+        self._reader: Reader = weakref.proxy(reader)
         self._skipped = skipped
         self._changed = changed
         self._matches = predicate(reader.query.where)

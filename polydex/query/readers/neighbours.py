@@ -1,7 +1,8 @@
 """Answers a query with `knn`: the plan's path chooses each clause's rows, and then the rest is read around them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -13,7 +14,6 @@ from polydex.model.conditions.tree import Chosen, Knn
 from polydex.model.requests import Json, QueryRequest
 from polydex.model.types import vectors
 from polydex.model.types.keys import slot
-from polydex.model.types.values import Row
 from polydex.model.types.vectors import Neighbour
 from polydex.query.aggregates.aggregate_scores import scored_by, with_scores
 from polydex.query.binding import BoundQuery
@@ -42,7 +42,7 @@ class Neighbours:
         self._shards: set[int] = set()
         self._keys: set[bytes] = set()
         where = nearness.resolved(query.where, self._choose)
-        self._scored = [test.scores for test in nearness.scoring(where) if isinstance(test, Chosen)]
+        self._score = partial(_score, [test.scores for test in nearness.scoring(where) if isinstance(test, Chosen)])
         self.source: KeyReader | SearchReader | None = None
         """What reads the rest of the query, unless the chosen rows are all that it can match."""
         self.reader = self._open(replace(query, where=where, nearest=()))
@@ -88,7 +88,8 @@ class Neighbours:
             )
         reader: Reader | None = self.source
         if reader is None or nearness.by_nearness(plan.ordering):
-            score = scored_by(self._score_of)
+            score_of_key, key_of = self._score, self._table.schema.key.encode  # The reader must not hold `self`.
+            score = scored_by(lambda row: score_of_key(key_of(row)))
             plan = replace(plan, ordering=nearness.replacing(plan.ordering, nearness.NEARNESS, score))
             reader = _NeighbourSorter(
                 replace(query, aggs=with_scores(query.aggs, score)), plan, view, read_state, self.source, self._keys
@@ -96,12 +97,6 @@ class Neighbours:
         # A newer row cannot be checked by itself: whether it is among the nearest depends on all the others.
         reader.summarizing = True
         return reader
-
-    def _score_of(self, row: Row) -> float:
-        return self._score(self._table.schema.key.encode(row))
-
-    def _score(self, key: bytes) -> float:
-        return sum([scores.get(key, 0.0) for scores in self._scored], 0.0)
 
     def complete(self, result: Json, hits: list[Hit]) -> None:
         """Adds the scores to a page, and the search for the neighbours to its plan."""
@@ -113,6 +108,10 @@ class Neighbours:
         plan["access"] = "; ".join([*dict.fromkeys(self._accesses), *rest])
         if self._plan.index:
             plan["shards"] = sorted(self._shards.union(plan.get("shards", ())))
+
+
+def _score(clauses: list[Mapping[bytes, float]], key: bytes) -> float:
+    return sum([scores.get(key, 0.0) for scores in clauses], 0.0)
 
 
 def _nearest_of(chunks: Iterable[list[Hit]], knn: Knn, best: list[Neighbour]) -> list[Neighbour]:

@@ -66,7 +66,8 @@ class Reader(ABC):
       there the reader raises `OutOfStep`.
 
     **Memory.** A reader may have to hold many rows to find the first few. It passes them through `trim`, which cuts
-    large rows down, and the page reads its own rows again.
+    large rows down, and the page reads its own rows again. What a reader owns refers back to it only weakly: in a
+    cycle, its arrays and its snapshot's files would stay until the next full garbage collection.
     """
 
     reads_all = False

@@ -1,6 +1,8 @@
 """Reads a search index, and fetches the rows that it names from the table."""
 
+import weakref
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 from operator import itemgetter
 
@@ -39,8 +41,9 @@ class SearchReader(Reader):
             self.position = view.state.stats.seq  # No row that the searches can name has changed in between.
         skipped = snapshot.skipped_rows(table, search_query(query, plan.ordering)) if snapshot.skipped_count else None
         shards = query.routing.shards if query.routing else None
+        read_rows = partial(Reader.as_indexed, weakref.proxy(self))
         request = SearchRequest(
-            query.where, read_state.now, query.tenant, query.slots, shards, skipped, changed, self.as_indexed
+            query.where, read_state.now, query.tenant, query.slots, shards, skipped, changed, read_rows
         )
         self.matching = snapshot.search(table, request, view.context)
         self.reads_all = not self.matching.can_sort(plan.ordering)

@@ -1,6 +1,8 @@
 """Reads the rows that an index skipped: to merge them with a secondary index's own, or for a query with `skipped`."""
 
+import weakref
 from collections.abc import Iterator
+from functools import partial
 
 from polydex.model.caching import cached_property
 from polydex.model.conditions.ordering import Cursor
@@ -40,7 +42,7 @@ class MergingKeyReader(KeyReader):
 
     @cached_property
     def _delta(self) -> Delta:
-        return Delta(self, lambda: skipped_keys(self, self.plan))
+        return Delta(self, partial(skipped_keys, weakref.proxy(self), self.plan))
 
     def top(self, extra: Condition, after: Cursor | None, count: int) -> PartialResult:
         return super().top(extra, after, count).merge(self._delta.top(extra, after, count))
@@ -58,7 +60,7 @@ class SkippedReader(AllMatchesReader):
 
     @cached_property
     def _delta(self) -> Delta:
-        return Delta(self, self._keys)
+        return Delta(self, partial(SkippedReader._keys, weakref.proxy(self)))
 
     def _keys(self) -> Iterator[bytes]:
         table, index = self.view.state.table, self.plan.index

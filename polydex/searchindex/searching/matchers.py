@@ -23,7 +23,7 @@ from polydex.searchindex.columns.arrays import (
 )
 from polydex.searchindex.columns.values import ValueColumn
 
-DENSE = 12
+DENSE = 8
 """Checking a document that postings name takes about as long as checking this many neighbours in a column."""
 
 

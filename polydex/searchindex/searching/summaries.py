@@ -216,7 +216,7 @@ class Summarizer:
 
     def groups(self, field: Field, size: int | None, metrics: Mapping[str, Metric]) -> list[ValueGroup]:
         column = self.column(field)
-        grouped = [_Grouped(*own) for own in self._columns(column)]
+        grouped = [_Grouped(*own) for own in self._columns(column, 1 + 2 * len(metrics))]
         rows, listed = self._rows_by_value(grouped, size, column)
         largest = sorted(sorted(rows), key=rows.__getitem__, reverse=True)[:size]
         groups = {value: ValueGroup(column.decode(value), rows[value], {}) for value in largest}
@@ -227,7 +227,7 @@ class Summarizer:
             parts: dict[Any, list[tuple[int, Any]]] = {value: [] for value in groups}
             for own, (numbers, values) in zip(grouped, listed, strict=True):
                 if other := own.segment.values[measured.name]:
-                    self._state.expect(own.matcher.size)
+                    self._state.expect(0)
                     (tally := _Tally(metric, other, len(own.counts))).add_groups(own)
                     for value, part in zip(values, tally.parts(numbers), strict=True):
                         parts.get(value, []).append(part)
@@ -259,8 +259,9 @@ class Summarizer:
         self._state.expect(values * 100)
         self._state.context.reserve("aggregates", min(values, limits.HELD_VALUES) * _BYTES_PER_VALUE)
 
-    def _columns(self, field: Column) -> Iterator[tuple[Segment, ValueColumn, Matcher]]:
-        self._state.expect(sum([matcher.size for _, matcher in self._matches]))
+    def _columns(self, field: Column, passes: int = 1) -> Iterator[tuple[Segment, ValueColumn, Matcher]]:
+        """All the `passes` over the matches are announced at once, so that no inline attempt is given up half way."""
+        self._state.expect(passes * sum([matcher.size for _, matcher in self._matches]))
         for segment, matcher in self._matches:
             if column := segment.values[field.name]:
                 yield segment, column, matcher
@@ -308,10 +309,9 @@ def _count(column: ValueColumn, ordinals: Array) -> tuple[Array | None, Array, A
     size = column.dictionary.size
     if size > 8 * len(ordinals) + 1000:
         return np.unique(ordinals, return_inverse=True, return_counts=True)
-    step = max(_CHUNK, 4 * size)
-    counts = np.bincount(ordinals[:step], minlength=size)
-    for start in range(step, len(ordinals), step):
-        counts += np.bincount(ordinals[start : start + step], minlength=size)
+    counts = np.zeros(size, np.int64)
+    for start in range(0, len(ordinals), _CHUNK):  # `bincount` would make another pass, to find the greatest.
+        np.add.at(counts, ordinals[start : start + _CHUNK].astype(np.intp), 1)
     return None, ordinals, counts
 
 
