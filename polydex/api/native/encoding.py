@@ -6,6 +6,7 @@ values.
 
 from collections.abc import Callable
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 from msgspec import Raw
@@ -95,14 +96,11 @@ def _looks_like_tag(aggs: Json) -> bool:
 
 def _are_plain(buckets: list[Any]) -> bool:
     """Whether these are buckets in which nothing needs a tag, as most are. Seeing that is quicker than copying them."""
-    return all(
-        type(bucket) is dict
-        and len(bucket) == 3
-        and type(bucket.get("key", b"")) in _PLAIN
-        and _PLAIN.issuperset(map(type, bucket["aggs"].values()))
-        and not _looks_like_tag(bucket["aggs"])
-        for bucket in buckets
-    )
+    if set(map(type, buckets)) != {dict} or set(map(len, buckets)) != {3}:
+        return False
+    own = [bucket.get("aggs", {}) for bucket in buckets]  # The buckets of one aggregate all have the same names here.
+    values = chain([bucket.get("key", b"") for bucket in buckets], chain.from_iterable(map(dict.values, own)))
+    return _PLAIN.issuperset(map(type, values)) and not _looks_like_tag(own[0])
 
 
 ENCODE_METHODS: dict[str, Callable[[ResultEncoder, Any], Any]] = {
