@@ -29,7 +29,7 @@ _MAX_PROCESS_LOSSES = 7
 """An index counts as failing only once it has lost the indexing process more often than this with no
 save in between.
 """
-_GATHER_SECONDS = 0.002
+_GATHER_SECONDS = 0.01
 """While small writes keep coming, a step for each would cost more than the writes do. So after a step with fewer than
 `_FULL_STEP_CHANGES`, the follower gathers changes for this long.
 """
