@@ -160,6 +160,13 @@ def test_a_plan_is_not_reused_for_aggregates_that_read_other_fields(embedded):
         keys(both, "s")
 
 
+def test_a_composite_has_any_aggregate_of_each_combination(db):
+    own = {"kinds": {"distinct": "n"}, "first": {"top_rows": {"size": 1, "columns": []}}}
+    for sources in (["brand"], ["brand", "tags"]):
+        found = result(db, {"composite": [{"group_by": name} for name in sources], "size": 2, "aggs": own})
+        assert found[0]["aggs"] == {"kinds": 1, "first": {"rows": [{"id": 1}]}}
+
+
 def test_a_composite_pages_through_every_combination(embedded):
     rows = [{"id": n, "tags": [f"t{n % 3}", f"t{n % 4}"][: n % 3], "n": n % 7 * 5 or None} for n in range(900)]
     fill(embedded, rows, s=search({"shards": 2}, tags="keyword", n="long"))

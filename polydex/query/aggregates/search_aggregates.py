@@ -279,7 +279,7 @@ def _combinations(
         if after and (rank < after[0] or (rank == after[0] and not rest)):
             continue
         if not rest:
-            yield matches, group._replace(start=(group.start,))
+            yield matches, group._replace(start=(group.start,), picked_by=group.condition)
             continue
         later = after[1:] if after and rank == after[0] else None
         for within, inner in _combinations(group.among(matches), rest, later, aggs, budget):
