@@ -11,13 +11,14 @@ from polydex.store import records
 
 _SAMPLED_ROWS = 256
 _ROW_MICROS = 15.0
-_ENTRY_MICROS = {"local": 6.0, "global": 12.0}
+_ENTRY_MICROS = {"local": 4.0, "global": 7.0}
 _ENTRY_BYTE_MICROS = 0.01
-_DOCUMENT_BYTES, _DOCUMENT_MICROS, _SHARD_MICROS = 40.0, 35.0, 3.0
-# For each value, or each token of text.
-_VALUE_BYTES = {"keyword": 3.0, "number": 3.0, "boolean": 0.5, "text": 4.0, "geo_point": 32.0}
-_NUMBER_BYTES = 14.0
-_VALUE_MICROS, _TOKEN_MICROS = 2.0, 0.6
+_DOCUMENT_BYTES, _DOCUMENT_MICROS, _SHARD_MICROS = 70.0, 6.0, 0.5
+_TEXT_BYTES, _TOKEN_BYTES, _POINT_BYTES = 24.0, 7.0, 24.0
+_VALUE_BYTES, _DICTIONARY_BYTES = 5.5, 15.0
+"""For each value's posting and ordinal, and for each different value."""
+_VALUE_MICROS = 0.6
+"""For each value, or each token of text."""
 
 
 class IndexCost(NamedTuple):
@@ -50,21 +51,24 @@ def _of_search(spec: SearchSpec, what_if: WhatIf) -> tuple[float, float]:
     sample, key = what_if.sample, what_if.table.schema.key
     rows = sample.rows[:_SAMPLED_ROWS]
     count = max(1, len(rows))
-    size = _DOCUMENT_BYTES + (2 + bool(spec.presort)) * sum(len(key.encode(row)) for row in rows) / count
-    micros = _DOCUMENT_MICROS + _SHARD_MICROS * (spec.shards - 1) + 4 * _VALUE_MICROS * len(spec.presort)
+    size = _DOCUMENT_BYTES + sum(len(key.encode(row)) for row in rows) / count
+    micros = _DOCUMENT_MICROS + _SHARD_MICROS * (spec.shards - 1)
     for defined in define(spec.fields, what_if.table.schema).values():
         if defined.space:
             size += 4 * defined.space.dimension
-            micros += _VALUE_MICROS * (5 + defined.space.dimension / 16)
+            micros += _VALUE_MICROS * (15 + defined.space.dimension / 5)
             continue
         values = [value for row in rows for value in defined.field.values(row)]
+        amount = len(values) / count
         if defined.analyzer:
             amount = sum(len(defined.analyzer.words(value)) for value in values if type(value) is str) / count
+            size += _TEXT_BYTES + amount * _TOKEN_BYTES
+        elif defined.type == "geo_point":
+            size += amount * _POINT_BYTES
         else:
-            amount = len(values) / count
-        size += amount * _VALUE_BYTES.get(defined.type, _NUMBER_BYTES)
-        micros += amount * (_TOKEN_MICROS if defined.analyzer else _VALUE_MICROS)
-        if defined.type == "keyword":  # Each different value is kept twice: as a term, and in the column's dictionary.
             distribution = sample.distribution(defined.field)
-            size += 2 * distribution.characters * min(1.0, distribution.distinct / max(1, what_if.stats.rows))
+            different = min(amount, distribution.distinct / max(1, what_if.stats.rows))
+            characters = distribution.characters if defined.type == "keyword" else 0
+            size += amount * _VALUE_BYTES + different * (_DICTIONARY_BYTES + characters)
+        micros += amount * _VALUE_MICROS
     return size, micros

@@ -10,6 +10,7 @@ from polydex.model.conditions.sort_values import SortValue
 from polydex.model.conditions.tree import Condition
 from polydex.model.schema.fields import Field
 from polydex.model.types.geo import Rectangle
+from polydex.searchindex.columns.merge_policy import MAX_WEIGHT
 from polydex.searchindex.eligibility import Eligibility, SearchQuery
 from polydex.searchindex.layout import SearchLayout
 from polydex.searchindex.searching.matchers import DENSE
@@ -20,7 +21,7 @@ Work: TypeAlias = defaultdict[str, float]
 
 SEARCH_PRICES = {
     "search start": 32.0,
-    "shard": 13.0,
+    "segment": 13.0,
     "clause": 5.7,
     "posting": 0.0019,
     "match sorted": 0.0092,
@@ -68,10 +69,11 @@ class WorkEstimator:
     def __init__(self, work: Work, layout: SearchLayout, shards: int, selectivity: Selectivity) -> None:
         self._work = work
         self._layout = layout
-        self._shards = shards
         self._selectivity = selectivity
         self._size = selectivity.rows * (shards / layout.spec.shards)
         """The rows in the shards that are read."""
+        self._segments = shards * max(1, math.ceil(self._size / max(shards, 1) / MAX_WEIGHT))
+        """As many as they have at rest."""
 
     def add_query(self, query: SearchQuery, row_kb: float) -> float:
         """Adds finding the first rows, the count and the aggregates. Returns the rows that are examined."""
@@ -90,10 +92,10 @@ class WorkEstimator:
             work["match sorted"] += (
                 (walked if stops_early else matches) * (10 if by_distance else 1) / (1 + 3 * is_stored)
             )
-            work["clause"] += self._shards * (0 if is_stored else 20 if by_distance else 4)
-            examined = 2 * count * self._shards if stops_early else matches
+            work["clause"] += self._segments * (0 if is_stored else 20 if by_distance else 4)
+            examined = 2 * count * self._segments if stops_early else matches
         self._add_aggregates(query.aggs, matches, 1, row_kb)
-        work["search start"], work["shard"] = 1, self._shards
+        work["search start"], work["segment"] = 1, self._segments
         options = [sort.field for sort in ordering.fields if isinstance(sort.field, SortValue)] if count else []
         work["match sorted"] += 10 * matches * len(options)
         fetched = min(matches, count) if all(map(Eligibility(self._layout).has_sort_value, options)) else matches
@@ -105,7 +107,7 @@ class WorkEstimator:
         """Adds finding the nearest vectors, and returns how many are compared."""
         work = self._work
         work["search start"] += 1
-        work["shard"] += 10 * self._shards
+        work["segment"] += 10 * self._segments
         self._add_condition(knn.filter, math.inf)
         compared = min(self._size, 5 * self._rows(knn.filter))
         work["posting"] += self._size
@@ -118,7 +120,7 @@ class WorkEstimator:
     def _add_condition(self, condition: Condition, checked: float, is_ranked: bool = False) -> None:
         """Adds listing a condition's matches, or checking so many documents if that is less."""
         work, size, rows = self._work, self._size, self._rows(condition)
-        work["clause"] += self._shards
+        work["clause"] += self._segments
         match condition:
             case tree.And(parts):
                 rarest = min([self._rows(part) for part in parts], default=0)
@@ -136,10 +138,10 @@ class WorkEstimator:
                 work["posting"] += 10 * rows
                 return self._add_condition(part, math.inf)
             case tree.Terms(_, values):
-                work["clause"] += self._shards * (len(values) - 1) / 3
+                work["clause"] += self._segments * (len(values) - 1) / 3
             case tree.Wildcard(field, parts):
                 start = self._selectivity.share(condition) if parts[0] and parts[0][0] else 1
-                work["pattern start"] += self._shards
+                work["pattern start"] += self._segments
                 characters = self._selectivity.distinct_values(field) * self._selectivity.mean_characters(field)
                 work["term character scanned"] += characters * start
             case tree.Match() | tree.Phrase() if needs_positions(condition):
@@ -150,9 +152,9 @@ class WorkEstimator:
                 work["text hit"] += 0 if is_ranked else min(rows, 3 * checked)
                 work["row fetched"] += 4 * min(rows, checked) if getattr(condition, "slop", 0) else 0
             case tree.Match(_, _, terms):
-                work["clause"] += self._shards * len(terms)
+                work["clause"] += self._segments * len(terms)
             case tree.Within(_, shape):
-                work["shape start"] += self._shards * (1 if isinstance(shape, Rectangle) else 3)
+                work["shape start"] += self._segments * (1 if isinstance(shape, Rectangle) else 3)
                 work["shape edge"] += min(checked, 100 * rows**0.5) * (1 if isinstance(shape, Rectangle) else 4)
         work["posting"] += min(rows, size / DENSE, checked)
 
@@ -160,7 +162,7 @@ class WorkEstimator:
         """Adds aggregating `matches` rows, which are spread over so many `searches`: one for each outer bucket."""
         work = self._work
         for aggregate in aggs.values():
-            work["aggregation start"] += searches * self._shards
+            work["aggregation start"] += searches * self._segments
             work["match aggregated"] += matches
             if isinstance(aggregate, TopRows):
                 work["row fetched"] += searches * aggregate.size

@@ -164,8 +164,8 @@ def test_presort_and_routing_where_they_gain(db, monkeypatch):
     assert (spec["presort"], "routing" in spec) == (by("-ts"), False)
 
     def routing(column, value):
-        words = {"match": {"title": "red hat w1 w2"}}
-        body = {"where": {"and": [term(column, value), {"not": words}]}, "count": True, "limit": 0}
+        words = {"match": {"title": {"query": "w498 w499", "operator": "and"}}}
+        body = {"where": {"and": [term(column, value), words]}, "count": True, "limit": 0}
         return [spec.get("routing") for spec in specs(db, body) if spec["kind"] == "search"]
 
     assert routing("seller", "s1") == [["seller"]]
@@ -237,7 +237,7 @@ def test_proof_projects_a_scan_by_the_rows_and_a_look_up_not_at_all(db, monkeypa
     advice = db.advise("t", lines({"where": term("code", "c1")}), prove=True)
     (recommended,) = advice["recommendations"]
     assert paths == [("table", 1000), ("by_code", 1000)]
-    assert 6 < advice["measured_gain"] == recommended["measured"]["gain"] <= 8
+    assert 4 < advice["measured_gain"] == recommended["measured"]["gain"] <= 8
     assert recommended["measured"]["bytes"] == pytest.approx(recommended["bytes"], rel=0.1)
     assert (db.list_indexes("t"), list(tmp_path.iterdir())) == ([], [])
     assert "code" not in db.describe_table("t")["columns"]

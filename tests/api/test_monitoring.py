@@ -10,6 +10,7 @@ from polydex.api.server.serving import create_app
 from tests.api.protocols import CALL
 from tests.api.support import ORDERS, ok, refused
 from tests.servers import dead_url, server_thread
+from tests.support import eventually
 
 ANYONE = ("anyone", "polydex")
 
@@ -68,7 +69,7 @@ def test_tables_and_indexes_show_their_size_and_lag_until_they_are_dropped(tmp_p
         assert metrics["polydex_table_rows"] == {("orders",): 3}
         assert metrics["polydex_table_bytes"] == {("orders",): db.describe_table("orders")["bytes"]}
         assert [metrics[f"polydex_index_{name}"][find] for name in ("rows", "lag", "failing")] == [1, 2, 0]
-        assert metrics["polydex_index_bytes"][find] > 0
+        eventually(lambda: scrape(http)["polydex_index_bytes"][find] > 0)  # The commit follows in the background.
         assert metrics["polydex_index_skipped_rows"] == {find: 1}
         assert metrics["polydex_healthy"] == {(): 1}
         db.drop_table("orders")

@@ -139,6 +139,7 @@ def test_deletion_protection_holds_on_every_protocol(embedded):
 def test_the_advisor_can_prove_its_advice_on_a_protected_table(embedded):
     embedded.create_table("t", primary_key=ID, columns={"n": "integer"}, deletion_protection=True)
     embedded.write("t", [{"put": {"id": n, "n": n}} for n in range(2000)])
+    embedded.write("t", [{"put": {"id": n, "n": n}} for n in range(2000, 4000)])
     advice = embedded.advise("t", '{"where": {"term": {"n": 7}}}', prove=True)
     assert all(it["measured"] for it in advice["recommendations"])
     assert advice["recommendations"]
