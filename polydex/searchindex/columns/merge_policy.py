@@ -25,6 +25,7 @@ class Eagerness(NamedTuple):
 LOADING = Eagerness(1 / 5, 6, 0.5)
 WRITING = Eagerness(2, 3, 0.3)
 IDLE = Eagerness(10, 2, 0.1)
+AT_REST = Eagerness(200, 2, 0.1)
 
 
 def _weight(segment: Segment) -> float:

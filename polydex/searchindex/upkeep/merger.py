@@ -15,7 +15,7 @@ from polydex.searchindex.upkeep.resources import SearchResources
 
 LOAD_ROWS = 1000
 """An index that takes this many changes at a time is being loaded."""
-_IDLE_SECONDS = 1.0
+_IDLE_SECONDS, _AT_REST_SECONDS = 1.0, 20.0
 _POLL_SECONDS = 0.1
 
 
@@ -53,11 +53,9 @@ class Merger(SharedWorker):
 
     def step(self) -> float | None:
         contents = self._contents
-        until_idle = contents.changed_at + _IDLE_SECONDS - time.monotonic()
-        busy = merge_policy.LOADING if contents.last_change_rows >= LOAD_ROWS else merge_policy.WRITING
-        eagerness = busy if until_idle > 0 else merge_policy.IDLE
+        eagerness, holds_for = self._eagerness()
         if self.failure or not (claimed := contents.claim(lambda segments: merge_policy.choose(segments, eagerness))):
-            return until_idle if until_idle > 0 else None
+            return holds_for
         if self._process.is_busy and not _fit_in_memory(claimed):
             contents.release(claimed)
             return _POLL_SECONDS
@@ -67,6 +65,16 @@ class Merger(SharedWorker):
             self.failure = error
         self._on_merged()
         return 0
+
+    def _eagerness(self) -> tuple[merge_policy.Eagerness, float | None]:
+        """It grows with the time since the last change. The seconds until it next grows come with it."""
+        quiet = time.monotonic() - self._contents.changed_at
+        if quiet < _IDLE_SECONDS:
+            is_loading = self._contents.last_change_rows >= LOAD_ROWS
+            return merge_policy.LOADING if is_loading else merge_policy.WRITING, _IDLE_SECONDS - quiet
+        if quiet < _AT_REST_SECONDS:
+            return merge_policy.IDLE, _AT_REST_SECONDS - quiet
+        return merge_policy.AT_REST, None
 
     def _merge(self, claimed: Sequence[Segment]) -> None:
         try:
