@@ -1,8 +1,9 @@
+from contextlib import nullcontext
 from decimal import Decimal
 
 import pytest
 
-from tests.support import by, fill, ids, search
+from tests.support import by, fill, ids, refused, search
 
 ROWS = [
     {"id": 1, "brand": "a", "tags": ["x", "y"], "price": "0.10", "n": 1, "day": "2024-03-09T23:30Z", "at": "0,0"},
@@ -83,3 +84,14 @@ def test_collapse_keeps_the_first_row_of_each_value(run):
     first = run(collapse="brand", sort=by("-n"), limit=2, count=True)
     rest = run(collapse="brand", sort=by("-n"), limit=2, token=first["next_token"])
     assert (ids(first["rows"]), first["total"], ids(rest["rows"]), rest["next_token"]) == ([3, 1], 4, [4], None)
+
+
+@pytest.mark.parametrize(
+    ("values", "total"),
+    [([1e308, -1e308] * 2 + [5.0], 5.0), ([1e308] * 1500 + [0.25] + [-1e308] * 1500, 0.25), ([1e308] * 2, None)],
+)
+def test_only_the_whole_of_a_sum_can_overflow(embedded, values, total):
+    fill(embedded, [{"id": n, "x": x} for n, x in enumerate(values)], columns={"x": "double"}, s=search(x="double"))
+    for path in ("table", "s"):
+        with refused("overflow") if total is None else nullcontext():
+            assert embedded.query("t", aggs={"it": {"sum": "x"}}, using=path)["aggs"] == {"it": total}

@@ -1,8 +1,10 @@
 """What aggregates work out in the same way on every path: sums, percentiles, and which groups a result holds."""
 
 import math
+import sys
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Context, Decimal
 from fractions import Fraction
 from functools import reduce
@@ -28,8 +30,10 @@ def add_up(numbers: Sequence[Number]) -> Number:
     kinds = set(map(type, numbers))
     if float not in kinds:
         return reduce(EXACT.add, numbers, Decimal(0)) if Decimal in kinds else sum(numbers)  # type: ignore[arg-type]
-    try:
+    with suppress(OverflowError):
         return math.fsum(numbers)
+    try:
+        return float(sum(map(Fraction, numbers)))  # In another order, it might not have overflowed on the way.
     except OverflowError:
         raise InvalidRequest("overflow", "a sum is too large for a double") from None
 
@@ -38,14 +42,22 @@ def partial_sums(numbers: list[Number]) -> list[Number]:
     """A few numbers with the same sum as these, so that a sum can be taken in steps without rounding at each one.
 
     For doubles, they are the rounded sum and then what rounding dropped, which matters if later values cancel these.
+    A sum that is too large for a double begins with an integer instead.
     """
-    sums = [add_up(numbers)]
-    if type(sums[0]) is float:
+    if float not in set(map(type, numbers)):
+        return [add_up(numbers)]
+    with suppress(OverflowError):
+        sums: list[Number] = [math.fsum(numbers)]
         remainder = [*numbers, -sums[0]]
         while dropped := math.fsum(remainder):
             sums.append(dropped)
             remainder.append(-dropped)
-    return sums
+        return sums
+    rest = sum(map(Fraction, numbers), Fraction())
+    sums = [int(rest) if abs(rest) > sys.float_info.max else float(rest)]
+    while dropped := float(rest := rest - Fraction(sums[-1])):
+        sums.append(dropped)
+    return [*sums, 0.0]
 
 
 def from_sum(operator: str, total: Number, count: int) -> Number | None:

@@ -134,7 +134,8 @@ def contenders(
                 estimates[owners] = _reduced(value.mode, len(docs), owners, numbers)[owners]
                 np.maximum.at(errors, owners, np.abs(numbers) * _ROUNDING)
         ranks = np.where(np.isnan(estimates), rank_of(value.missing), sign * estimates)
-        least, most = ranks - errors, ranks + errors
+        with np.errstate(over="ignore"):
+            least, most = ranks - errors, ranks + errors
         is_kept = is_later = np.ones(len(docs), np.bool_)
         if after:
             is_kept, is_later = most >= rank_of(after[0]), least > rank_of(after[0])

@@ -139,7 +139,9 @@ class _Tally:
         size, column, is_dense = len(self.counts), self._column, self._column.by_document.is_dense
         if is_dense:
             self.counts += counts
-        for chunk, places in _chunks(docs, max(_CHUNK, 4 * size)) if self._operator != "count" or not is_dense else ():
+            if self._operator == "count":
+                return
+        for chunk, places in _chunks(docs, max(_CHUNK, 4 * size)):
             owners, ordinals = column.by_document.pairs(chunk)
             own = (
                 None
@@ -230,7 +232,8 @@ class Summarizer:
                     self._state.expect(0)
                     (tally := _Tally(metric, other, len(own.counts))).add_groups(own)
                     for value, part in zip(values, tally.parts(numbers), strict=True):
-                        parts.get(value, []).append(part)
+                        if value in parts:  # Otherwise its group is not among the largest.
+                            parts[value].append(part)
             ends = self._range_of(measured)
             for value, group in groups.items():
                 if stats := _merge(metric, measured, parts[value], ends):
