@@ -12,11 +12,11 @@ import msgspec
 
 from polydex.model import limits
 from polydex.model.conditions.ordering import Ordering
-from polydex.model.errors import Unavailable, invalid
+from polydex.model.errors import InvalidRequest, Unavailable, invalid
 from polydex.model.requests import CompareRequest, ExplainRequest, Json
 from polydex.model.types.values import Row
 from polydex.query.binding import BoundQuery
-from polydex.query.engine import PreparedQuery, QueryEngine, prepare, refuse
+from polydex.query.engine import PreparedQuery, QueryEngine, past_rebuilds, prepare, raise_if_rebuilding, refuse
 from polydex.query.paging.pages import Page, read_page
 from polydex.query.planning import planner
 from polydex.query.planning.plans import OverBudget, Plan, ReadState
@@ -87,12 +87,20 @@ def compare(engine: QueryEngine, views: ViewOpener, request: CompareRequest) -> 
     A query without `sort` has another order on each path. Its answers are therefore compared in key order, but its
     times are taken as it is written, as those are the times that users would get.
     """
+    return past_rebuilds(_compare, views, request, engine)
+
+
+def _compare(views: ViewOpener, request: CompareRequest, engine: QueryEngine) -> Json:
     with engine.open_view(views, request, True) as (view, read_state):
         original = prepare(request, view)
         read_state = views.with_text(read_state) if original.query.needs_text else read_state
         if original.token and original.token.ranking_id:
             raise invalid("a token of a query sorted by _score belongs to one index, so it cannot be compared")
-        chosen = engine.choose(original, view, read_state)
+        try:
+            chosen = engine.choose(original, view, read_state)
+        except InvalidRequest as error:
+            raise_if_rebuilding(error, original, read_state)
+            raise
         ordered = original._replace(query=replace(original.query, ordering=original.query.ordering or Ordering()))
         standby = original.named_index if original.named_index and original.named_index.spec.replaces else None
         plans = engine.plan_chooser.plans(ordered.query, view, read_state, standby)
@@ -126,7 +134,8 @@ def compare(engine: QueryEngine, views: ViewOpener, request: CompareRequest) -> 
             if request.repeats:
                 path["runs_ms"] = list(map(_milliseconds, times))
         if not any(path["eligible"] for path in paths):
-            raise refuse(chosen, read_state)
+            raise_if_rebuilding(refusal := refuse(chosen, read_state), original, read_state)
+            raise refusal
         result = reference.page if reference else {"rows": [], "total": None, "aggs": {}}
         if reference and reference.later_keys:
             result["truncated"] = True

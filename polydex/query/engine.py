@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from polydex.model.conditions.ordering import Ordering
 from polydex.model.conditions.sort_values import has_options
-from polydex.model.errors import InvalidRequest, Unavailable, invalid
+from polydex.model.errors import InvalidRequest, PolydexError, Unavailable, invalid
 from polydex.model.requests import Json, QueryRequest
 from polydex.model.schema.catalog import IndexDef, Table
 from polydex.query.binding import BoundQuery, bind
@@ -21,7 +21,7 @@ from polydex.query.planning import paths
 from polydex.query.planning.combined import newest_first
 from polydex.query.planning.plan_chooser import PlanChooser
 from polydex.query.planning.plans import SPLIT, TABLE, OutOfStep, OverBudget, Plan, ReadState
-from polydex.query.read_views import IndexBehind, ReadView, ViewOpener, without_waiting
+from polydex.query.read_views import IndexBehind, IndexRebuilding, ReadView, ViewOpener, without_waiting
 from polydex.query.readers import delta
 from polydex.store.store import Store
 from polydex.store.view import View
@@ -122,7 +122,7 @@ class QueryEngine:
     - `OverBudget`: the read examined far more rows than estimated. The engine goes back to step 3 without that path.
     - `OutOfStep`: the read needs rows as they were at an index's position, and the store no longer has them. The engine
       goes back to step 1, and opens a view with every index at the table's own position (`_open_in_step`).
-    - A rebuild: only a search index that is being rebuilt could answer. The engine waits, and goes back to step 1.
+    - `IndexRebuilding`: only a search index that is being rebuilt could answer. The engine waits, and starts again.
 
     Invariants:
 
@@ -153,10 +153,12 @@ class QueryEngine:
 
     def query(self, views: ViewOpener, request: QueryRequest, as_stored: bool = False) -> Json:
         """One page of the answer. With `as_stored`, whole rows may be given as their stored JSON, undecoded."""
+        return past_rebuilds(self._query, views, request, as_stored)
+
+    def _query(self, views: ViewOpener, request: QueryRequest, as_stored: bool) -> Json:
         given_up: list[str] = []
         in_step = False
         while True:
-            rebuilding = None
             with self.open_view(views, request, in_step) as (view, read_state):
                 prepared = prepare(request, view)
                 prepared.query.as_stored = as_stored
@@ -169,11 +171,8 @@ class QueryEngine:
                 except OutOfStep:
                     to_wait_for, in_step = (), True
                 except InvalidRequest as error:
-                    if error.code != "not_eligible" or not (rebuilding := _required_rebuild(prepared, read_state)):
-                        raise
-                    to_wait_for = ()
-            if rebuilding:
-                views.wait_for_rebuild(rebuilding)
+                    raise_if_rebuilding(error, prepared, read_state)
+                    raise
             for index in to_wait_for:
                 views.try_waiting_for(index)
 
@@ -294,14 +293,26 @@ def _required_indexes(prepared: PreparedQuery, table: Table) -> list[IndexDef]:
     return []
 
 
-def _required_rebuild(prepared: PreparedQuery, read_state: ReadState) -> IndexDef | None:
-    """A required search index that was active, and will be again."""
-    for index in _required_indexes(prepared, read_state.state.table):
+def raise_if_rebuilding(error: PolydexError, prepared: PreparedQuery, read_state: ReadState) -> None:
+    """Raises `IndexRebuilding` if the refused query requires a search index that was active, and will be again."""
+    for index in _required_indexes(prepared, read_state.state.table) if error.code == "not_eligible" else ():
         snapshot = read_state.snapshots.get(index.id)
         progress = snapshot.progress if snapshot else read_state.state.progress[index.id]
         if not index.has_key_ranges and progress.is_rebuilding:
-            return index
-    return None
+            raise IndexRebuilding(index, error)
+
+
+def past_rebuilds(run: Callable[..., Json], views: ViewOpener, request: QueryRequest, *arguments: object) -> Json:
+    """Gives `run(views, request, *arguments)`, which is called again after each rebuild that it needs has ended."""
+    has_waited = False
+    while True:
+        try:
+            return run(views, request, *arguments)
+        except IndexRebuilding as rebuilding:
+            if has_waited and request.snapshot:  # An earlier query made it, so it will never have the index.
+                raise rebuilding.refusal from None
+            views.wait_for_rebuild(rebuilding.index)
+            has_waited = True
 
 
 def _required_indexes_behind(prepared: PreparedQuery, read_state: ReadState) -> list[IndexDef]:

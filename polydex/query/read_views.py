@@ -6,10 +6,11 @@ eventual one. An index before the needed position is *behind*, and cannot be rea
 up.
 """
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from polydex.model.errors import Unavailable, invalid
+from polydex.model.errors import PolydexError, Unavailable, invalid
 from polydex.model.requests import Position
 from polydex.model.schema.catalog import IndexDef
 from polydex.query.planning.plans import ReadState
@@ -29,6 +30,13 @@ class IndexBehind(Exception):
 
     def __init__(self, *indexes: IndexDef) -> None:
         self.indexes = indexes
+
+
+class IndexRebuilding(Exception):
+    """Only an index that is being rebuilt could answer the query. `refusal` is what the planner said of that."""
+
+    def __init__(self, index: IndexDef, refusal: PolydexError) -> None:
+        self.index, self.refusal = index, refusal
 
 
 class ViewOpener:
@@ -59,8 +67,7 @@ class ViewOpener:
         self._wait_seconds = settings.wait_seconds
         self._given_up: dict[int, str] = {}
         """By id, the indexes that did not catch up in time, each with the error's message."""
-        self._rebuilt: tuple[int, ...] = ()
-        """The ids of the indexes whose rebuilds it has waited for."""
+        self._rebuild_deadline = 0.0
         epoch, min_seq = (0, 0) if min_position is None else Position.parse(min_position)
         if min_seq > store.seq or epoch > store.epoch:
             raise invalid(f"min_position {min_position} is ahead of every write here; use one that a write returned")
@@ -138,13 +145,14 @@ class ViewOpener:
             raise
 
     def wait_for_rebuild(self, index: IndexDef) -> None:
-        """Raises `Unavailable` unless the rebuild ends in time. A request waits for an index only once."""
-        if self.fixed or index.id in self._given_up or index.id in self._rebuilt:
+        """Raises `Unavailable` unless the rebuild ends in time. All of a request's waits for one share that time."""
+        now = time.monotonic()
+        self._rebuild_deadline = self._rebuild_deadline or now + self._wait_seconds
+        if self.fixed or index.id in self._given_up or now >= self._rebuild_deadline:
             raise Unavailable("index_unavailable", f"index {index.name!r} is being rebuilt")
-        self._rebuilt += (index.id,)
-        seconds = min(self._wait_seconds, self.context.seconds_left())
+        seconds = min(self._rebuild_deadline - now, self.context.seconds_left())
         try:
-            self._followers.follower(self.table_id, index).wait_until_active(seconds, self.context)
+            self._followers.follower(self.table_id, index, self.context).wait_until_active(seconds, self.context)
         except Unavailable:
             self.context.checkpoint()
             raise

@@ -142,10 +142,15 @@ class Follower(SharedWorker):
                 self._wait(is_reached, seconds, context, text, "behind")
 
     def wait_until_active(self, seconds: float, context: RequestContext) -> None:
-        """Returns once a rebuild has ended."""
+        """Returns once a rebuild has ended, and the store says so too."""
+
+        def is_reached() -> bool:
+            stored = self._store.state(self.table_id).progress.get(self._index_id)
+            return bool(stored and stored.active) and self.saved.active and self._is_readable()
+
         context.before_blocking()
         with self._advanced:
-            self._wait(lambda: self.saved.active and self._is_readable(), seconds, context, False, "being rebuilt")
+            self._wait(is_reached, seconds, context, False, "being rebuilt")
 
     def _wait(
         self, is_reached: Callable[[], bool], seconds: float, context: RequestContext, text: bool, otherwise: str

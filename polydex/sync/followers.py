@@ -90,10 +90,11 @@ class Followers:
     def wait_for(
         self, table_id: int, index: IndexDef, seq: int, seconds: float, context: RequestContext, text: bool
     ) -> None:
-        self.follower(table_id, index).wait_for(seq, seconds, context, text)
+        self.follower(table_id, index, context).wait_for(seq, seconds, context, text)
 
-    def follower(self, table_id: int, index: IndexDef) -> Follower:
+    def follower(self, table_id: int, index: IndexDef, context: RequestContext) -> Follower:
         if index.id not in self.of(table_id):
+            context.before_blocking()
             with self._lock:  # Wait for a `reconcile` that may be starting it.
                 pass
         if not (follower := self.of(table_id).get(index.id)):

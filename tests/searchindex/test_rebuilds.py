@@ -36,6 +36,21 @@ def test_a_query_that_needs_the_index_waits_and_others_do_not(folder):
             assert [sorted(ids(page.result()["rows"])) for page in waiting] == [list(range(5))] * 3
 
 
+def test_compare_and_a_new_snapshot_wait_too_but_an_older_snapshot_never_has_the_index(folder):
+    scored = {"where": WORD, "sort": by("_score")}
+    with ThreadPoolExecutor(2) as pool, ExitStack() as held:
+        held.enter_context(held_back())
+        with polydex.open(folder, wait_seconds=60) as db:
+            with held:
+                db.query("t", snapshot={"name": "older"})
+                page = pool.submit(db.query, "t", **scored, snapshot={"name": "new"})
+                comparison = pool.submit(db.compare, "t", **scored)
+                eventually(lambda: db.partition.followers.all()[0]._waiters == 2)
+            assert len(page.result()["rows"]) == len(comparison.result()["result"]["rows"]) == 5
+            with refused("not_eligible"):
+                db.query("t", **scored, snapshot={"name": "older"})
+
+
 def test_a_query_that_has_waited_in_vain_may_be_tried_again_also_after_a_restart(folder, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("polydex.sync.follower.Follower._copy", lambda *_: time.sleep(0.01))
