@@ -110,7 +110,7 @@ class SearchIndex:
         self.on_awaited: Callable[[], None] = _do_nothing
         """Called on such a query's thread. The follower sets it, to open this index before others."""
         self.on_change: Callable[[], None] = _do_nothing
-        """Called on any thread once newer text can be read, or the work in the background has a `failure`."""
+        """Called on any thread after a commit, once newer text can be read, or on a `failure` in the background."""
 
     @property
     def is_full(self) -> bool:
@@ -207,8 +207,8 @@ class SearchIndex:
         self._running, self._readable = _Running(contents, committer, merger), contents
         self._checked = self._file_states()
         resources.readers.trim()
-        if state.segments:
-            merger.start()
+        committer.start()  # Also with nothing to do: stopping takes a thread, and none can start as Python exits.
+        merger.start()
         return state.progress
 
     def _report_change(self) -> None:

@@ -68,7 +68,7 @@ class Machine(RuleBasedStateMachine):
         replace = Contents.replace
 
         def count_merge(contents, sources, merged):
-            self.seen["merge in a child" if merged and merged.is_written else "merge in memory"] += 1
+            self.seen["merge in a child" if merged and merged.is_from_file else "merge in memory"] += 1
             replace(contents, sources, merged)
 
         self.patch.setattr(Contents, "replace", count_merge)

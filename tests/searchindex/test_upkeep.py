@@ -1,5 +1,6 @@
 """Commits and merges, and what is left when they fail half way."""
 
+import gc
 import itertools
 import os
 import shutil
@@ -7,6 +8,8 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -278,6 +281,33 @@ def test_a_merge_that_is_cut_short_leaves_no_file_and_no_process(tmp_path, monke
             eventually(lambda: len(segments(db)) == len(segment_files(db)) == 1)
         assert_holds(db, range(10))
     assert b"half" not in [file.read_bytes() for file in segment_files(db)] and not is_alive(pid)
+
+
+def test_a_merge_leaves_a_nearly_full_disk_to_the_table(embedded, monkeypatch, caplog):
+    monkeypatch.setattr(jobs, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr("polydex.searchindex.upkeep.merger._IDLE_SECONDS", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+        fill(embedded, rows(range(5)), s=FIND)
+        save(embedded, range(5, 10))
+        eventually(lambda: "too little room" in caplog.text)
+        assert len(segments(embedded)) == 2
+    eventually(lambda: len(segments(embedded)) == 1)
+
+
+@on_linux
+def test_a_mapped_segment_holds_no_descriptor_and_is_unmapped_with_its_index(tmp_path, monkeypatch):
+    monkeypatch.setattr("polydex.searchindex.columns.file._MAPPED_FROM_BYTES", 0)
+    with polydex.open(tmp_path) as db:
+        fill(db, rows(range(5)), s=FIND)
+    with polydex.open(tmp_path) as db:
+        assert_holds(db, range(5))
+        (file,) = segment_files(db)
+        assert str(file) in Path("/proc/self/maps").read_text()
+        assert file not in [link.resolve() for link in Path("/proc/self/fd").iterdir()]
+    del db
+    gc.collect()
+    assert str(file) not in Path("/proc/self/maps").read_text()
 
 
 def test_a_merge_does_not_copy_damage(embedded, monkeypatch, caplog):

@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytest
 
 from polydex.database import Database
@@ -20,7 +21,7 @@ NAMES = enum.StrEnum("NAMES", "free")
 VALUES = [
     *(None, True, 0, 7, 2**63, -(2**63) - 1, 10**200, 1.5, -0.0, 1e308, math.inf, math.nan, Decimal("1.50")),
     *("", "é", "\ud800", "x" * 3000, '"$', "2024-05-01T12:00:00+02:00", datetime.date(2024, 5, 1), NAMES["free"]),
-    *(b"\x00", [1], {"$set": 1}, {1, 2}, object(), wire.loads(b"0.12345678901234567890")),
+    *(b"\x00", [1], {"$set": 1}, {1, 2}, object(), np.arange(2), wire.loads(b"0.12345678901234567890")),
 ]
 USUAL = {"k": "a", "s": "a", "i": 1, "d": 1e308, "b": False, "n": 1, "t": "2024-01-01", "m": {}, "free": 1}
 

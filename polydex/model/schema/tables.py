@@ -244,7 +244,7 @@ class Schema:
         for name in names:
             check_column_name(name)
             column = list(map(dict.get, rows, repeat(name)))
-            if name in self.key.names and None in column:
+            if name in self.key.names and type(None) in map(type, column):
                 return None
             if not are_stored(column, self.types.get(name)):
                 coerce = self._coercers.get(name, clean)

@@ -6,7 +6,9 @@ footer        MessagePack: each array's type, offset and length by its name, and
 4 bytes       the CRC-32C of all that comes before
 """
 
+import ctypes
 import mmap
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -20,7 +22,11 @@ from polydex.searchindex.columns.arrays import Array
 Buffer: TypeAlias = bytes | mmap.mmap
 _ALIGNMENT = 64
 _MAPPED_FROM_BYTES = 2**18
-"""A smaller file is read into memory, as each mapping holds a file descriptor."""
+"""A smaller file is read into memory, as a process can have only so many mappings."""
+_MAP_FIXED = 0x10  # On Linux and macOS alike.
+_mmap = ctypes.CDLL(None, use_errno=True).mmap
+_mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+_mmap.restype = ctypes.c_void_p
 
 
 class Damaged(Exception):
@@ -94,10 +100,19 @@ def read_checked(path: Path) -> Buffer:
     """A file's content, mapped if it is large. Raises `Damaged` unless it ends with its checksum."""
     try:
         with path.open("rb") as file:
-            is_large = path.stat().st_size >= _MAPPED_FROM_BYTES
-            buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
+            size = os.fstat(file.fileno()).st_size
+            buffer = _mapped(file.fileno(), size) if size >= _MAPPED_FROM_BYTES else file.read()
     except FileNotFoundError:
         raise Damaged(f"{path.name} is missing") from None
     if len(buffer) <= 4 or crc32c(memoryview(buffer)[:-4]).to_bytes(4) != buffer[-4:]:
         raise Damaged(f"{path.name} is damaged")
     return buffer
+
+
+def _mapped(descriptor: int, size: int) -> mmap.mmap:
+    """Before Python 3.13, an `mmap` of a file holds a descriptor. So this maps the file over an anonymous one."""
+    mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    address = np.frombuffer(mapping, np.uint8).ctypes.data
+    if _mmap(address, size, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0) != address:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return mapping

@@ -62,10 +62,10 @@ class _Columns(dict[str, Any]):
 class SegmentFile:
     """What a segment's file holds, whether it is in memory or mapped. Threads share it."""
 
-    def __init__(self, buffer: Buffer, is_written: bool = False) -> None:
+    def __init__(self, buffer: Buffer, is_from_file: bool = False) -> None:
         self.buffer = buffer
-        self.is_written = is_written
-        """Whether it is on disk."""
+        self.is_from_file = is_from_file
+        """Whether it was opened from its file. One that was made in memory gets its file with the next commit."""
         self._arrays = arrays = ArrayReader(buffer)
         self.description = description = _decode_description(arrays.description)
         self.name = description.name

@@ -126,6 +126,7 @@ class Committer(SharedWorker):
                 sync_folder(text.folder)  # tantivy does not sync the rename that ends its commit.
         self._write_files(state)
         self.committed = state
+        self._on_change()
         for name in replaced:
             (self._folder / (name + SUFFIX)).unlink(missing_ok=True)
 
@@ -133,7 +134,7 @@ class Committer(SharedWorker):
         named = {segment.file for segment in self.committed.segments}
         if new := [segment.file for segment in state.segments if segment.file not in named]:
             for file in new:
-                if not file.is_written:
+                if not file.is_from_file:
                     manifest.write_synced(self._folder / (file.name + SUFFIX), bytes(file.buffer))
             sync_folder(self._folder)
         self._number += 1

@@ -1,9 +1,11 @@
 """Merges a search index's segments: small ones at once in this process, and the others in the background."""
 
+import shutil
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from polydex.model.errors import StorageError
 from polydex.runtime.worker_pool import SharedWorker
 from polydex.searchindex.columns import merge_policy
 from polydex.searchindex.columns.file import Damaged
@@ -86,8 +88,10 @@ class Merger(SharedWorker):
     def _merged(self, segments: Sequence[Segment]) -> SegmentFile:
         if _fit_in_memory(segments):
             return SegmentFile(jobs.merge_in_memory(segments, self._presort))
+        if shutil.disk_usage(self._folder).free < 2 * _live_bytes(segments):  # Writes to the table come first.
+            raise StorageError("storage_failed", "the disk has too little room for it")
         name = new_name()
-        sources = [(it.file.name if it.file.is_written else it.file.buffer, it.packed_deleted) for it in segments]
+        sources = [(it.file.name if it.file.is_from_file else it.file.buffer, it.packed_deleted) for it in segments]
         try:
             self._process.run(self.stopping.is_set, jobs.merge_to_file, self._folder, name, sources, self._presort)
             return SegmentFile.open(self._folder, name)
@@ -97,4 +101,8 @@ class Merger(SharedWorker):
 
 
 def _fit_in_memory(segments: Sequence[Segment]) -> bool:
-    return sum([len(it.file.buffer) * it.rows // it.sizes[0] for it in segments]) < jobs.IN_MEMORY_BYTES
+    return _live_bytes(segments) < jobs.IN_MEMORY_BYTES
+
+
+def _live_bytes(segments: Sequence[Segment]) -> int:
+    return sum([len(it.file.buffer) * it.rows // it.sizes[0] for it in segments])

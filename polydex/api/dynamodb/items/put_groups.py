@@ -41,7 +41,7 @@ async def write(gateway: Gateway, call: ApiCall, put: BlindPut, size: int) -> No
     group.rows.append(row)
     group.size += size
     try:
-        await group.written
+        await asyncio.shield(group.written)
     except (InvalidRequest, Conflict):  # Nothing was written, and the cause may be another request's row.
         if len(group.rows) == 1:
             raise
