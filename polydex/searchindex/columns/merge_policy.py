@@ -24,8 +24,8 @@ class Eagerness(NamedTuple):
 
 LOADING = Eagerness(1 / 5, 6, 0.5)
 WRITING = Eagerness(2, 3, 0.3)
-IDLE = Eagerness(10, 2, 0.1)
-AT_REST = Eagerness(200, 2, 0.1)
+IDLE = Eagerness(10, 2, 0.05)
+AT_REST = Eagerness(200, 2, 0.005)
 
 
 def _weight(segment: Segment) -> float:
