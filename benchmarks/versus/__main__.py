@@ -67,7 +67,7 @@ def on_orders(given: argparse.Namespace, folder: Path, peers: Path, found: dict[
         for side in http if {"queries", "throughput", "writes", "changes"} & parts else ():
             reads.warm_up(side, reads.mix(asked(200, seed=2)), 2 * seconds)
         if "queries" in parts:
-            note("queries", "One client, median ms", reads.latencies(sides, asked(500), seconds))
+            note("queries", "One client, median ms", reads.latencies(sides, asked(500), seconds, folder))
         if "throughput" in parts:
             note("throughput", "The mix on 16 connections, a second", reads.concurrent(http, asks, seconds), True)
         note("memory", "Memory, MB", {side.name: side.service.megabytes() for side in http}, True)
@@ -91,7 +91,9 @@ def on_orders(given: argparse.Namespace, folder: Path, peers: Path, found: dict[
             first = asks[SELECTIVE[0]][0]
             note("start", "Start-up, seconds", {side.name: reads.start_up(side, first) for side in http}, True)
         if "changes" in parts:
-            changed = reads.before_and_after_changes(ours, given.rows, second, asked(500), seconds / 3)
+            changed = reads.before_and_after_changes(
+                ours, given.rows, second, asked(500), seconds / 3, folder / "polydex"
+            )
             note("changes", "A fifth of the rows updated or deleted, median ms", changed)
 
 

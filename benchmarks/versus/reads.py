@@ -9,7 +9,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from benchmarks import orders
@@ -62,11 +63,21 @@ def _sender(side: Side, stack: ExitStack) -> Callable[[Any], Any]:
     return stack.enter_context(Client(side.port)).send
 
 
-def latencies(sides: Sequence[Side], kinds: Mapping[str, Sequence[Ask]], warm: float) -> dict[str, dict[str, float]]:
+def _cache_files(folder: Path) -> None:
+    """Some machines evict files that have not been read for a while, which would slow the side that was loaded first."""
+    for path in folder.rglob("*"):
+        with suppress(OSError), path.open("rb") as file:  # It may be a folder, or have been merged away.
+            while file.read(2**20):
+                pass
+
+
+def latencies(
+    sides: Sequence[Side], kinds: Mapping[str, Sequence[Ask]], warm: float, folder: Path
+) -> dict[str, dict[str, float]]:
     """Median milliseconds for one client. Every answer is held against the first side's.
 
     Each side warms up on the second half of a kind's queries for `warm` seconds, and is timed on the first half.
-    Kinds take turns as sides do, so that a noisy second spoils none of them.
+    Kinds take turns as sides do, so that a noisy second spoils none of them. `folder` has all their files.
     """
     times = {kind: {side.name: list[float]() for side in sides} for kind in kinds}
     with ExitStack() as stack:
@@ -77,6 +88,7 @@ def latencies(sides: Sequence[Side], kinds: Mapping[str, Sequence[Ask]], warm: f
                 send[side.name](encoded)
                 if time.perf_counter() > end:
                     break
+        _cache_files(folder)
         for start, kind in itertools.product(range(0, min(map(len, kinds.values())) // 2, _TURN), kinds):
             expected: dict[int, Answer] = {}
             for side, (at, ask) in itertools.product(sides, enumerate(kinds[kind][start : start + _TURN])):
@@ -89,7 +101,7 @@ def latencies(sides: Sequence[Side], kinds: Mapping[str, Sequence[Ask]], warm: f
 
 
 def before_and_after_changes(
-    side: Polydex, rows: int, shuffled: bool, kinds: Mapping[str, Sequence[Ask]], warm: float
+    side: Polydex, rows: int, shuffled: bool, kinds: Mapping[str, Sequence[Ask]], warm: float, folder: Path
 ) -> dict[str, dict[str, float]]:
     """Median milliseconds around updating every tenth row and deleting as many others. Those are then put back."""
 
@@ -98,11 +110,11 @@ def before_and_after_changes(
         asyncio.run(send_all(side.port, map(encode, iter(lambda: list(itertools.islice(chosen, _BATCH)), [])), 2))
         side.catch_up()
 
-    before = latencies([side], kinds, warm)
+    before = latencies([side], kinds, warm, folder)
     send(lambda batch: side.put([row | {"gift": not row["gift"]} for row in batch]), 0)
     send(side.delete, 5)
     side.service.settle()
-    after = latencies([side], kinds, warm)
+    after = latencies([side], kinds, warm, folder)
     send(side.put, 5)
     side.service.settle()
     return {kind: {"before": before[kind][side.name], "after": after[kind][side.name]} for kind in kinds}
