@@ -64,7 +64,7 @@ def _sender(side: Side, stack: ExitStack) -> Callable[[Any], Any]:
 
 
 def _cache_files(folder: Path) -> None:
-    """Some machines evict files that have not been read for a while, which would slow the side that was loaded first."""
+    """Some machines evict files that were not read for a while, which would slow the side that was loaded first."""
     for path in folder.rglob("*"):
         with suppress(OSError), path.open("rb") as file:  # It may be a folder, or have been merged away.
             while file.read(2**20):
