@@ -60,7 +60,7 @@ test-browser: install
 test-sdks: install
 	$(BIN)/pytest -q -m sdks
 
-# Polydex beside OpenSearch, PostgreSQL and dynalite, which micromamba and npm fetch. It takes about 25 minutes.
+# Polydex beside OpenSearch, PostgreSQL and dynalite, which micromamba and npm fetch. It takes about 30 minutes.
 bench: install
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[bench]'
 	$(BIN)/python -m benchmarks.versus $(BENCH)

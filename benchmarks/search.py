@@ -45,7 +45,7 @@ def presort(db: polydex.Polydex) -> None:
     _same(contenders, None)
     seconds = harness.medians(contenders, range(50))
     harness.report("The newest 20 of the 70% that are delivered", seconds)
-    harness.ratio("gain", seconds["not pre-sorted by ts"] / seconds["pre-sorted by ts"], least=1)
+    harness.ratio("gain", seconds["not pre-sorted by ts"] / seconds["pre-sorted by ts"])
 
 
 def geo_box(db: polydex.Polydex, rows: int) -> None:

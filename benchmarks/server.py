@@ -61,6 +61,8 @@ def main() -> None:
         "Point reads": [wire.request("GET", f"/v1/tables/t/rows/{n}") for n in ids],
         "Small queries": [wire.request("POST", "/v1/tables/t/query", {"where": {"term": {"n": n // 10}}}) for n in ids],
         "Small writes": [wire.request("POST", "/v1/tables/t/rows", {"ops": [{"put": {"id": n}}]}) for n in ids],
+        # The others run inline. This one has a thread of the pool.
+        "Explains": [wire.request("POST", "/v1/tables/t/explain", {"where": {"term": {"n": n // 10}}}) for n in ids],
     }
     with ExitStack() as stack:
         ports = {variant: start(variant, stack) for variant in (OURS, UVICORN, BOUNDED, EXECUTOR)}

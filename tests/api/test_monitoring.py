@@ -65,11 +65,13 @@ def test_tables_and_indexes_show_their_size_and_lag_until_they_are_dropped(tmp_p
         db.put("orders", {"user": "u1", "id": 0, "seller": "s" * 40_000})
         db.query("orders", using="find")
         db.write("orders", [{"put": {"user": "u1", "id": number, "seller": "s7"}} for number in (1, 2)])
-        metrics, find = scrape(http), ("find", "search", "orders")
+        find = ("find", "search", "orders")
+        eventually(lambda: scrape(http)["polydex_index_lag"][find] == 2)  # The first row's commit is in the background.
+        metrics = scrape(http)
         assert metrics["polydex_table_rows"] == {("orders",): 3}
         assert metrics["polydex_table_bytes"] == {("orders",): db.describe_table("orders")["bytes"]}
         assert [metrics[f"polydex_index_{name}"][find] for name in ("rows", "lag", "failing")] == [1, 2, 0]
-        eventually(lambda: scrape(http)["polydex_index_bytes"][find] > 0)  # The commit follows in the background.
+        eventually(lambda: scrape(http)["polydex_index_bytes"][find] > 0)
         assert metrics["polydex_index_skipped_rows"] == {find: 1}
         assert metrics["polydex_healthy"] == {(): 1}
         db.drop_table("orders")

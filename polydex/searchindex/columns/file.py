@@ -106,6 +106,8 @@ def read_checked(path: Path) -> Buffer:
         raise Damaged(f"{path.name} is missing") from None
     if len(buffer) <= 4 or crc32c(memoryview(buffer)[:-4]).to_bytes(4) != buffer[-4:]:
         raise Damaged(f"{path.name} is damaged")
+    if isinstance(buffer, mmap.mmap):  # The check has touched every page, and queries need only some.
+        buffer.madvise(mmap.MADV_DONTNEED)
     return buffer
 
 
