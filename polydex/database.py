@@ -201,6 +201,16 @@ class Database(Polydex):
         with self.context.time_limit(self.settings.query_seconds) as context:
             return self.partition.query(context, table, parse(request, requests.QueryRequest), as_stored=True)
 
+    def search(self, table: str, /, q: str = "", **request: Unpack[arguments.SearchArguments]) -> results.QueryPage:
+        parsed = parse({"q": q, **request}, requests.TextSearchRequest)
+        with self.context.time_limit(self.settings.query_seconds) as context:
+            return cast(results.QueryPage, self.partition.search(context, table, parsed))
+
+    def suggest(self, table: str, /, q: str = "", **request: Unpack[arguments.SuggestArguments]) -> results.Suggestions:
+        parsed = parse({"q": q, **request}, requests.SuggestRequest)
+        with self.context.time_limit(self.settings.query_seconds) as context:
+            return cast(results.Suggestions, self.partition.suggest(context, table, parsed))
+
     def explain(self, table: str, /, **request: Unpack[arguments.ExplainArguments]) -> results.Explanation:
         with self.context.time_limit(self.settings.query_seconds) as context:
             explanation = self.partition.explain(context, table, parse(request, requests.ExplainRequest))

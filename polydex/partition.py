@@ -4,6 +4,7 @@ import atexit
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,8 +14,10 @@ from polydex.admin.status import Status
 from polydex.admin.upkeep import ClockKeeper, LocalBackfill, LogTrimmer, MemoryTrimmer, Purger
 from polydex.admin.verify.verifier import Verifier
 from polydex.model import requests
-from polydex.model.errors import Conflict, Forbidden, Unavailable
+from polydex.model.errors import Conflict, Forbidden, Unavailable, invalid
 from polydex.model.requests import Json
+from polydex.model.schema.catalog import Table
+from polydex.model.schema.specs import parse
 from polydex.model.schema.tables import Schema
 from polydex.model.types.cells import Cells
 from polydex.model.types.values import Row
@@ -24,6 +27,8 @@ from polydex.query.engine import QueryEngine
 from polydex.query.hits import project
 from polydex.query.read_views import ViewOpener
 from polydex.query.row_access import RowAccess
+from polydex.query.searching.search import compile_search
+from polydex.query.searching.suggest import suggest
 from polydex.query.statement_snapshots import StatementSnapshots
 from polydex.runtime import forks
 from polydex.runtime.context import RequestContext
@@ -166,7 +171,10 @@ class Partition:
         return self.store.failure is not None
 
     def schema(self, table: str) -> Schema:
-        return self.store.state(self.store.table_id(table)).table.schema
+        return self._table(table).schema
+
+    def _table(self, name: str) -> Table:
+        return self.store.state(self.store.table_id(name)).table
 
     def write(self, context: RequestContext, table: str, request: requests.WriteRequest) -> Json:
         seq, outcomes = self.rows.write(context, self.store.table_id(table), request.ops, request.transaction)
@@ -243,7 +251,21 @@ class Partition:
         return self.engine.query(self.read_views(context, table, request), request, as_stored)
 
     def explain(self, context: RequestContext, table: str, request: requests.ExplainRequest) -> Json:
-        return explain(self.engine, self.read_views(context, table, request), request)
+        if request.search is None:
+            return explain(self.engine, self.read_views(context, table, request), request)
+        own = {"analyze": request.analyze, "budget_ms": request.budget_ms}
+        if request != requests.ExplainRequest(search=request.search, **own):  # type: ignore[arg-type]
+            raise invalid("explain takes either a query or a 'search', which has its own members")
+        query = compile_search(request.search, self._table(table))
+        return self.explain(context, table, parse(query | own, requests.ExplainRequest)) | {"query": query}
+
+    def search(self, context: RequestContext, table: str, request: requests.TextSearchRequest) -> Json:
+        query = parse(compile_search(request, self._table(table)), requests.QueryRequest)
+        page = self.query(context, table, query)
+        return page if request.sort else {"scores": [0.0] * len(page["rows"])} | page
+
+    def suggest(self, context: RequestContext, table: str, request: requests.SuggestRequest) -> Json:
+        return suggest(request, self._table(table), partial(self.query, context, table))
 
     def compare(self, context: RequestContext, table: str, request: requests.CompareRequest) -> Json:
         return compare(self.engine, self.read_views(context, table, request), request)

@@ -10,10 +10,10 @@ from polydex.advisor.columns import type_of
 from polydex.advisor.whatif import WhatIf
 from polydex.model.aggregates.tree import Buckets, TopRows, fields_of, flatten
 from polydex.model.conditions.tree import And, Condition, HasToken, Match, Nested, Phrase, factors, leaves, nodes
-from polydex.model.schema.analyzers import Analyzer
 from polydex.model.schema.fields import Field
 from polydex.model.schema.search_fields import PARENTS
 from polydex.model.schema.specs import FieldSpec, FieldType, SearchSpec
+from polydex.model.text.analyzers import Analyzer
 from polydex.query.binding import BoundQuery
 
 _FIELD_TYPES: dict[str | None, FieldType] = {

@@ -16,6 +16,7 @@ from polydex.model.requests import Json
 from polydex.model.schema.catalog import IndexDef, Table
 from polydex.model.schema.fields import Field
 from polydex.model.schema.specs import GlobalSpec, SearchSpec
+from polydex.model.text.analyzers import Analyzer
 from polydex.model.types import timestamps
 from polydex.searchindex import SearchCapabilities
 from polydex.secondaryindex import entries
@@ -95,7 +96,7 @@ class Findings:
             or definition.whole.convert
             or definition.whole.json
             or use.how == "knn"
-            or str(use.analyzer or "single_word") != "single_word"
+            or (use.analyzer and (use.analyzer != Analyzer() or use.analyzer.synonyms or use.analyzer.stop_words))
             for use in self._uses
             if (definition := defined.get(use.field.name))
         )

@@ -1,4 +1,4 @@
-"""`functools.cached_property` without its lock.
+"""A small cache, and `functools.cached_property` without its lock.
 
 Before Python 3.12, the standard one holds one lock for all instances of a class while it computes a value. One query's
 slow property would then stall the same property in every other query. Without the lock, two threads may both compute a
@@ -7,9 +7,11 @@ value, which is harmless for the immutable objects that use this.
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-__all__ = ["cached_property"]
+__all__ = ["Memo", "cached_property"]
+
+T = TypeVar("T")
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):
     from functools import cached_property
@@ -25,3 +27,15 @@ else:
                 return self
             value = instance.__dict__[self._compute.__name__] = self._compute(instance)
             return value
+
+
+class Memo(dict[Any, Any]):
+    """A small cache that starts afresh when it is full. Threads share it, and at worst work something out twice."""
+
+    def get_or_make(self, key: Any, make: Callable[[], T]) -> T:
+        value: T | None = self.get(key)
+        if value is None:
+            if len(self) >= 512:
+                self.clear()
+            value = self[key] = make()
+        return value

@@ -65,6 +65,14 @@ KEYWORD_BYTES = 32_000
 """A keyword. A longer one is stored, but the index skips it and queries read its row from the table."""
 TOKEN_CHARS = 255
 """Characters in a token. A longer token is cut, in the same way on every path."""
+STOP_WORDS = 1000
+"""A field's own stop words."""
+SYNONYMS = 20_000
+"""A field's synonyms, in all its groups together."""
+SYNONYM_GROUP = 32
+"""Synonyms in one group."""
+SYNONYM_TOKENS = 8
+"""Tokens in one synonym."""
 
 # Queries
 PAGE_ROWS = 10_000
@@ -88,11 +96,21 @@ CONDITION_DEPTH = 32
 TERMS = 10_000
 """Values in all the `terms` of a query together."""
 QUERY_TOKENS = 1024
-"""Tokens in all the text of a query together."""
+"""Tokens in all the text of a query together. They count for each field, and so do those of their synonyms."""
 QUERY_TEXT_CHARS = 65_536
-"""Characters in the text of one `match` or `phrase`."""
+"""Characters in the text of one `match`, `phrase` or `search`."""
 FUZZY_TOKENS = 32
-"""Tokens in one `match` with `fuzziness`."""
+"""Tokens that may have typos, in one `match`."""
+DATE_MATH_STEPS = 8
+"""Additions and roundings in one date, such as the two of `now-7d/d`."""
+CURVES = 4
+"""Curves that shape one score."""
+FUSED_RANKINGS = 8
+"""Parts of an `rrf`."""
+FUSION_WINDOW = 10_000
+"""The `window` of an `rrf`."""
+SUGGESTIONS = 20
+"""The `limit` of `suggest`."""
 SLOP = 1000
 """The `slop` of a phrase."""
 PATTERN_CHARS = 64

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 from msgspec import Meta, field
 
 from polydex.model import limits
-from polydex.model.conditions.operands import Highlight, SortOptions
+from polydex.model.conditions.operands import TYPOS, CurveOptions, Fuzziness, Highlight, SortOptions
 from polydex.model.errors import invalid, shown
 from polydex.model.schema.specs import Spec
 
@@ -181,6 +181,7 @@ class QueryRequest(Spec, frozen=True):
     aggs: Annotated[Json, json_schema("Aggregates")] | None = None
     collapse: str | None = None
     highlight: Highlight | None = None
+    explain_scores: bool = False
     slice: Slice | None = None
     snapshot: HeldSnapshot | None = None
     routing: Annotated[list[RowJson], Meta(min_length=1, max_length=limits.TERMS)] | None = None
@@ -192,7 +193,52 @@ class QueryRequest(Spec, frozen=True):
     min_position: str | None = None
 
 
+class WordsRequest(QueryRequest, frozen=True):
+    """A query of `suggest`, whose result also has the `words` that its text finds. No verb takes one."""
+
+    most_words: int = 0
+
+
+class _TypedText(Spec, frozen=True):
+    q: Annotated[str, Meta(max_length=limits.QUERY_TEXT_CHARS)] = ""
+    fields: Annotated[list[str], Meta(min_length=1)] | Annotated[Json, Meta(min_length=1)] | None = None
+    where: ConditionJson | None = None
+    using: str | None = None
+    consistency: Consistency = "strong"
+    min_position: str | None = None
+
+
+class SuggestRequest(_TypedText, frozen=True):
+    limit: Annotated[int, Meta(ge=0, le=limits.SUGGESTIONS)] = 5
+
+
+class HybridWeights(Spec, frozen=True):
+    text: Any = 1
+    knn: Any = 1
+
+
+class TextSearchRequest(_TypedText, frozen=True):
+    facets: Annotated[list[str], Meta(max_length=limits.AGGREGATES)] = []
+    aggs: Annotated[Json, json_schema("Aggregates")] | None = None
+    post_filter: ConditionJson | None = None
+    operator: Literal["or", "and"] = "or"
+    fuzziness: Fuzziness = TYPOS
+    prefix: bool = True
+    boost: Annotated[list[CurveOptions], Meta(max_length=limits.CURVES)] = []
+    knn: Json | None = None
+    weights: HybridWeights | None = None
+    sort: Annotated[list[SortOptions], Meta(max_length=limits.SORT_FIELDS)] | None = None
+    limit: Annotated[int, Meta(ge=0, le=limits.PAGE_ROWS)] = 10
+    offset: Annotated[int, Meta(ge=0, le=limits.OFFSET)] = 0
+    token: str | None = None
+    columns: list[str] | None = None
+    collapse: str | None = None
+    highlight: Highlight | bool = True
+    explain_scores: bool = False
+
+
 class ExplainRequest(QueryRequest, frozen=True):
+    search: TextSearchRequest | None = None
     analyze: bool = False
     budget_ms: BudgetMs | None = None
 

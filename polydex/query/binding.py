@@ -64,6 +64,7 @@ class BoundQuery:
     routing: Routing | None = None
     needs_text: bool = False
     """Whether a search index would need tantivy for it, and not only its columns."""
+    has_fusion: bool = False
     as_stored: bool = False
     """Whether the caller can take whole rows as their stored JSON."""
 
@@ -111,18 +112,21 @@ def scope_of(view: View, using: str | None = None, tenant: bytes | None = None, 
     """What names mean in this view. The arguments are those of `Table.scope`."""
     # A name that no row has had is refused as a typo, but not in a table that has never been written to.
     scope = view.state.table.scope(using, view if view.state.stats.changes else None, tenant, walking)
+    scope.clock = view.now
     if tenant is not None:
         scope.is_stored = partial(is_stored, view, tenant)
     return scope
 
 
-def _tenant(request: QueryRequest, table: Table) -> bytes | None:
+def tenant_of(request: QueryRequest, table: Table) -> bytes | None:
     """The tenant that `where` fixes. This is parsed first and by itself, as it decides what the other names mean."""
     parts, fixing = [request.where], []
-    for part in islice(parts, limits.CLAUSES):  # The list grows as the loop opens each `and` and knn filter.
+    for part in islice(parts, limits.CLAUSES):  # The list grows as the loop opens each `and`, `score` and knn filter.
         for operator, operand in part.items() if isinstance(part, dict) else ():
             if operator == "and" and isinstance(operand, list | tuple):
                 parts += operand
+            elif operator == "score" and isinstance(operand, dict):
+                parts.append(operand.get("where"))
             elif operator == "knn" and isinstance(operand, dict):
                 parts += [options.get("filter") for options in operand.values() if isinstance(options, dict)]
             elif operator in ("term", "terms") and isinstance(operand, dict) and table.schema.key.names[0] in operand:
@@ -135,11 +139,12 @@ def _tenant(request: QueryRequest, table: Table) -> bytes | None:
 def bind(request: QueryRequest, view: View, using: str | None = None) -> BoundQuery:
     """`using` is the index whose field definitions apply: the one that the request names, or else its token's."""
     table = view.state.table
-    tenant = _tenant(request, table) if table.has_tenant_fields else None
+    tenant = tenant_of(request, table) if table.has_tenant_fields else None
     named, of_token = (using, None) if request.using in table.indexes else (None, using)
     parser = ConditionParser(scope := scope_of(view, named, tenant, of_token))
     scope.stored_values = request.stored_values
     query = BoundQuery(request, parser.parse(request.where, takes_knn=True), tenant=tenant)
+    query.has_fusion = parser.has_fusion
     if request.aggs:
         query.aggs = parse_aggregates(request.aggs, parser)
     if request.post_filter:
@@ -171,7 +176,9 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> BoundQu
         query.post_filter = simplify(query.post_filter) if query.aggs else EVERYTHING
     if parser.nearest:
         _bind_nearest(query, parser.nearest[0], tree.shapes_score(unsimplified))
-    query.needs_text = query.is_scored or (parser.has_text and needs_text(_conditions(query)))
+    query.needs_text = parser.has_text and needs_text(_conditions(query))
+    if request.explain_scores and not (query.ordering and query.ordering.by_score):
+        raise invalid("explain_scores needs a sort by _score, in a query with more than knn")
     if request.routing:
         query.routing = _routing(request.routing, table, using if request.using else None)
     if table_slice := request.slice:
@@ -185,7 +192,7 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> BoundQu
 
 def _conditions(query: BoundQuery) -> list[Condition]:
     buckets = [test for it in flatten(query.aggs) if isinstance(it, Buckets) for _, test in it.buckets]
-    return [query.where, query.post_filter, *buckets]
+    return [query.where, query.post_filter, *buckets, *(listing.nested for listing in query.listings)]
 
 
 def _is_plain_sort(key: SortKey, table: Table) -> bool:

@@ -19,6 +19,7 @@ from polydex.searchindex.capabilities import SearchCapabilities
 from polydex.searchindex.costs import SEARCH_PRICES
 from polydex.searchindex.eligibility import SearchQuery, needs_text
 from polydex.searchindex.index import SearchIndex
+from polydex.searchindex.searching.ranking import by_score
 from polydex.searchindex.searching.search import Search
 from polydex.searchindex.searching.summaries import FieldStats, Inexact
 from polydex.searchindex.skipped import SkippedRows
@@ -39,5 +40,6 @@ __all__ = [
     "SearchResources",
     "SearchSnapshot",
     "SkippedRows",
+    "by_score",
     "needs_text",
 ]

@@ -22,6 +22,7 @@ from polydex.searchindex.columns.points import PointColumn
 from polydex.searchindex.columns.segment import KEY, Segment, SegmentFile, key_hashes
 from polydex.searchindex.columns.values import ValueColumn
 from polydex.searchindex.columns.vectors import VectorColumn
+from polydex.searchindex.columns.words import WordColumn
 from polydex.searchindex.layout import INDEX_STAMP, SearchLayout, writing_layout
 from polydex.searchindex.searching.sorts import ValueSort
 from polydex.searchindex.snapshot import SearchSnapshot
@@ -115,7 +116,8 @@ def _hashes(column: ValueColumn | PointColumn | VectorColumn, total: int) -> Ite
         hashes = _hashes_of_values(column.dictionary)
         for start in range(0, len(column.postings), _CHUNK):
             places = np.arange(start, min(start + _CHUNK, len(column.postings)), dtype=np.uint32)
-            yield column.postings[places], hashes[column.starts.searchsorted(places, "right") - 1]
+            own = hashes[column.starts.searchsorted(places, "right") - 1]
+            yield column.postings[places], own + column.codes[places] if isinstance(column, WordColumn) else own
     if isinstance(column, PointColumn) or not column.is_inverted_only:
         owners, ordinals = column.by_document.pairs(slice(0, total))
         yield np.arange(total) if owners is None else owners, ~hashes[ordinals]

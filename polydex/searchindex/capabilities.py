@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from polydex.model.conditions.tree import And, Condition, Knn, Or, Range, Terms, leaves
-from polydex.model.schema.analyzers import Analyzer
 from polydex.model.schema.catalog import IndexDef, Table
 from polydex.model.schema.expiry import Expiry
 from polydex.model.schema.fields import Field
 from polydex.model.schema.specs import IndexSpec, SearchSpec
 from polydex.model.schema.tables import Schema
+from polydex.model.text.analyzers import Analyzer
 from polydex.model.types.values import INT_MIN
 from polydex.searchindex.costs import Selectivity, Work, WorkEstimator
 from polydex.searchindex.eligibility import Eligibility, SearchQuery

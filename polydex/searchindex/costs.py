@@ -145,14 +145,18 @@ class WorkEstimator:
                 characters = self._selectivity.distinct_values(field) * self._selectivity.mean_characters(field)
                 work["term character scanned"] += characters * start
             case tree.Match() | tree.Phrase() if needs_positions(condition):
-                terms = condition.terms if isinstance(condition, tree.Match) else [term for _, term in condition.terms]
+                terms = (
+                    [it.term for it in condition.words]
+                    if isinstance(condition, tree.Match)
+                    else [term for _, term in condition.terms]
+                )
                 rarest = min([size * self._selectivity.word(condition, term) for term in terms], default=0)
-                work["text start"] += 1 + (8 * sum(condition.edits) if isinstance(condition, tree.Match) else 0)
+                work["text start"] += 1
                 work["position read"] += min(rarest, 50 * checked) * len(terms)
                 work["text hit"] += 0 if is_ranked else min(rows, 3 * checked)
                 work["row fetched"] += 4 * min(rows, checked) if getattr(condition, "slop", 0) else 0
-            case tree.Match(_, _, terms):
-                work["clause"] += self._segments * len(terms)
+            case tree.Match(_, _, words):
+                work["clause"] += self._segments * sum([1 + 10 * word.edits for word in words])
             case tree.Within(_, shape):
                 work["shape start"] += self._segments * (1 if isinstance(shape, Rectangle) else 3)
                 work["shape edge"] += min(checked, 100 * rows**0.5) * (1 if isinstance(shape, Rectangle) else 4)

@@ -16,7 +16,7 @@ from polydex.model.caching import cached_property
 from polydex.model.schema.catalog import IndexDef, Table
 from polydex.model.types import geo
 from polydex.model.types.values import KIND_OF, Row
-from polydex.searchindex.columns.arrays import Array
+from polydex.searchindex.columns.arrays import Array, first_of_runs
 from polydex.searchindex.columns.building import SegmentBuilder
 from polydex.searchindex.columns.segment import KEY, KEY_HASH, key_hashes
 from polydex.searchindex.fields import TOO_MANY_CHILDREN, Column
@@ -153,11 +153,15 @@ class _Batch:
                 self._add_checked(column)
         for name, places in self._flags.items():
             self.builder.add(level.flags, "terms", level.number, self.docs[places], [name] * len(places))
-        has_text = any(column.storage == "terms" for column in level.columns)
+        has_text = any(column.storage == "words" for column in level.columns)
         return [document for document in self._texts if len(document) > 2] if has_text else []
 
     def _add(self, column: Column, docs: Array, values: Sequence[Any] | Array) -> None:
         self.builder.add(column.name, column.storage, self._level.number, docs, values)
+        if column.storage == "words":
+            starts = first_of_runs(docs).nonzero()[0]
+            lengths = np.diff(starts, append=len(docs))
+            self.builder.add(column.lengths, "integers", self._level.number, docs[starts], lengths)
 
     def _add_unchecked(self, column: Column) -> bool:
         """The quick way, for a declared column of the field's own type, as in most indexes. Tells if it served."""
@@ -198,7 +202,7 @@ class _Batch:
             stored = self._stored(column, at, values) if values or column.storage == "vectors" else []
             places += [at] * len(stored)
             all_stored += stored
-            if (stored and column.storage in ("terms", "vectors")) or (not stored and whole(row)):
+            if (stored and column.storage in ("words", "vectors")) or (not stored and whole(row)):
                 self.flag(at, column.present_flag)
             if loose and not column.definition.space and len(plain_values := loose.values(row)) > len(values):
                 for value in plain_values:
@@ -211,7 +215,7 @@ class _Batch:
         definition, row = column.definition, self.rows[at]
         if column.storage == "points":
             return list(dict.fromkeys(values))
-        if column.storage == "terms":
+        if column.storage == "words":
             return text.add_texts(self._texts[at], column, [value for value in values if type(value) is str])
         if definition.space:
             if vector := definition.space.of_row(row, column.field.sources[0]):

@@ -38,8 +38,9 @@ class SearchQuery(NamedTuple):
 
 
 def needs_text(conditions: Iterable[Condition]) -> bool:
-    """Whether testing these conditions takes tantivy, and so `SearchSnapshot.with_text`. Scores always do."""
-    return any(needs_positions(leaf) for condition in conditions for leaf in tree.leaves(condition))
+    """Whether testing or scoring these conditions takes tantivy, and so `SearchSnapshot.with_text`."""
+    nodes = (node for condition in conditions for node in tree.nodes(condition))
+    return any(needs_positions(node) or (type(node) is tree.CrossFields and node.sequences) for node in nodes)
 
 
 class Eligibility:
@@ -72,8 +73,9 @@ class Eligibility:
                     values = tuple(value for value in values if column.store(value) is None)
                 return self._of_values(level, field, list({KIND_OF[type(value)] for value in values}))
             case tree.Rescored((part,), factor=factor) if factor:
-                if (column := level.values(factor)) and column.definition.type not in ("long", "double"):
-                    return f"a score is multiplied by field {factor.name!r}, which is not a long or a double here"
+                types = ("date",) if factor.type == "timestamp" else ("long", "double")
+                if (column := level.values(factor)) and column.definition.type not in types:
+                    return f"a score is multiplied by field {factor.name!r}, which is not a {' or a '.join(types)} here"
                 return self._of_values(level, factor, ["number"]) or self.of_condition(part, level)
             case tree.And(parts) | tree.Or(parts) | tree.AtLeast(parts):
                 return _first(self.of_condition(part, level) for part in parts)

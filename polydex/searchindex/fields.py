@@ -1,10 +1,11 @@
 """How one field of a search index is stored.
 
 Longs, booleans and dates (microseconds) are integers. Keywords are UTF-8, and decimals have their key encoding, so both
-sort as bytes. Text is our own tokens: its column tells which rows have each one, and tantivy has the rest.
+sort as bytes. Text is our own tokens: its column has what finds and scores each one, and tantivy has their positions.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -27,7 +28,7 @@ _STORAGE: dict[str, Kind] = {
     "boolean": "integers",
     "date": "integers",
     "double": "doubles",
-    "text": "terms",
+    "text": "words",
     "geo_point": "points",
     "vector": "vectors",
 }
@@ -70,9 +71,17 @@ class Column:
         self.present_flag = f"present:{self._flag_name}"
         self.decimal_flag = f"decimal:{self._flag_name}"
         """Marks the rows with a decimal that is held as a double, and so cannot be added up exactly here."""
+        self.lengths = f"{name}_length"
+        """For text: the column that has each document's number of tokens."""
+        self._owner = owner
         analyzer = definition.analyzer
         # White space is quicker for tantivy to cut at, but some tokens hold it, and a pooled field takes any analyzer.
         self.separator = "\x00" if owner or (analyzer and analyzer.name in ("split", "fuzzy")) else " "
+
+    def unstemmed(self) -> "Column":
+        """A second column, which text with stems has for its words as they were written."""
+        analyzer = self.definition.analyzer
+        return Column(replace(self.definition, analyzer=analyzer and analyzer.unstemmed), f"{self.name}_w", self._owner)
 
     def skipped_flag(self, kind: str) -> str:
         """Marks the rows with a value of this kind (or `other`) that the column could not take."""

@@ -166,7 +166,7 @@ class SearchIndex:
         """Drops all that is not committed, opens the last commit, and returns the progress to go on from.
 
         If the files are gone, damaged or older than `progress`, the index is emptied, and the result asks for a
-        backfill. That is also how the files of an earlier format are replaced.
+        backfill. That is also how the files of an earlier format or other word rules are replaced.
         """
         try:
             self._stop()
@@ -180,8 +180,8 @@ class SearchIndex:
                     return self._start(table, opened)
                 except Damaged as error:
                     names = self._index.name, table.name
-                    if opening.is_of_format_1(self._folder):
-                        _log.info("upgrading search index %r of table %r: its rows are being indexed again", *names)
+                    if isinstance(error, opening.Outdated):
+                        _log.info("upgrading search index %r of table %r: %s", *names, error)
                     else:
                         _log.warning("rebuilding search index %r of table %r: %s", *names, error)
                     progress = self.empty(progress)

@@ -14,7 +14,6 @@ from polydex.model.caching import cached_property
 from polydex.model.conditions.ordering import Ordering
 from polydex.model.conditions.tree import Condition, fixed_values
 from polydex.model.errors import InvalidRequest, hint, over_limit, shown
-from polydex.model.schema.analyzers import Analyzer
 from polydex.model.schema.catalog import Table, Tenant
 from polydex.model.schema.expiry import Expiry
 from polydex.model.schema.fields import Field, Nest
@@ -22,6 +21,7 @@ from polydex.model.schema.name_resolution import Scope
 from polydex.model.schema.search_fields import PARENTS, VALUE_TYPE, Definition, define
 from polydex.model.schema.specs import SearchSpec, Ttl
 from polydex.model.schema.tables import Schema, check_distinct, invalid_schema
+from polydex.model.text.analyzers import Analyzer
 from polydex.model.types import keys
 from polydex.model.types.bounds import fit_value
 from polydex.model.types.vectors import Space
@@ -48,16 +48,18 @@ class Level:
         self.nest = nest
         self.path = nest.path
         self.number = number
-        self.columns = columns
+        stemmed = [column for column in columns if column.definition.analyzer and column.definition.analyzer.unstemmed]
+        self.defined = columns
+        self.columns = columns = [*(column.unstemmed() for column in stemmed), *columns]
         self.ids, self.flags = f"_ids{number}", flags_column(number)
-        self._values = {column.field: column for column in columns if column.storage not in ("terms", "vectors")}
+        self._values = {column.field: column for column in columns if column.storage not in ("words", "vectors")}
         self._texts = {(column.field, column.definition.analyzer): column for column in columns}
         self._vectors = {(column.field, column.definition.space): column for column in columns}
         self._present = {column.definition.whole: column for column in columns}
         for column in columns:
             if loose := column.definition.loose:
                 self._present.setdefault(loose, column)
-                if column.storage not in ("terms", "vectors", "points"):
+                if column.storage not in ("words", "vectors", "points"):
                     self._values.setdefault(loose, column)
 
     def holds(self, path: str) -> bool:
@@ -115,7 +117,7 @@ class SearchLayout:
             own = define(tenant.fields, schema)
             self.definitions |= own
             pooled = [_pooled(definition, tenant.slots[name], tenant.changed) for name, definition in own.items()]
-            self.levels[""] = Level(Nest(""), 0, self.levels[""].columns + pooled)
+            self.levels[""] = Level(Nest(""), 0, self.levels[""].defined + pooled)
         self.rows = self.levels[""]
         check_distinct(spec.routing, "routing")
         self.routing = tuple(schema.scalar_column(name, "routing") for name in spec.routing)
@@ -183,8 +185,9 @@ class SearchLayout:
         """The columns that tantivy has fields for, including those of the pool."""
         unnamed = Field("text", ())
         pool = Definition("text", "text", unnamed, unnamed)
-        own = [column for level in self.levels.values() for column in level.columns if column.storage == "terms"]
-        return own + [_pooled(pool, number) for number in range(1, self.pool.get("text", 0) + 1)]
+        own = [column for level in self.levels.values() for column in level.columns if column.storage == "words"]
+        pooled = [_pooled(pool, number) for number in range(1, self.pool.get("text", 0) + 1)]
+        return own + pooled + [column.unstemmed() for column in pooled]
 
     def shards_for(self, condition: Condition) -> list[int]:
         """The shards that can hold a match: all, unless the condition fixes each routing column to a few values."""

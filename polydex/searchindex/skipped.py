@@ -88,7 +88,7 @@ def flags_by_field(table: Table, index_id: int, counts: Mapping[str, int]) -> di
         for path, level in layout.levels.items():
             if path and TOO_MANY_CHILDREN in counts:
                 by_field[path][TOO_MANY_CHILDREN] = layout.rows
-            for column in level.columns:
+            for column in level.defined:
                 for flag in counts.keys() & map(column.skipped_flag, ANY_KIND):
                     by_field[column.definition.name][flag] = level
     return by_field

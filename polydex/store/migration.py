@@ -1,7 +1,8 @@
 """Reads a table's stored definition, from a folder, a backup or Kafka's catalog topic.
 
 A definition without the member `protocols` is an older one, in which the DynamoDB and Tablestore protocols kept their
-metadata among the user's labels. Those labels are moved as it is read, and the next change stores the result.
+metadata among the user's labels. Those labels are moved as it is read, and the next change stores the result. Likewise,
+an index without `has_old_analyzers` is older than the `standard` analyzer, and gets the names of those that it has.
 """
 
 import re
@@ -12,9 +13,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from polydex.model.schema.catalog import IndexDef, PastStream, StreamStart, Table
+from polydex.model.schema.catalog import IndexDef, PastStream, StreamStart, Table, Tenant
 from polydex.model.schema.protocol_metadata import NAMED_ONLY, Protocols
-from polydex.model.schema.specs import Stream
+from polydex.model.schema.specs import Stream, with_old_analyzers
 
 _TABLE_LABELS = {
     "dynamodb": {"created", "id", "provisioned", "on_demand_since", "capacity", "indexes", "table_class"}
@@ -30,15 +31,28 @@ _MAPPING_LABEL = re.compile(r"tablestore\.sql\.[0-9a-f]{32}")
 _TAG = "dynamodb.tag."
 
 
+class _IndexMembers(msgspec.Struct):
+    has_old_analyzers: bool = True
+
+
 class _Members(msgspec.Struct):
     protocols: Protocols | None = None
+    indexes: dict[str, _IndexMembers] = {}
+
+
+def decode_tenant(definition: bytes, index: IndexDef) -> Tenant:
+    tenant = msgspec.json.decode(definition, type=Tenant)
+    return replace(tenant, fields=with_old_analyzers(tenant.fields)) if index.has_old_analyzers else tenant
 
 
 def decode_table(definition: bytes) -> Table:
-    table = msgspec.json.decode(definition, type=Table)
-    if msgspec.json.decode(definition, type=_Members).protocols is None:
+    table, members = msgspec.json.decode(definition, type=Table), msgspec.json.decode(definition, type=_Members)
+    if members.protocols is None:
         table = _migrate_table(table)
-    for index in table.indexes.values():
+    for name, index in table.indexes.items():
+        if members.indexes[name].has_old_analyzers:
+            old = replace(index, has_old_analyzers=True)
+            table.indexes[name] = replace(old, spec=old.as_meant(old.spec))
         # Tablestore's search indexes were stored without this flag at first, and known by their time of creation.
         if "created" in index.protocols.get("tablestore", ()):
             index.protocols[NAMED_ONLY] = True

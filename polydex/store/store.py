@@ -10,7 +10,7 @@ import rocksdict
 from polydex.formats.backup_frames import Pairs
 from polydex.model.errors import InvalidRequest, NotFound, StorageError, Unavailable, hint
 from polydex.model.requests import Position
-from polydex.model.schema.catalog import Table, Tenant
+from polydex.model.schema.catalog import IndexDef, Table, Tenant
 from polydex.model.schema.tables import check_name
 from polydex.model.types.keys import successor
 from polydex.runtime.context import RequestContext
@@ -20,7 +20,7 @@ from polydex.store.clock import Clock
 from polydex.store.disk import Disk
 from polydex.store.dump import Dump
 from polydex.store.history import Histories
-from polydex.store.migration import decode_table
+from polydex.store.migration import decode_table, decode_tenant
 from polydex.store.table_state import Progress, TableState, TableStats
 from polydex.store.view import View
 
@@ -113,7 +113,7 @@ class Store(Disk):
         states = {}
         for definition in definitions:
             table = decode_table(definition)
-            tenants = {index.id: fields for index in table.indexes.values() if (fields := self._tenants(index.id))}
+            tenants = {index.id: fields for index in table.indexes.values() if (fields := self._tenants(index))}
             table = msgspec.structs.replace(table, tenants=tenants)
             progress = {
                 index.id: self._read_required(keyspace.progress(index.id), Progress) for index in table.indexes.values()
@@ -121,10 +121,10 @@ class Store(Disk):
             states[table.id] = TableState(table, self._read_required(keyspace.stats(table.id), TableStats), progress)
         return states
 
-    def _tenants(self, index_id: int) -> dict[bytes, Tenant]:
-        prefix = keyspace.tenants(index_id)
+    def _tenants(self, index: IndexDef) -> dict[bytes, Tenant]:
+        prefix = keyspace.tenants(index.id)
         pairs = zip(*self._read_all(prefix), strict=True)
-        tenants = [(key[len(prefix) :], msgspec.json.decode(value, type=Tenant)) for key, value in pairs]
+        tenants = [(key[len(prefix) :], decode_tenant(value, index)) for key, value in pairs]
         return dict(sorted(tenants, key=lambda pair: pair[1].changed))
 
     def _read_required(self, key: bytes, shape: Any) -> Any:

@@ -173,6 +173,8 @@ class QueryArguments(ReadArguments, total=False):
     """Keep only the first row for each value of this field."""
     highlight: Json | None
     """Return the fragments of text that matched, such as `{"fields": ["title"]}`."""
+    explain_scores: bool
+    """With a sort by `_score`: say how each row's score comes about, in `score_details`."""
     slice: Json | None
     """One of several disjoint parts of the matches, for reading in parallel, such as `{"id": 0, "of": 4}`."""
     snapshot: Json | None
@@ -187,9 +189,72 @@ class QueryArguments(ReadArguments, total=False):
     """Read columns as they are stored, also where a search index reads them as dates or as JSON text."""
 
 
+class TextArguments(TypedDict, total=False):
+    """The keywords that `search` and `suggest` share."""
+
+    fields: list[str] | dict[str, float] | None
+    """The text fields, perhaps with boosts, such as `{"name": 3, "summary": 1}`. By default, all of the index's."""
+    where: Json | None
+    """A condition that rows must meet. It does not change their scores."""
+    using: str | None
+    """The search index to read. By default the planner chooses."""
+    consistency: Literal["strong", "eventual"]
+    """`strong`, the default, sees every earlier write. `eventual` does not wait for the index to catch up."""
+    min_position: str | None
+    """Wait for the write that returned this position, even if `eventual`."""
+
+
+class SuggestArguments(TextArguments, total=False):
+    """The keywords of `suggest`."""
+
+    limit: int
+    """The most completions; 5 by default."""
+
+
+class SearchArguments(TextArguments, total=False):
+    """The keywords of `search`."""
+
+    facets: list[str]
+    """Fields whose commonest values among the matches are counted, each under its name in `aggs`."""
+    aggs: Json | None
+    """More aggregates, as in a query."""
+    post_filter: Json | None
+    """A condition that narrows the rows and `total`, but not the facets."""
+    operator: Literal["or", "and"]
+    """With `and`, a row needs all the words. By default such rows come first, and the others follow."""
+    fuzziness: Literal[0, 1, 2] | str
+    """The typos that a word may have. By default `auto:4,8`: one from 4 letters on, and two from 8."""
+    prefix: bool
+    """If false, the last word is not completed."""
+    boost: list[Json]
+    """Curves that favour popular or recent rows, such as `[{"log": "downloads"}]`."""
+    knn: Json | None
+    """Makes the search hybrid: the nearest rows to rank in as well, such as `{"embedding": {"vector": [...]}}`."""
+    weights: Json | None
+    """With `knn`: how much each ranking counts, such as `{"text": 2, "knn": 1}`. By default they count the same."""
+    sort: list[Json] | None
+    """Another order than the best first, as in a query."""
+    limit: int
+    """The most rows in the page; 10 by default."""
+    offset: int
+    """How many rows to skip before the first page."""
+    token: str | None
+    """The `next_token` of the page before."""
+    columns: list[str] | None
+    """Return only these columns and the key."""
+    collapse: str | None
+    """Keep only the first row for each value of this field."""
+    highlight: Json | bool
+    """False for no highlights, or their options as in a query. By default every searched field has them."""
+    explain_scores: bool
+    """Say how each row's score comes about, in `score_details`."""
+
+
 class ExplainArguments(QueryArguments, total=False):
     """The keywords of `explain`: those of a query, and these."""
 
+    search: Json | None
+    """The members of a `search`, in place of a query. The result then has the `query` that it compiles to."""
     analyze: bool
     """Also run every eligible path, and give its actual figures."""
     budget_ms: int | None

@@ -526,6 +526,48 @@ class Polydex(ABC):
                 return
             request["token"] = page["next_token"]
 
+    @route(f"POST {TABLE}/search", "Queries", INLINE_QUERY, requests.TextSearchRequest)
+    @abstractmethod
+    def search(self, table: str, /, q: str = "", **request: Unpack[arguments.SearchArguments]) -> results.QueryPage:
+        """Find the rows that best fit what a user has typed, with `scores`, `highlights` and a `total`.
+
+        It forgives typos, takes the last word as a prefix, and knows "quoted phrases" and `-word`. No text is a syntax
+        error. It runs as an ordinary query, which `explain` shows.
+
+        Args:
+            table: The table's name.
+            q: The text as it was typed. Empty text finds every row.
+            **request: The fields, filter, facets and page. By default, the best 10 rows by all text fields.
+
+        Raises:
+            NotFound: There is no such table, or no index of the name in `using`.
+            InvalidRequest: No search index has all the fields (`not_eligible`).
+            Unavailable: The search index is failing, or did not catch up in time.
+
+        Examples:
+            >>> db.search("orders", "grean te")
+            >>> db.search("orders", '"green tea" -bag', fields={"title": 3}, facets=["seller"], limit=20)
+        """
+
+    @route(f"POST {TABLE}/suggest", "Queries", INLINE_QUERY, requests.SuggestRequest)
+    @abstractmethod
+    def suggest(self, table: str, /, q: str = "", **request: Unpack[arguments.SuggestArguments]) -> results.Suggestions:
+        """Complete the last word of what a user has typed, and offer the text without its typos.
+
+        Args:
+            table: The table's name.
+            q: The text as it was typed.
+            **request: The fields, and the rows whose words may be suggested.
+
+        Raises:
+            NotFound: There is no such table, or no index of the name in `using`.
+            InvalidRequest: No search index has all the fields (`not_eligible`).
+            Unavailable: The search index is failing, or did not catch up in time.
+
+        Examples:
+            >>> db.suggest("orders", "grean te", limit=3)
+        """
+
     @route(f"POST {TABLE}/explain", "Queries", QUERY, requests.ExplainRequest)
     @abstractmethod
     def explain(self, table: str, /, **request: Unpack[arguments.ExplainArguments]) -> results.Explanation:
@@ -535,7 +577,7 @@ class Polydex(ABC):
 
         Args:
             table: The table's name.
-            **request: A query, with `analyze` and `budget_ms`.
+            **request: A query or a `search`, with `analyze` and `budget_ms`.
 
         Raises:
             NotFound: There is no such table, or no index of the name in `using`.

@@ -221,6 +221,24 @@ class RangePage(TypedDict):
     plan: PagePlan
 
 
+class ScoreDetails(TypedDict):
+    """How a score, or a part of one, comes about."""
+
+    score: float
+    what: str
+    parts: list[Json]
+    """The scores that it is made of, each in this same form."""
+
+
+class Suggestions(TypedDict):
+    """The result of `suggest`."""
+
+    completions: list[str]
+    """The whole text with its last word completed, and its typos corrected. Those that more rows have come first."""
+    did_you_mean: str | None
+    """The text with its typos corrected; null if it seems to have none."""
+
+
 class QueryMatches(TypedDict):
     """What a query found."""
 
@@ -231,6 +249,8 @@ class QueryMatches(TypedDict):
     """The result of each aggregate, under its name."""
     scores: NotRequired[list[float]]
     """When sorted by `_score`: the score of each row."""
+    score_details: NotRequired[list[ScoreDetails]]
+    """With `explain_scores`: for each row, how its score comes about."""
     highlights: NotRequired[list[dict[str, list[str]]]]
     """With `highlight`: for each row, the fragments of each field."""
     inner_hits: NotRequired[list[Json]]
@@ -293,6 +313,8 @@ class Explanation(TypedDict):
     chosen: str | None
     """The path that `query` takes. Null if it would refuse the query."""
     paths: list[ExplainedPath]
+    query: NotRequired[Json]
+    """For a `search`: the query that it compiles to."""
 
 
 class ComparedPath(PathEligibility, total=False):

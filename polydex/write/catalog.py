@@ -15,10 +15,13 @@ from polydex.model.schema.specs import (
     INDEX_OPTIONS,
     TABLE_OPTIONS,
     IndexSpec,
+    SearchSpec,
     Stream,
     TableSpec,
     TenantFields,
     has_pool,
+    with_old_analyzers,
+    with_query_options,
 )
 from polydex.model.schema.tables import Schema, check_name, invalid_schema
 from polydex.searchindex import SearchCapabilities
@@ -94,7 +97,7 @@ class CatalogWriter:
                 self._create_table(name, spec, indexes or {}, protocols)
                 return
             for index, wanted in (indexes or {}).items():
-                if index not in table.indexes or table.indexes[index].spec != wanted:
+                if not (old := table.indexes.get(index)) or old.spec != old.as_meant(wanted):
                     raise Conflict(
                         "table_exists", f"table {name!r} exists without this {shown(index)}; create the index"
                     )
@@ -204,9 +207,10 @@ class CatalogWriter:
     def _alter_index(
         self, table: Table, old: IndexDef, wanted: IndexSpec, given: Collection[str], protocols: Protocols
     ) -> None:
-        if "labels" not in given:
-            wanted = replace(wanted, labels=old.spec.labels)
+        wanted = old.as_meant(wanted if "labels" in given else replace(wanted, labels=old.spec.labels))
         options = {name: getattr(wanted, name) for name in INDEX_OPTIONS if name in given}
+        if isinstance(wanted, SearchSpec) and isinstance(old.spec, SearchSpec):
+            options["fields"] = with_query_options(old.spec.fields, wanted.fields)
         if type(wanted) is not type(old.spec) or replace(old.spec, **options) != wanted:
             raise Conflict(
                 "index_exists",
@@ -232,6 +236,8 @@ class CatalogWriter:
             key = tenants.key_of(table, request.tenant)
             live = table.index(table.index(name).spec.replaces or name)
             indexes = [index for index in (live, table.standby_of(live.name)) if index]
+            if any(index.has_old_analyzers for index in indexes):
+                request = replace(request, fields=with_old_analyzers(request.fields))
             wanted = {
                 index.id: tenants.assign(index.spec, table, request.fields, table.tenants.get(index.id, {}).get(key))
                 for index in indexes

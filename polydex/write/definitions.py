@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from polydex.model import limits
 from polydex.model.errors import Conflict, InvalidRequest, over_limit
 from polydex.model.schema.catalog import IndexDef, Table
-from polydex.model.schema.search_fields import define
+from polydex.model.schema.search_fields import check_vocabularies, define
 from polydex.model.schema.specs import FieldSpec, IndexSpec, SearchSpec, TableSpec
 from polydex.model.schema.tables import Schema, check_name, invalid_schema
 from polydex.searchindex import SearchCapabilities
@@ -106,6 +106,6 @@ def _check_unused(table: Table, spec: TableSpec, column: str) -> None:
 
 def check_index(spec: IndexSpec, schema: Schema) -> None:
     if isinstance(spec, SearchSpec):
-        SearchCapabilities.of_spec(spec, schema)
+        check_vocabularies(SearchCapabilities.of_spec(spec, schema).definitions)
     else:
         entries.check(spec, schema)

@@ -1,6 +1,6 @@
 """A caller's operations, checked against the schema before anything is locked or changed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
@@ -63,7 +63,13 @@ class _Columns:
 
 
 def check_operations(
-    ops: Sequence[Op], numbers: Sequence[int], table: Table, schema: Schema, stored: StoredColumns | None, atomic: bool
+    ops: Sequence[Op],
+    numbers: Sequence[int],
+    table: Table,
+    schema: Schema,
+    stored: StoredColumns | None,
+    atomic: bool,
+    clock: Callable[[], int],
 ) -> CheckedOperations:
     """Checks the operations of a batch that are at the places `numbers`, all of which are on `table`.
 
@@ -72,6 +78,7 @@ def check_operations(
     """
     # A condition reads the stored columns, so that making or dropping an index cannot change what it guards.
     scope = Scope(table.schema, {}, stored=_Columns([ops[number] for number in numbers], stored) if stored else None)
+    scope.clock = clock
     checked: CheckedOperations = {}
     for number in numbers:
         op = ops[number]

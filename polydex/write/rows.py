@@ -102,7 +102,9 @@ class RowWriter:
             for each, (schema, checked) in prechecked.items():
                 state = self._writable_state(each)
                 if writer.schema(state) is not schema:
-                    checked = check_operations(ops, numbers[each], state.table, writer.schema(state), None, atomic)
+                    checked = check_operations(
+                        ops, numbers[each], state.table, writer.schema(state), None, atomic, self._store.clock.now
+                    )
                 operations |= checked
                 drafts[each] = self._draft(state, [one.key for one in checked.values() if isinstance(one, Operation)])
             own = None if transaction is None else self._transactions.find(transaction, table_id)
@@ -161,7 +163,7 @@ class RowWriter:
         with self._store.view(table_id, context) if has_conditions and state.stats.changes else nullcontext() as view:
             if view:
                 view.overlay(pending)
-            return schema, check_operations(ops, numbers, state.table, schema, view, atomic)
+            return schema, check_operations(ops, numbers, state.table, schema, view, atomic, self._store.clock.now)
 
     def _writable_state(self, table_id: int) -> TableState:
         self._writer.check_writable()

@@ -112,6 +112,8 @@ ENCODE_METHODS: dict[str, Callable[[ResultEncoder, Any], Any]] = {
     "list_rows": ResultEncoder.page,
     "read_range": ResultEncoder.page,
     "query": ResultEncoder.page,
+    "search": ResultEncoder.page,
+    "explain": lambda _, explanation: wire.tag(explanation) if "query" in explanation else explanation,
     "compare": ResultEncoder.comparison,
     "sql": ResultEncoder.sql_result,
     "list_rejects": lambda _, page: wire.tag(page),

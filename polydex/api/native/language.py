@@ -2,7 +2,7 @@
 
 from polydex.api.native.aggregate_forms import AGGREGATE_FORMS
 from polydex.api.native.forms import INTEGER, NUMBER, TEXT, form, list_of, object_of, ref
-from polydex.model.conditions.operands import NestedOptions
+from polydex.model.conditions.operands import CurveOptions, NestedOptions
 from polydex.model.limits import NEIGHBOURS
 from polydex.model.requests import Json
 
@@ -14,12 +14,22 @@ def _by_field(operand: Json) -> Json:
 
 _VALUE, _POINT, _CONDITION = ref("Value"), ref("Point"), ref("Condition")
 _COUNT_OR_PERCENT = {"description": "A number, or text such as `75%` or `-1`.", "type": ["integer", "string"]}
-_BOUNDS = object_of({}, dict.fromkeys(("gt", "gte", "lt", "lte"), _VALUE))
+_BOUNDS = object_of({}, dict.fromkeys(("gt", "gte", "lt", "lte"), _VALUE) | {"time_zone": TEXT})
+_CURVES = list_of(ref(CurveOptions.__name__))
 _TOKEN_TESTS = {"term": TEXT, "terms": list_of(TEXT), "range": _BOUNDS, "prefix": TEXT, "wildcard": TEXT}
 _MATCH_OPTIONS: Json = {
     "operator": {"enum": ["or", "and"], "default": "or"},
     "minimum_should_match": _COUNT_OR_PERCENT,
-    "fuzziness": {"enum": [0, 1, 2, "auto"], "default": 0, "description": "Typos allowed in each word."},
+    "fuzziness": {
+        "description": "Typos allowed in each word: 0, 1, 2, `auto`, or text such as `auto:4,8`.",
+        "type": ["integer", "string"],
+        "default": 0,
+    },
+    "prefix": {
+        "type": "boolean",
+        "default": False,
+        "description": "The last word also finds those that start with it.",
+    },
 }
 _BOOSTED_FIELDS = {"anyOf": [list_of(TEXT), {"type": "object", "additionalProperties": NUMBER}]}
 _VECTOR = {"description": "Numbers, a JSON array of them as text, or binary little-endian float32."} | _VALUE
@@ -55,7 +65,12 @@ _CONDITIONS = [
     form(
         "score",
         "This holds, with another score.",
-        object_of({"where": _CONDITION}, {"constant": NUMBER, "times": TEXT, "boost": NUMBER}),
+        object_of({"where": _CONDITION}, {"constant": NUMBER, "times": TEXT, "boost": NUMBER, "by": _CURVES}),
+    ),
+    form(
+        "rrf",
+        "Any of these holds. A row is scored by its rank in each.",
+        object_of({"of": list_of(_CONDITION)}, {"weights": list_of(NUMBER), "window": INTEGER, "k": INTEGER}),
     ),
     form("not", "This does not hold, also where its field is missing.", _CONDITION),
     form("term", "The whole value equals this.", _by_field(_VALUE)),
@@ -71,7 +86,10 @@ _CONDITIONS = [
     form(
         "multi_match",
         "A `match` on any of several fields, each with an optional boost.",
-        object_of({"query": TEXT, "fields": _BOOSTED_FIELDS}, _MATCH_OPTIONS),
+        object_of(
+            {"query": TEXT, "fields": _BOOSTED_FIELDS},
+            _MATCH_OPTIONS | {"type": {"enum": ["most_fields", "cross_fields"]}},
+        ),
     ),
     form(
         "phrase",

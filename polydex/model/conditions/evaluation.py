@@ -6,14 +6,15 @@ the field's values passes it.
 
 import operator
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeAlias
 
+from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
 from polydex.model.conditions import tree
-from polydex.model.schema.analyzers import Token, fold
 from polydex.model.schema.fields import Field
+from polydex.model.text.analyzers import Token, fold
 from polydex.model.types.bounds import Bound, fit_bound, fit_value
 from polydex.model.types.values import KIND_OF, Row, exact, order_key
 
@@ -133,24 +134,32 @@ def token_test(condition: tree.HasToken) -> Callable[[str], bool]:
     return lambda word: holds({tree.TOKEN: word})
 
 
-def is_near(term: str, word: str, edits: int) -> bool:
-    """Whether `term` becomes `word` by at most `edits` insertions, deletions, replacements or swaps of characters."""
-    return term == word or (edits > 0 and OSA.distance(term, word, score_cutoff=edits) <= edits)
+def found_among(word: tree.Word, written: Collection[str]) -> list[str]:
+    """Those of a text's words, as they were written before stemming, that a query's word finds.
+
+    An edit inserts, deletes or replaces a character, or swaps two neighbours.
+    """
+    _, typed, edits, is_prefix = word
+    found = [own for own in written if own.startswith(typed)] if is_prefix else [typed] * (typed in written)
+    near = process.extract(typed, written, scorer=OSA.distance, score_cutoff=edits, limit=None) if edits else ()
+    return found + [own for own, _, _ in near]
 
 
 def _match(condition: tree.Match) -> Predicate:
-    values, analyzer, terms = condition.field.values, condition.analyzer, frozenset(condition.terms)
-    fuzzy_terms = list(zip(condition.terms, condition.edits, strict=True)) if any(condition.edits) else None
+    values, analyzer, needed = condition.field.values, condition.analyzer, condition.needed
+    terms, unstemmed = frozenset(word.term for word in condition.words), analyzer.unstemmed
+    is_by_term = not (analyzer.stems_by_accents or any(word.edits or word.is_prefix for word in condition.words))
 
     def test(row: Row) -> bool:
         texts = [value for value in values(row) if type(value) is str]
         if analyzer.finds_substrings:
             folded = "\x00".join(map(fold, texts))
-            return sum(term in folded for term in terms) >= condition.needed
-        words = [word for text in texts for word in analyzer.words(text)]
-        if fuzzy_terms is None:
-            return len(terms.intersection(words)) >= condition.needed
-        return sum(any(is_near(term, word, edits) for word in words) for term, edits in fuzzy_terms) >= condition.needed
+            return sum(term in folded for term in terms) >= needed
+        tokens = [word for text in texts for word in analyzer.words(text)]
+        if is_by_term:
+            return len(terms.intersection(tokens)) >= needed
+        written = [word for text in texts for word in unstemmed.words(text)] if unstemmed else tokens
+        return sum(word.term in tokens or bool(found_among(word, written)) for word in condition.words) >= needed
 
     return test
 

@@ -89,11 +89,20 @@ class NestedOptions(Children, frozen=True):
     hits: InnerHits | None = None
 
 
+_AutoFuzziness: TypeAlias = Annotated[
+    str, Meta(pattern=r"\Aauto(:[1-9][0-9]?,[1-9][0-9]?)?\Z", extra={"expected": "'auto', or text such as 'auto:4,8'"})
+]
+Fuzziness: TypeAlias = Literal[0, 1, 2] | _AutoFuzziness
+TYPOS = "auto:4,8"
+"""The fuzziness of a search box."""
+
+
 class TextOptions(Spec, frozen=True):
     query: str
     operator: Literal["or", "and"] = "or"
     minimum_should_match: Annotated[int, Meta(ge=1)] | Share | None = None
-    fuzziness: Literal[0, 1, 2, "auto"] = 0
+    fuzziness: Fuzziness = 0
+    prefix: bool = False
 
 
 class MatchOptions(TextOptions, frozen=True):
@@ -102,6 +111,7 @@ class MatchOptions(TextOptions, frozen=True):
 
 class MultiMatchOptions(TextOptions, frozen=True, kw_only=True):
     fields: list[str] | dict[str, Any]
+    type: Literal["most_fields", "cross_fields"] = "most_fields"
 
 
 class PhraseOptions(Spec, frozen=True):
@@ -119,11 +129,31 @@ class BestOfOptions(Spec, frozen=True):
     tie_breaker: Any = 0
 
 
+class FusionOptions(Spec, frozen=True):
+    of: Annotated[list[Any], Meta(min_length=1, max_length=limits.FUSED_RANKINGS)]
+    weights: list[Any] | None = None
+    window: Annotated[int, Meta(ge=1, le=limits.FUSION_WINDOW)] = 100
+    k: Annotated[int, Meta(ge=0, le=10**6)] = 60
+
+
+class CurveOptions(Spec, frozen=True):
+    """Raises a score by a field's value. It has one of `log`, `saturation` and `decay`, which names the field."""
+
+    log: str | None = None
+    saturation: str | None = None
+    decay: str | None = None
+    weight: Any = 0.5
+    pivot: Annotated[Any, Meta(description="For `saturation`: the value that gives half of the weight.")] = None
+    half_life: Annotated[Any, Meta(description="For `decay`: a number, or for dates text such as `30d`.")] = None
+    origin: Annotated[Any, Meta(description="For `decay`: the best value. For dates it is `now` by default.")] = None
+
+
 class ScoreOptions(Spec, frozen=True):
     where: dict[str, Any]
     constant: Any = None
     times: str | None = None
     boost: Any = 1
+    by: Annotated[list[CurveOptions], Meta(max_length=limits.CURVES)] = []
 
 
 class BoxOptions(Spec, frozen=True):

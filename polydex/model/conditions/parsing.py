@@ -7,6 +7,7 @@ from typing import Any
 
 from polydex.model import limits
 from polydex.model.conditions import operands, tree
+from polydex.model.conditions.score_parsing import fusion, rescored, weight
 from polydex.model.conditions.text_parsing import ON_TEXT, TextParser
 from polydex.model.conditions.tree import EVERYTHING, Condition, all_of, any_of
 from polydex.model.conditions.value_parsing import ON_POINTS, ON_VALUES, ValueParser, operand_path
@@ -15,6 +16,7 @@ from polydex.model.schema.fields import Field
 from polydex.model.schema.name_resolution import Scope, split_name
 from polydex.model.schema.specs import parse
 from polydex.model.schema.tables import check_column_name
+from polydex.model.types.date_math import is_date_math
 from polydex.model.types.values import clean, is_number, wrong_type
 
 _START_OF_DATE = re.compile(r"\d{4}(-\d\d(-\d\d[T ][\d:]*)?)?-?")
@@ -30,6 +32,7 @@ class ConditionParser:
         self._clauses = 0
         self.has_text = False
         """Whether any condition so far tests text."""
+        self.has_fusion = False
         self._takes_knn = False
         self.nearest: list[tree.Knn] = []
         """The `knn` clauses parsed so far."""
@@ -108,17 +111,23 @@ class ConditionParser:
 
     def _best_of(self, body: Any, depth: int) -> Condition:
         options = parse(body, operands.BestOfOptions, ("best_of",))
-        share = _weight("tie_breaker", options.tie_breaker, 1)
+        share = weight("tie_breaker", options.tie_breaker, 1)
         return tree.BestOf(tuple(self._node(part, depth + 1) for part in options.of), share)
 
     def _score(self, body: Any, depth: int) -> Condition:
         options = parse(body, operands.ScoreOptions, ("score",))
-        factor = None if options.times is None else self.scope.field(options.times)
-        if factor and factor.type not in (None, "integer", "double"):
-            raise wrong_type(f"a score cannot be multiplied by {options.times!r}, which holds {factor.type} values")
-        constant = None if options.constant is None else _weight("constant", options.constant)
         part = self._node(options.where, depth + 1) if options.where else EVERYTHING
-        return tree.Rescored((part,), constant, factor, _weight("boost", options.boost))
+        return rescored(part, options, self._values)
+
+    def _rrf(self, body: Any, depth: int) -> Condition:
+        if not self._takes_knn:
+            raise invalid("rrf belongs in a query's 'where', and not inside 'nested' or a knn's 'filter'")
+        options = parse(body, operands.FusionOptions, ("rrf",))
+        parts = tuple(self._node(part, depth + 1) for part in options.of)
+        if any(type(node) is tree.Fusion for part in parts for node in tree.nodes(part)):
+            raise invalid("an rrf cannot be inside another; list all the parts in one")
+        self.has_fusion = True
+        return fusion(parts, options)
 
     def _without_knn(self, body: Any, depth: int) -> Condition:
         before, self._takes_knn = self._takes_knn, False
@@ -155,6 +164,8 @@ class ConditionParser:
             raise invalid("multi_match needs at least one field")
         for _ in boosts:
             self._count_clause()
+        if options.type == "cross_fields":
+            return self._texts.across_fields(boosts, options)
         match = partial(self._texts.match_field, options=options)
         return any_of([self.scope.or_stored(name, partial(match, boost=boost)) for name, boost in boosts.items()])
 
@@ -168,6 +179,8 @@ def _compares_dates(field: Field, bounds: Any) -> bool:
     """
     if field.convert != "timestamp" or type(bounds) is not dict:
         return False
+    if "time_zone" in bounds or any(map(is_date_math, bounds.values())):
+        return True
     if all(type(bound) is str and not any(map(str.isdigit, bound)) for bound in bounds.values()):
         return False
     if any(date_format.startswith("epoch_") for date_format in field.formats):
@@ -176,16 +189,11 @@ def _compares_dates(field: Field, bounds: Any) -> bool:
     return not (partial_date and field.formats == ("iso8601",))
 
 
-def _weight(name: str, value: Any, most: int = 10**6) -> float:
-    if not is_number(clean(value)) or not 0 <= value <= most:
-        raise invalid(f"{name} is a number from 0 to {most:,}; got {shown(value)}")
-    return float(value)
-
-
 _COMPOUND: dict[str, Callable[[ConditionParser, Any, int], Condition]] = {
     "at_least": ConditionParser._at_least,
     "best_of": ConditionParser._best_of,
     "score": ConditionParser._score,
+    "rrf": ConditionParser._rrf,
     "nested": ConditionParser._nested,
     "knn": ConditionParser._knn,
 }

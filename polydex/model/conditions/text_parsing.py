@@ -1,8 +1,10 @@
-"""Parses the full-text tests: `match`, `phrase` and `token`."""
+"""Parses the full-text tests: `match`, `multi_match`, `phrase` and `token`."""
 
-from collections.abc import Callable
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from polydex.model import limits
 from polydex.model.conditions import operands, tree
@@ -11,14 +13,70 @@ from polydex.model.conditions.value_parsing import ON_VALUES, ValueParser, opera
 from polydex.model.errors import invalid, over_limit, shown
 from polydex.model.schema.fields import Field
 from polydex.model.schema.specs import parse
+from polydex.model.text.analyzers import Analyzer, Token
+from polydex.model.text.vocabulary import QueryWord, query_words, synonyms_in
 from polydex.model.types.values import clean, is_number
 
 T = TypeVar("T", operands.MatchOptions, operands.PhraseOptions)
+
+_STANDARD = Analyzer()
+_OTHER_FIELDS = 0.3
+"""Across fields, a word scores by its best field, and by this much of each of the others."""
 
 
 def _options(operator: str, name: str, body: Any, shape: type[T]) -> T:
     """The options of a test whose operand is either an object of options, or just the text to look for."""
     return parse(body, shape, operand_path(operator, name)) if type(body) is dict else shape(body)
+
+
+def _edits(word: str, fuzziness: int | str) -> int:
+    """`auto:4,8` allows one typo from 4 characters on, and two from 8. It counts no digits, as plain `auto` does."""
+    if isinstance(fuzziness, int):
+        return fuzziness
+    if fuzziness == "auto":
+        return min(2, len(word) // 3)
+    letters = len(word) - sum(map(str.isdigit, word))
+    return sum(letters >= int(least) for least in fuzziness.removeprefix("auto:").split(","))
+
+
+def _needed(options: operands.TextOptions, words: int) -> int:
+    """How many of so many words a row must have. It is 0 if no row can have enough."""
+    if options.operator == "and" and options.minimum_should_match:
+        raise invalid("minimum_should_match cannot be used with the operator 'and'")
+    least = max(1, operands.count_of(options.minimum_should_match or 1, words))
+    return words if options.operator == "and" else least if least <= words else 0
+
+
+class _Reading(NamedTuple):
+    """A query's text as one field reads it. The three lists have an item for each token."""
+
+    field: Field
+    analyzer: Analyzer
+    text: str
+    boost: float
+    query_words: list[QueryWord]
+    words: list[tree.Word]
+    synonyms: list[list[Condition]]
+
+    def condition(self, places: Sequence[int]) -> Condition:
+        """What finds these words, or synonyms that stand for them."""
+        matches = {at: tree.Match(self.field, self.analyzer, (self.words[at],), 1, self.boost) for at in places}
+        return tree.all_of(
+            tree.BestOf((it, *self.synonyms[at])) if self.synonyms[at] else it for at, it in matches.items()
+        )
+
+    def leaves_out(self, places: Sequence[int]) -> bool:
+        """Whether these are stop words that are no part of a synonym."""
+        return bool(places) and all(self.query_words[at].is_stop_word and not self.synonyms[at] for at in places)
+
+    def overlapping(self, token: Token) -> range:
+        """The places of the words that share a character with a token of another analyzer."""
+        first = bisect_right(self.query_words, token.start, key=lambda word: word.token.end)
+        return range(first, bisect_left(self.query_words, token.end, key=lambda word: word.token.start))
+
+    def sequence(self, places: Iterable[int]) -> tree.WordSequence:
+        words = tuple((self.query_words[at].token.position, self.words[at]) for at in sorted(places))
+        return tree.WordSequence(self.field, self.analyzer, words)
 
 
 class TextParser:
@@ -29,24 +87,37 @@ class TextParser:
         self._values = values
         self._tokens = 0
 
-    def _analyze(self, operator: str, name: str, text: Any) -> tree.Phrase:
-        """Binds a name and tokenizes a query's text. The result is a phrase, whose terms a `match` also uses."""
+    def _bind(self, operator: str, name: str, text: Any) -> tuple[Field, Analyzer, str]:
         field, analyzer = self.scope.text(name)
         text = self._values.check_text(operator, field, text)
         if len(text) > limits.QUERY_TEXT_CHARS:
             raise over_limit("characters in the text of a query", limits.QUERY_TEXT_CHARS)
-        terms = analyzer.query_terms(text, phrase=operator == "phrase")
-        self._tokens += sum(len(term) for _, term in terms) if analyzer.finds_substrings else len(terms)
+        return field, analyzer, text
+
+    def _count(self, analyzer: Analyzer, tokens: list[Token]) -> None:
+        self._tokens += sum(len(token.text) for token in tokens) if analyzer.finds_substrings else len(tokens)
         if self._tokens > limits.QUERY_TOKENS:
             raise over_limit("tokens in a query", limits.QUERY_TOKENS)
-        return tree.Phrase(field, analyzer, tuple(terms))
 
     def _phrase(self, name: str, body: Any) -> Condition:
         options = _options("phrase", name, body, operands.PhraseOptions)
-        phrase = self._analyze("phrase", name, options.query)
-        if options.slop and phrase.analyzer.finds_substrings:
+        field, analyzer, text = self._bind("phrase", name, options.query)
+        if options.slop and analyzer.finds_substrings:
             raise invalid(f"field {name!r} finds substrings (the fuzzy analyzer), so it takes no slop")
-        return replace(phrase, slop=options.slop if phrase.terms[1:] else 0) if phrase.terms else NOTHING
+        return self._phrase_of(field, analyzer, text, options.slop)
+
+    def _phrase_of(self, field: Field, analyzer: Analyzer, text: str, slop: int = 0) -> Condition:
+        self._count(analyzer, tokens := analyzer.query_tokens(text, phrase=True))
+        if not tokens:
+            return NOTHING
+        unstemmed, terms = analyzer.unstemmed, tuple((token.position, token.text) for token in tokens)
+        written = unstemmed.words(text) if unstemmed else [tokens[0].text]
+        if not (tokens[1:] or analyzer.finds_substrings):
+            return tree.Match(field, analyzer, (tree.Word(tokens[0].text, written[0]),))
+        phrase = tree.Phrase(field, analyzer, terms, slop)
+        if unstemmed and analyzer.stems_by_accents:
+            return tree.BestOf((phrase, tree.Phrase(field, unstemmed, tuple(enumerate(written)), slop)))
+        return phrase
 
     def _token(self, name: str, body: Any) -> Condition:
         """A test of whole values, applied to each token.
@@ -70,24 +141,73 @@ class TextParser:
         options = _options("match", name, body, operands.MatchOptions)
         return self.match_field(name, options, options.boost)
 
-    def match_field(self, name: str, options: operands.TextOptions, boost: Any) -> Condition:
-        """A `match` on one field. Fuzziness `auto` allows one edit for every three characters of a term, up to two."""
-        analyzed = self._analyze("match", name, options.query)
+    def _read(self, name: str, options: operands.TextOptions, boost: Any) -> _Reading:
+        field, analyzer, text = self._bind("match", name, options.query)
         if not is_number(clean(boost)) or not 0 < boost <= 1e6:
             raise invalid(f"a boost is a number above 0 and at most 1,000,000; got {shown(boost)}")
-        if options.operator == "and" and options.minimum_should_match:
-            raise invalid("minimum_should_match cannot be used with the operator 'and'")
-        if options.fuzziness and analyzed.analyzer.finds_substrings:
-            raise invalid(f"field {name!r} finds substrings (the fuzzy analyzer), so it takes no fuzziness")
-        terms = tuple(dict.fromkeys(term for _, term in analyzed.terms))
-        if options.fuzziness and len(terms) > limits.FUZZY_TOKENS:
+        own = query_words(analyzer, text)
+        self._count(analyzer, [word.token for word in own])
+        fuzziness = 0 if analyzer.finds_substrings else options.fuzziness
+        words = [tree.Word(token.text, written, _edits(written, fuzziness)) for token, written, _ in own]
+        if fuzziness and len({word.term for word in words if word.edits}) > limits.FUZZY_TOKENS:
             raise over_limit("tokens in a match with fuzziness", limits.FUZZY_TOKENS)
-        least = max(1, operands.count_of(options.minimum_should_match or 1, len(terms)))
-        needed = len(terms) if options.operator == "and" else least
-        if not 0 < needed <= len(terms):
+        if options.prefix and words and not analyzer.finds_substrings:
+            words[-1] = words[-1]._replace(is_prefix=True)
+        reading = _Reading(field, analyzer, text, float(boost), own, words, [[] for _ in words])
+        for synonym, first, end in synonyms_in(analyzer, own):
+            # A synonym has no typos. Its words share the weight of those that it stands for, as each of these finds it.
+            share = reading.boost / max(end - first, len(analyzer.query_tokens(synonym)))
+            condition = self._phrase_of(field, analyzer, synonym)
+            condition = (
+                replace(condition, boost=share)
+                if type(condition) is tree.Match
+                else tree.Rescored((condition,), boost=share)
+            )
+            for synonyms in reading.synonyms[first:end]:
+                synonyms.append(condition)
+        return reading
+
+    def match_field(self, name: str, options: operands.TextOptions, boost: Any) -> Condition:
+        """A `match` on one field. Stop words are left out, unless the text has no others."""
+        reading = self._read(name, options, boost)
+        if options.fuzziness and reading.analyzer.finds_substrings:
+            raise invalid(f"field {name!r} finds substrings (the fuzzy analyzer), so it takes no fuzziness")
+        kept = [at for at in range(len(reading.words)) if not reading.leaves_out([at])]
+        places = {reading.words[at].term: at for at in kept or range(len(reading.words))}.values()
+        if not (needed := _needed(options, len(places))):
             return NOTHING
-        edits = tuple(min(2, len(term) // 3) if options.fuzziness == "auto" else options.fuzziness for term in terms)
-        return tree.Match(analyzed.field, analyzed.analyzer, terms, edits, needed, float(boost))
+        if any(reading.synonyms):
+            return tree.AtLeast(tuple(reading.condition([at]) for at in places), needed)
+        words = tuple(reading.words[at] for at in places)
+        return tree.Match(reading.field, reading.analyzer, words, needed, reading.boost)
+
+    def across_fields(self, boosts: Mapping[str, Any], options: operands.TextOptions) -> Condition:
+        """A `multi_match` whose words may each be in any of the fields.
+
+        Fields can cut the text differently. So its words are those of the `standard` analyzer, and each field looks for
+        a word by those of its own tokens that overlap it.
+        """
+        readings = [
+            self.scope.or_stored(name, partial(self._read, options=options, boost=boosts[name])) for name in boosts
+        ]
+        tokens = _STANDARD.tokens(readings[0].text)
+        overlaps = [[reading.overlapping(token) for reading in readings] for token in tokens]
+        found = [(token.text, places) for token, places in zip(tokens, overlaps, strict=True) if any(places)]
+        kept = [pair for pair in found if not any(map(_Reading.leaves_out, readings, pair[1]))] or found
+        parts = [
+            tree.BestOf(
+                tuple(it.condition(own) for it, own in zip(readings, places, strict=True) if own), _OTHER_FIELDS
+            )
+            for places in dict(kept).values()
+        ]
+        if not (needed := _needed(options, len(parts))):
+            return NOTHING
+        sequences = [
+            reading.sequence({at for _, places in kept for at in places[number]})
+            for number, reading in sorted(enumerate(readings), key=lambda pair: -pair[1].boost)
+            if not reading.analyzer.finds_substrings
+        ]
+        return tree.CrossFields(tuple(parts), needed, tuple(own for own in sequences if own.words[1:]))
 
 
 ON_TEXT: dict[str, Callable[[TextParser, str, Any], Condition]] = {

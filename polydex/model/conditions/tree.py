@@ -6,11 +6,12 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from polydex.model.conditions.curves import Curve
 from polydex.model.conditions.operands import InnerHits, ScoreMode
-from polydex.model.schema.analyzers import Analyzer
 from polydex.model.schema.fields import Field, Nest
+from polydex.model.text.analyzers import Analyzer
 from polydex.model.types.bounds import Bound
 from polydex.model.types.geo import Shape
 from polydex.model.types.values import KIND_OF, Kind, Row
@@ -43,6 +44,8 @@ class Rescored(And):
     constant: float | None = None
     factor: Field | None = None
     boost: float = 1.0
+    curve: Curve | None = None
+    """What turns the row's value in the field `factor` into the factor. Without one, it is the value itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +53,25 @@ class BestOf(Or):
     """An `Or` whose score is that of its best part, plus `tie_breaker` times the scores of the others."""
 
     tie_breaker: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Fusion(Or):
+    """An `Or` that is scored by reciprocal rank fusion: each part's first `window` rows get weight / (k + rank)."""
+
+    weights: tuple[float, ...] = ()
+    window: int = 0
+    k: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class CrossFields(AtLeast):
+    """Each part finds one word of a text, in any of several fields.
+
+    The rows that meet every part score above all others, and higher still if they have one of the `sequences`.
+    """
+
+    sequences: tuple["WordSequence", ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,15 +142,33 @@ class Wildcard:
         return re.compile(first + tail, re.DOTALL)
 
 
-@dataclass(frozen=True, slots=True)
-class Match:
-    """Holds if the field has `needed` of the distinct `terms`, each within `edits` of a token."""
+class Word(NamedTuple):
+    """One word of a `Match`. It finds its `term` among the tokens, and `written` among the words before stemming."""
+
+    term: str
+    written: str
+    edits: int = 0
+    """How many typos `written` may have."""
+    is_prefix: bool = False
+    """Whether `written` also finds the words that start with it."""
+
+
+class WordSequence(NamedTuple):
+    """The words of a text as one field reads it, each with its position. Stop words leave gaps."""
 
     field: Field
     analyzer: Analyzer
-    terms: tuple[str, ...]
-    edits: tuple[int, ...]
-    needed: int
+    words: tuple[tuple[int, Word], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """Holds if the field has `needed` of the `words`, whose terms all differ."""
+
+    field: Field
+    analyzer: Analyzer
+    words: tuple[Word, ...]
+    needed: int = 1
     boost: float = 1.0
 
 
@@ -180,6 +220,8 @@ class Chosen:
     field: Field
     key_of: Callable[[Row], bytes]
     scores: Mapping[bytes, float]
+    label: str = "knn"
+    """How the rows were chosen, for the explanation of a score."""
 
 
 Leaf: TypeAlias = Exists | Terms | Range | Prefix | Wildcard | Match | Phrase | HasToken | Within | Knn | Chosen
@@ -247,7 +289,7 @@ def factors(condition: Condition) -> list[Field]:
 def shapes_score(condition: Condition) -> bool:
     """Whether any node changes how the score is computed, which is otherwise the sum over the tests that hold."""
     return any(
-        isinstance(node, Rescored | BestOf) or (type(node) is Nested and node.score != "none")
+        isinstance(node, Rescored | BestOf | Fusion | CrossFields) or (type(node) is Nested and node.score != "none")
         for node in nodes(condition)
     )
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from polydex.model import limits
@@ -11,8 +12,9 @@ from polydex.model.errors import invalid, over_limit, shown
 from polydex.model.schema.fields import Field
 from polydex.model.schema.name_resolution import Scope
 from polydex.model.schema.specs import parse
-from polydex.model.types import geo
+from polydex.model.types import date_math, geo, timestamps
 from polydex.model.types.bounds import Bound
+from polydex.model.types.date_math import is_date_math
 from polydex.model.types.values import KIND_OF, KIND_OF_COLUMN, clean, is_number, to_double, wrong_type
 
 T = TypeVar("T")
@@ -52,6 +54,16 @@ def meters(value: Any) -> float:
     return to_double(float(value))
 
 
+def _time_zone(field: Field, name: Any) -> str:
+    if field.type != "timestamp":
+        raise wrong_type(f"a range takes a time_zone only on dates, which field {field.name!r} does not hold")
+    try:
+        timestamps.zone(name if type(name) is str else shown(name))
+    except ValueError as error:
+        raise invalid(f"range on {field.name!r}: {error}") from None
+    return str(name)
+
+
 class ValueParser:
     """Parses the value tests of one request, and counts their terms against the limit."""
 
@@ -72,6 +84,9 @@ class ValueParser:
 
     def _range(self, field: Field, body: Any) -> Range:
         name = comparable(field, "range").name
+        zone = None
+        if type(body) is dict and "time_zone" in body:
+            zone = _time_zone(field, (body := dict(body)).pop("time_zone"))
         if type(body) is not dict or not body or not body.keys() <= {"gt", "gte", "lt", "lte"}:
             raise invalid(f"range on {name!r} takes the bounds gt, gte, lt and lte; got {shown(body)}")
         bounds = []
@@ -79,8 +94,20 @@ class ValueParser:
             if exclusive in body and inclusive in body:
                 raise invalid(f"range on {name!r} has both {exclusive} and {inclusive}")
             chosen = inclusive if inclusive in body else exclusive
-            bounds.append(Bound(field.operand(body[chosen]), chosen == inclusive) if chosen in body else None)
+            value = body.get(chosen)
+            if field.type == "timestamp" and (zone or is_date_math(value)) and chosen in body:
+                value = self.date(field, value, zone, round_up=chosen in ("gt", "lte"))
+            elif chosen in body:
+                value = field.operand(value)
+            bounds.append(Bound(value, chosen == inclusive) if chosen in body else None)
         return make_range(field, *bounds)
+
+    def date(self, field: Field, value: Any, zone: str | None = None, round_up: bool = False) -> str:
+        """The stored form of a date or of date math. Without a `zone`, the field's own applies."""
+        if is_date_math(value):
+            return date_math.evaluate(value, self.scope.now, timestamps.zone(zone or field.time_zone), round_up)
+        stored: str = (replace(field, convert="timestamp", time_zone=zone) if zone else field).operand(value)
+        return stored
 
     def check_text(self, operator: str, field: Field, value: Any, kinds: tuple[str, ...] = ("string",)) -> Any:
         """Checks that an operand is text, and that the field can hold text of its kind. Returns its stored form."""

@@ -4,13 +4,14 @@ These structs are stored as JSON in data folders, backups and Kafka, so their fi
 """
 
 import msgspec
+from msgspec.structs import replace
 
 from polydex.model.caching import cached_property
 from polydex.model.errors import NotFound, hint
 from polydex.model.schema.name_resolution import Scope, StoredColumns
 from polydex.model.schema.protocol_metadata import NAMED_ONLY, Protocols
 from polydex.model.schema.search_fields import Definition, define
-from polydex.model.schema.specs import FieldSpec, IndexSpec, SearchSpec, Stream, TableSpec, has_pool
+from polydex.model.schema.specs import FieldSpec, IndexSpec, SearchSpec, Stream, TableSpec, has_pool, with_old_analyzers
 from polydex.model.schema.tables import Schema, check_name
 from polydex.model.types.values import ColumnType
 
@@ -41,6 +42,13 @@ class IndexDef(msgspec.Struct, frozen=True, dict=True):
     A search index trusts only their types, as the log can hold rows from before later declarations.
     """
     protocols: Protocols = {}
+    has_old_analyzers: bool = False
+    """Whether it is older than the `standard` analyzer, so that its definition means what `with_old_analyzers` says."""
+
+    def as_meant(self, spec: IndexSpec) -> IndexSpec:
+        """A definition that is given for this index, in the form in which it is kept."""
+        is_old = self.has_old_analyzers and isinstance(spec, SearchSpec)
+        return replace(spec, fields=with_old_analyzers(spec.fields)) if is_old else spec  # type: ignore[union-attr]
 
     @cached_property
     def kind(self) -> str:

@@ -10,11 +10,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol, TypeAlias, TypeVar
 
+from polydex.model.caching import cached_property
 from polydex.model.errors import InvalidRequest, NotFound, hint
-from polydex.model.schema.analyzers import Analyzer
 from polydex.model.schema.fields import Field, Nest
 from polydex.model.schema.search_fields import Definition
 from polydex.model.schema.tables import Schema, check_column_name
+from polydex.model.text.analyzers import Analyzer
+from polydex.model.types import timestamps
 from polydex.model.types.vectors import Space
 
 T = TypeVar("T")
@@ -75,6 +77,18 @@ class Scope:
         """Whether columns are read as stored. Indexes then define only virtual columns, analyzers and vectors."""
         self.is_stored: Callable[[str], bool] | None = stored.has_had_column if stored else None
         """Whether the rows that the query can match have a column of this name."""
+        self.clock: Callable[[], int] = timestamps.now
+
+    @cached_property
+    def now(self) -> int:
+        """The time in microseconds, which is the same throughout the query."""
+        return self.clock()
+
+    def text_fields(self) -> list[str]:
+        """Those of the preferred index, or else of the oldest index that has any."""
+        indexes = [self._preferred] if self._preferred else [self._indexes[name] for name in self._defaults]
+        names = ([name for name, own in definitions.items() if own.analyzer] for definitions in indexes)
+        return next(filter(None, names), [])
 
     def field(self, name: str, *, must_be_known: bool = True) -> Field:
         """The field that a name means in a test of whole values, a sort or an aggregate.

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from polydex.model import limits
 from polydex.model.errors import over_limit
-from polydex.model.schema.analyzers import Analyzer
 from polydex.model.schema.fields import Field, Nest
 from polydex.model.schema.specs import FieldSpec
 from polydex.model.schema.tables import Schema, check_column_name, invalid_schema
+from polydex.model.text.analyzers import Analyzer
+from polydex.model.text.vocabulary import check_lists
 from polydex.model.types import conversions, java_dates, timestamps
 from polydex.model.types.values import KIND_OF_COLUMN
 from polydex.model.types.vectors import Space
@@ -53,7 +54,7 @@ _ANALYZER_OPTIONS = {
 }
 """The analyzers that take each option."""
 _OPTIONS = {
-    "text": {"analyzer", *_ANALYZER_OPTIONS},
+    "text": {"analyzer", "stop_words", "synonyms", *_ANALYZER_OPTIONS},
     "date": {"formats", "time_zone"},
     "geo_point": {"lat", "lon"},
     "vector": {"dimension", "metric"},
@@ -138,10 +139,12 @@ def _check_options(name: str, spec: FieldSpec) -> None:
             continue
         if option not in allowed:
             raise invalid_schema(f"field {name!r}: a {spec.type} field has no option {option!r}")
-        if option in _ANALYZER_OPTIONS and (spec.analyzer or "single_word") not in _ANALYZER_OPTIONS[option]:
+        if option in _ANALYZER_OPTIONS and _analyzer_name(spec) not in _ANALYZER_OPTIONS[option]:
             raise invalid_schema(
                 f"field {name!r}: only the {' or '.join(_ANALYZER_OPTIONS[option])} analyzer has a {option}"
             )
+    if spec.analyzer == "fuzzy" and (spec.stop_words or spec.synonyms):
+        raise invalid_schema(f"field {name!r}: the fuzzy analyzer has no words, so no stop words or synonyms")
     if spec.type in PARENTS and not spec.fields:
         raise invalid_schema(f"field {name!r}: a {spec.type} field needs 'fields'")
     if (spec.lat is None) != (spec.lon is None) or (spec.lat is not None and spec.source is not None):
@@ -242,11 +245,34 @@ def _strict(field: Field, kind: str, schema: Schema) -> Field:
     return replace(field, type=VALUE_TYPE[kind], only="json double" if field.json and kind == "double" else kind)
 
 
+def _analyzer_name(spec: FieldSpec) -> str:
+    """Options of `single_word` choose that analyzer, if none is named."""
+    return spec.analyzer or ("standard" if spec.case_sensitive is None is spec.split_digits else "single_word")
+
+
 def _analyzer(spec: FieldSpec) -> Analyzer | None:
     if spec.type != "text":
         return None
-    flags = bool(spec.case_sensitive), bool(spec.split_digits)
-    return Analyzer(spec.analyzer or "single_word", spec.delimiter, *flags, spec.min_chars or 1, spec.max_chars)
+    return Analyzer(
+        _analyzer_name(spec),
+        spec.delimiter,
+        bool(spec.case_sensitive),
+        bool(spec.split_digits),
+        spec.min_chars or 1,
+        spec.max_chars,
+        None if spec.stop_words is None else tuple(spec.stop_words),
+        tuple(map(tuple, spec.synonyms or ())),
+    )
+
+
+def check_vocabularies(definitions: Mapping[str, Definition]) -> None:
+    """Checks the stop words and synonyms of new definitions. That takes too long to repeat whenever they are read."""
+    for name, definition in definitions.items():
+        try:
+            if definition.analyzer:
+                check_lists(definition.analyzer)
+        except ValueError as error:
+            raise invalid_schema(f"field {name!r}: {error}") from None
 
 
 def _space(name: str, spec: FieldSpec, declared: str | None, parent: str) -> Space:

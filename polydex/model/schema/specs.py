@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from polydex.model import limits
 from polydex.model.errors import invalid
@@ -15,12 +16,20 @@ T = TypeVar("T")
 FieldType: TypeAlias = Literal[
     "keyword", "long", "double", "number", "boolean", "text", "date", "geo_point", "nested", "object", "vector"
 ]
-AnalyzerName: TypeAlias = Literal["single_word", "split", "min_word", "max_word", "fuzzy", "english"]
+AnalyzerName: TypeAlias = Literal[
+    "standard", "single_word", "single_word_english", "split", "min_word", "max_word", "fuzzy",
+    "arabic", "armenian", "basque", "catalan", "czech", "danish", "dutch", "english", "esperanto", "estonian",
+    "finnish", "french", "german", "greek", "hindi", "hungarian", "indonesian", "irish", "italian", "lithuanian",
+    "nepali", "norwegian", "persian", "polish", "portuguese", "romanian", "russian", "serbian", "sesotho", "spanish",
+    "swedish", "tamil", "turkish", "yiddish",
+]  # fmt: skip
 Labels: TypeAlias = Annotated[
     dict[Annotated[str, Meta(max_length=limits.NAME_BYTES)], Annotated[str, Meta(max_length=limits.LABEL_CHARS)]],
     Meta(max_length=limits.LABELS, description="Free-form text, which is stored and described but has no effect."),
 ]
 _GramSize: TypeAlias = Annotated[int, Meta(ge=1, le=limits.TOKEN_CHARS)]
+_ShortText: TypeAlias = Annotated[str, Meta(max_length=limits.TOKEN_CHARS)]
+_Synonyms: TypeAlias = Annotated[list[_ShortText], Meta(min_length=2, max_length=limits.SYNONYM_GROUP)]
 
 
 class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -132,7 +141,7 @@ class FieldSpec(Spec, frozen=True):
 
     type: FieldType
     source: Annotated[str | None, Meta(description="Makes a virtual column: `source` converted to `type`.")] = None
-    analyzer: Annotated[AnalyzerName | None, Meta(description="For text; `single_word` by default.")] = None
+    analyzer: Annotated[AnalyzerName | None, Meta(description="For text; `standard` by default.")] = None
     delimiter: Annotated[
         Annotated[str, Meta(min_length=1, max_length=16)] | None,
         Meta(description="For the `split` analyzer; white space by default."),
@@ -160,6 +169,14 @@ class FieldSpec(Spec, frozen=True):
     split_digits: Annotated[bool | None, Meta(description="For `single_word`: digits part from letters.")] = None
     min_chars: Annotated[_GramSize | None, Meta(description="For `fuzzy`: shorter words find nothing.")] = None
     max_chars: Annotated[_GramSize | None, Meta(description="For `fuzzy`: the longest `token` operand.")] = None
+    stop_words: Annotated[
+        Annotated[list[_ShortText], Meta(max_length=limits.STOP_WORDS)] | None,
+        Meta(description="For text: words that queries leave out; those of the analyzer's language by default."),
+    ] = None
+    synonyms: Annotated[
+        list[_Synonyms] | None,
+        Meta(description="For text: groups of words or phrases, each of which finds the others."),
+    ] = None
 
 
 class Tenants(Spec, frozen=True):
@@ -231,6 +248,27 @@ IndexSpec: TypeAlias = LocalSpec | GlobalSpec | SearchSpec
 
 INDEX_OPTIONS = ("ttl", "labels")
 """The options that a repeated `create_index` replaces if it gives them, and otherwise keeps."""
+
+
+def with_query_options(fields: dict[str, FieldSpec], source: dict[str, FieldSpec]) -> dict[str, FieldSpec]:
+    """The fields with the stop words and synonyms of those in `source`. An index can change these without a rebuild."""
+    changed = dict(fields)
+    for name in fields.keys() & source.keys():
+        own, new = fields[name], source[name]
+        inner = own.fields and with_query_options(own.fields, new.fields or {})
+        changed[name] = replace(own, stop_words=new.stop_words, synonyms=new.synonyms, fields=inner)
+    return changed
+
+
+def with_old_analyzers(fields: dict[str, FieldSpec]) -> dict[str, FieldSpec]:
+    """The fields as 0.1.0 read them: its default analyzer was `single_word`, on which its `english` was built too."""
+    old: dict[str | None, AnalyzerName] = {None: "single_word", "english": "single_word_english"}
+    return {
+        name: replace(spec, analyzer=old.get(spec.analyzer, spec.analyzer))
+        if spec.type == "text"
+        else replace(spec, fields=spec.fields and with_old_analyzers(spec.fields))
+        for name, spec in fields.items()
+    }
 
 
 def parse_index(body: Any) -> IndexSpec:

@@ -8,7 +8,7 @@ from typing import Any
 from polydex.model.conditions.tree import Condition, fixed_values
 from polydex.model.errors import InvalidRequest
 from polydex.model.schema.catalog import Table, Tenant
-from polydex.model.schema.search_fields import define
+from polydex.model.schema.search_fields import check_vocabularies, define
 from polydex.model.schema.specs import FieldSpec, IndexSpec, SearchSpec, has_pool
 from polydex.model.schema.tables import Schema, invalid_schema
 from polydex.model.types.bounds import fit_value
@@ -39,7 +39,7 @@ def assign(spec: IndexSpec, table: Table, fields: dict[str, FieldSpec], before: 
         raise invalid_schema("only a search index that was made with 'tenants' has fields per tenant")
     pool: dict[str, int] = dict(spec.tenants.pool.items())
     shared = define(spec.fields, table.schema)
-    define(fields, table.schema)  # Raises if a field is not valid.
+    check_vocabularies(define(fields, table.schema))
     kept = before.fields if before else {}
     slots = {
         name: before.slots[name] for name in fields if before and name in kept and kept[name].type == fields[name].type

@@ -17,7 +17,7 @@ from polydex.model import limits
 from polydex.model.conditions.ordering import Cursor
 from polydex.model.conditions.tree import EVERYTHING, Condition, Exists, Not, Terms, all_of
 from polydex.model.errors import over_limit
-from polydex.model.requests import Json
+from polydex.model.requests import Json, WordsRequest
 from polydex.model.schema.fields import Field
 from polydex.model.types import wire
 from polydex.model.types.values import Row, order_key
@@ -221,6 +221,10 @@ def read_page(
         result["highlights"] = [
             highlight.highlights(row, query.highlighted, request.highlight) for _, row in view.context.paced(hits)
         ]
+    if request.explain_scores and ranker:
+        result["score_details"] = [ranker.explain_score(key) for key, _ in view.context.paced(hits)]
+    if type(request) is WordsRequest and ranker:
+        result["words"] = ranker.word_counts(request.most_words)
     if query.listings:
         source = nearest.source if nearest else reader
         result["inner_hits"] = [inner_hits.of_row(query.listings, row, _child_scores(source, key)) for key, row in hits]

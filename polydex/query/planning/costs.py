@@ -95,7 +95,7 @@ def add_tests(work: Work, condition: Condition, rows: float, estimator: Estimato
         case tree.Not(part) | tree.Nested(_, part):
             add_tests(work, part, rows * (4 if isinstance(condition, tree.Nested) else 1), estimator)
         case tree.Match(field) | tree.Phrase(field) | tree.HasToken(field):
-            tolerant = sum(map(bool, condition.edits)) if isinstance(condition, tree.Match) else 0
+            tolerant = sum(bool(word.edits) for word in condition.words) if isinstance(condition, tree.Match) else 0
             characters = estimator.mean_characters(field)
             work["character analyzed"] += rows * (20 + characters) * (1 + 2 * tolerant)
         case tree.Within():

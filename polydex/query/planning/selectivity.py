@@ -11,8 +11,8 @@ import numpy as np
 from polydex.model.conditions import tree
 from polydex.model.conditions.evaluation import token_test
 from polydex.model.conditions.tree import Condition, conjuncts, leaves
-from polydex.model.schema.analyzers import GRAM
 from polydex.model.schema.fields import Field
+from polydex.model.text.analyzers import GRAM
 from polydex.model.types import geo, timestamps
 from polydex.query.planning.statistics import FEW, Distribution, Sample
 
@@ -104,8 +104,10 @@ class Estimator:
             case tree.Knn():
                 return min(leaf.k / max(1, self.rows), self.share(leaf.filter))
             case tree.Match():
-                tolerant = zip(leaf.terms, leaf.edits, strict=True)
-                return _at_least([self.word(leaf, term) * (1 + 2 * edits) for term, edits in tolerant], leaf.needed)
+                shares = [
+                    self.word(leaf, term) * (1 + 2 * (edits + is_prefix)) for term, _, edits, is_prefix in leaf.words
+                ]
+                return _at_least(shares, leaf.needed)
             case tree.HasToken(field, analyzer):
                 words, passes = self.sample.words(field, analyzer), token_test(leaf)
                 return (sum(count for word, count in words.counts.items() if passes(word)) or 0.2) / words.size

@@ -52,8 +52,8 @@ def tree_of(condition: Condition) -> Tree:
             return "not", tree_of(part)
         case tree.Nested(nest, part):
             return "nested", nest.path, tree_of(part)
-        case tree.Match(field, _, terms, edits, needed):
-            return "match", field.name, len(terms), needed, max(edits)
+        case tree.Match(field, _, words, needed):
+            return "match", field.name, len(words), needed, max([word.edits for word in words])
         case tree.Phrase(field, _, terms):
             return "phrase", field.name, len(terms), condition.slop
         case tree.Wildcard(field, parts):

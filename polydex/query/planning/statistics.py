@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from polydex.model.schema.analyzers import Analyzer
 from polydex.model.schema.fields import Field
 from polydex.model.schema.specs import TableSpec
+from polydex.model.text.analyzers import Analyzer
 from polydex.model.types.keys import successor
 from polydex.model.types.values import KIND_OF, Row, order_key
 from polydex.store import keyspace, records

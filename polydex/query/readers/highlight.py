@@ -1,17 +1,18 @@
 """Fragments of a row's text around what matched. They are made from the row, so every path gives the same."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from heapq import nlargest
 from html import escape
 from itertools import chain, islice
 from typing import TypeAlias
 
-from polydex.model.conditions.evaluation import is_near, phrase_tokens, token_test
+from polydex.model.conditions.evaluation import found_among, phrase_tokens, token_test
 from polydex.model.conditions.knn import scoring
 from polydex.model.conditions.operands import Fragments, Highlight
 from polydex.model.conditions.tree import Condition, HasToken, Match, Phrase
-from polydex.model.schema.analyzers import fold
 from polydex.model.schema.name_resolution import Scope
+from polydex.model.text.analyzers import Analyzer, fold
 from polydex.model.types.values import Row
 
 TextCondition: TypeAlias = Match | Phrase | HasToken
@@ -54,23 +55,28 @@ def highlights(row: Row, conditions: TextConditions, options: Highlight) -> dict
     return result
 
 
-def _spans(text: str, leaf: TextCondition) -> list[tuple[int, int]]:
-    """The start and end of each match of one condition in the text."""
-    if leaf.analyzer.finds_substrings and not isinstance(leaf, HasToken):
-        return _substrings(text, leaf.terms if isinstance(leaf, Match) else (leaf.terms[0][1],))
-    tokens = leaf.analyzer.tokens(text)
-    if isinstance(leaf, Phrase):
-        tokens = phrase_tokens(leaf, tokens)
-    elif isinstance(leaf, HasToken):
-        passes = token_test(leaf)
-        tokens = [token for token in tokens if passes(token.text)]
-    else:
-        terms = list(zip(leaf.terms, leaf.edits, strict=True))
-        tokens = [token for token in tokens if any(is_near(term, token.text, edits) for term, edits in terms)]
-    return [(token.start, token.end) for token in tokens]
+def _spans(text: str, analyzer: Analyzer, leaves: list[TextCondition]) -> list[tuple[int, int]]:
+    """The start and end of each match in the text, for the conditions that have one analyzer."""
+    if analyzer.finds_substrings:
+        sought = [word.term for leaf in leaves if isinstance(leaf, Match) for word in leaf.words]
+        return _substrings(text, sought + [leaf.terms[0][1] for leaf in leaves if isinstance(leaf, Phrase)])
+    tokens = analyzer.words(text)
+    written = analyzer.unstemmed.words(text) if analyzer.unstemmed else tokens
+    spans, terms, found = list[tuple[int, int]](), set[str](), set[str]()
+    for leaf in leaves:
+        if isinstance(leaf, Match):
+            terms.update(word.term for word in leaf.words)
+            found.update(*(found_among(word, written) for word in leaf.words))
+        elif isinstance(leaf, HasToken):
+            terms.update(filter(token_test(leaf), tokens))
+        elif leaf.terms[0][1] in tokens:
+            spans += [(token.start, token.end) for token in phrase_tokens(leaf, analyzer.tokens(text))]
+    if places := [at for at, token in enumerate(tokens) if token in terms or written[at] in found]:
+        spans += map(analyzer.spans(text).__getitem__, places)
+    return spans
 
 
-def _substrings(text: str, terms: tuple[str, ...]) -> list[tuple[int, int]]:
+def _substrings(text: str, terms: list[str]) -> list[tuple[int, int]]:
     folded = fold(text)
     origins = [offset for offset, char in enumerate(text) for _ in fold(char)]  # Folding can lengthen text, as ß to ss.
     spans = []
@@ -85,7 +91,10 @@ def _substrings(text: str, terms: tuple[str, ...]) -> list[tuple[int, int]]:
 def _matched_spans(text: str, leaves: list[TextCondition], join: bool) -> list[tuple[int, int]]:
     """The matches of all the conditions, in order. Those that overlap become one, and with `join` those that touch."""
     merged: list[tuple[int, int]] = []
-    for start, end in sorted(span for leaf in leaves for span in _spans(text, leaf)):
+    by_analyzer: dict[Analyzer, list[TextCondition]] = defaultdict(list)
+    for leaf in leaves:
+        by_analyzer[leaf.analyzer].append(leaf)
+    for start, end in sorted(span for own in by_analyzer.items() for span in _spans(text, *own)):
         if merged and start < merged[-1][1] + join:
             start, end = merged[-1][0], max(end, merged.pop()[1])
         merged.append((start, end))

@@ -1,15 +1,16 @@
 """Reads a search index, and fetches the rows that it names from the table."""
 
 import weakref
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
-from operator import itemgetter
 
 from polydex.model.aggregates.tree import Aggregates
+from polydex.model.conditions import knn
 from polydex.model.conditions.evaluation import Predicate, predicate
 from polydex.model.conditions.ordering import SCORE, Cursor, Ordering
-from polydex.model.conditions.tree import Condition, Nested, conjuncts
+from polydex.model.conditions.tree import Condition, Match, Nested, conjuncts
 from polydex.model.requests import Json
 from polydex.model.types.values import Row
 from polydex.query.aggregates.aggregate_scores import needs_scores, scored_by, with_scores
@@ -21,8 +22,9 @@ from polydex.query.partial_result import PartialResult
 from polydex.query.planning.paths import search_query
 from polydex.query.planning.plans import Plan, ReadState, with_table_rows
 from polydex.query.readers.delta import Delta
+from polydex.query.readers.fusion import fused
 from polydex.query.readers.reader import Fetched, Reader
-from polydex.searchindex import Search, SearchRequest
+from polydex.searchindex import Search, SearchRequest, by_score
 from polydex.store import records
 from polydex.store.view import View
 
@@ -55,6 +57,7 @@ class SearchReader(Reader):
         self.delta = Delta(self, skipped_keys, changed) if skipped or changed else None
         """The matches that come from the table. The searches leave these rows out."""
         self._listed = self.matching.narrow(query.post_filter) if conjuncts(query.post_filter) else self.matching
+        self._fused: dict[Search, Search] = {}
 
     def details(self) -> Json:
         methods = ", ".join(self.matching.methods)
@@ -125,7 +128,10 @@ class SearchReader(Reader):
         if not needs_scores(aggs):
             return aggs
         self.summarizing = True
-        scores, key_of = {key: score for score, key in self._best(self.matching, None)}, self.schema.key.encode
+        scores, key_of = (
+            {key: score for score, key in self._best(self._scored(self.matching), None)},
+            self.schema.key.encode,
+        )
         return with_scores(aggs, scored_by(lambda row: scores[key_of(row)]))
 
     def matches(self) -> Iterator[list[Hit]]:
@@ -142,10 +148,25 @@ class SearchReader(Reader):
 
     def child_scores(self, key: bytes, nested: Nested) -> list[tuple[Row, float]]:
         """One row's children that match, with their scores."""
+        return self.matching.child_scores(nested, key, self._row_as_indexed(key))
+
+    def explain_score(self, key: bytes) -> Json:
+        return self._scored(self._listed).explain_score(key, self._row_as_indexed(key))
+
+    def _row_as_indexed(self, key: bytes) -> Row:
         (record,) = self.view.records([key])
         record = self._records_as_indexed().get(key, record)
         assert record
-        return self.matching.child_scores(nested, key, records.decode(record))
+        return records.decode(record)
+
+    def word_counts(self, most: int) -> dict[str, Counter[str]]:
+        """By each word of the condition: the words that it finds among the matches, with their numbers of rows."""
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        for match in knn.scoring(self.query.where):
+            if type(match) is Match and not match.analyzer.finds_substrings:
+                for word in match.words:
+                    counts[word.written] |= self.matching.word_counts(match, word, most)
+        return counts
 
     def ranked(self, ranking: Ranking, start: int, expected: int) -> Iterator[tuple[int, float, Hit]]:
         """The matches from place `start` in the ranking on, each with its place and score.
@@ -171,20 +192,33 @@ class SearchReader(Reader):
         fetched = self.fetch(keys, _lazy_predicate(self._listed.where), for_page=True)
         return dict(fetched.unchanged + fetched.changed)
 
-    def _best(self, search: Search, count: int | None, counting: bool = False) -> list[tuple[float, bytes]]:
+    def _scored(self, search: Search) -> Search:
+        """`matching` or `_listed`, ready to be ranked."""
+        if self.query.has_fusion and search not in self._fused:
+            self._fused[search] = fused(
+                search,
+                lambda part, count: [key for _, key in self._best(part, count, ties=False)],
+                self.schema.key.encode,
+            )
+        return self._fused.get(search, search)
+
+    def _best(
+        self, search: Search, count: int | None, counting: bool = False, ties: bool | None = None
+    ) -> list[tuple[float, bytes]]:
         """The `count` best matches, or all, including the skipped rows that come from the table."""
-        best = search.best(count, counting)
+        best = search.best(count, counting, ties)
         for rows in self.delta.hits(search.where) if self.delta else ():
             best += search.scores_of(rows)
             if count is not None and len(best) > 2 * count:
-                best = sorted(best, key=itemgetter(0), reverse=True)[:count]
-        return sorted(best, key=itemgetter(0), reverse=True)[:count] if self.delta else best
+                best = by_score(best, ties is not False)[:count]
+        return by_score(best, ties is not False)[:count] if self.delta else best
 
     def _extend(self, ranking: Ranking, count: int) -> None:
         """Grows a ranking to `count` hits. Those it has keep their places, even if the scores have shifted since."""
-        request = self.query.request
-        if len(request.sort or ()) == 1 and not request.ties and self.plan.ordering.fields[0].descending:
-            hits = self._best(self._listed, count, request.count)
+        request, ordering = self.query.request, self.plan.ordering
+        if len(request.sort or ()) == 1 and ordering.fields[0].descending:
+            ties = ordering.descending if request.ties else None
+            hits = self._best(self._scored(self._listed), count, request.count, ties)
             ranking.complete = len(hits) < count
         else:
             hits, ranking.complete = self._best_by_all_fields(count)
@@ -199,9 +233,9 @@ class SearchReader(Reader):
         """
         ordering = self.plan.ordering
         asked = 2 * count if ordering.fields[0].field is SCORE and ordering.fields[0].descending else None
-        hits = self._best(self._listed, asked)
+        hits = self._best(self._scored(self._listed), asked)
         while asked and len(hits) == asked and hits[-1][0] == hits[count - 1][0]:
-            hits = self._best(self._listed, asked := 4 * asked)
+            hits = self._best(self._scored(self._listed), asked := 4 * asked)
         complete = asked is None or len(hits) < asked
         hits = hits if complete else [hit for hit in hits if hit[0] > hits[-1][0]]
         placed = []

@@ -26,7 +26,7 @@ class _Values:
 
     def add(self, docs: Array, values: Sequence[Any] | Array) -> None:
         self._docs.append(docs)
-        if self.kind in ("strings", "terms"):
+        if self.kind in ("strings", "terms", "words"):
             self._values.append(np.fromiter(map(self._numbers.__getitem__, values), np.int32, len(values)))
         elif self.kind == "vectors":
             self._values.append(np.frombuffer(b"".join(values), "<f4").reshape(len(docs), -1))
@@ -45,7 +45,7 @@ class _Values:
         ordinals = np.empty(len(order), np.int32)
         ordinals[order] = np.arange(len(order))
         ordered = map(strings.__getitem__, order)
-        size = write_strings(writer, name, [list(map(str.encode, ordered) if self.kind == "terms" else ordered)])
+        size = write_strings(writer, name, [list(ordered if self.kind == "strings" else map(str.encode, ordered))])
         return Encoded(size, [(docs, ordinals.take(values))])
 
 
@@ -61,7 +61,7 @@ class SegmentBuilder:
         self._columns: dict[str, _Values] = {}
 
     def add(self, name: str, kind: Kind, level: int, docs: Array, values: Sequence[Any] | Array) -> None:
-        """Gives each document a value in a column. Strings are bytes, terms are text, and vectors are packed."""
+        """Gives each document a value in a column. Strings are bytes, terms and words text, and vectors packed."""
         if len(docs):
             (self._columns.get(name) or self._columns.setdefault(name, _Values(kind, level))).add(docs, values)
 

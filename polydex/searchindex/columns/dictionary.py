@@ -45,7 +45,7 @@ class Strings:
     def __init__(self, arrays: ArrayReader, name: str) -> None:
         self.offsets = arrays[f"{name}.offsets"]
         self.size = len(self.offsets) - 1
-        self._bytes = arrays[f"{name}.bytes"]
+        self.bytes = arrays[f"{name}.bytes"]
         self._buffer, self._base = arrays.buffer, arrays.offset_of(f"{name}.bytes")
         self._heads, self._offsets = arrays[f"{name}.heads"].data, self.offsets.data
 
@@ -75,10 +75,10 @@ class Strings:
         while first < end:
             last = min(end, max(first + 1, bisect_right(self._offsets, self._offsets[first] + _SCANNED_BYTES) - 1))
             start, stop = self._offsets[first], self._offsets[last] - len(part) + 1
-            places = np.flatnonzero(self._bytes[start : max(start, stop)] == part[0]) + start
+            places = np.flatnonzero(self.bytes[start : max(start, stop)] == part[0]) + start
             for shift, byte in enumerate(part[1:], 1):
                 if len(places):
-                    places = places[self._bytes[shift:].take(places) == byte]
+                    places = places[self.bytes[shift:].take(places) == byte]
             ends = self.offsets[first + 1 : last + 1]
             owners = ends.searchsorted(places.astype(ends.dtype), "right")
             yield distinct(owners[places + len(part) <= ends[owners]]) + first

@@ -9,6 +9,7 @@ footer        MessagePack: each array's type, offset and length by its name, and
 import ctypes
 import mmap
 import os
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -38,6 +39,7 @@ class _Footer(msgspec.Struct, array_like=True):
     description: msgspec.Raw
 
 
+_SCRATCH_BYTES = 2**24
 _decode_footer = msgspec.msgpack.Decoder(_Footer).decode
 
 
@@ -60,6 +62,11 @@ class ArrayWriter:
             length += chunk.size
         self._arrays[name] = dtype, start, length
         self._write(bytes(-self._size % _ALIGNMENT))
+
+    def scratch(self) -> IO[bytes]:
+        """Room for an array that is made along with another. If it grows large, it goes to disk beside this file."""
+        folder = os.path.dirname(getattr(self._file, "name", ""))
+        return tempfile.SpooledTemporaryFile(_SCRATCH_BYTES if folder else 0, dir=folder)
 
     def finish(self, description: msgspec.Struct) -> None:
         footer = msgspec.msgpack.encode(_Footer(self._arrays, msgspec.Raw(msgspec.msgpack.encode(description))))

@@ -1,6 +1,6 @@
 """Merges segments into one, without their deleted rows.
 
-It holds one column at a time, and only a chunk of a string dictionary, of the postings of terms, or of vectors. So its
+It holds one column at a time, and only a chunk of a string dictionary, of the postings of words, or of vectors. So its
 memory grows with the new segment's `longest`, which `merge_policy.py` bounds.
 """
 
@@ -17,6 +17,7 @@ from polydex.searchindex.columns.dictionary import Strings, write_numbers, write
 from polydex.searchindex.columns.file import ArrayWriter
 from polydex.searchindex.columns.segment import Kind, Segment
 from polydex.searchindex.columns.values import ByDocument, ValueColumn
+from polydex.searchindex.columns.words import CODE_BITS, WordColumn
 from polydex.searchindex.columns.writing import ColumnSource, Encoded, Outline, Presort, write_segment
 
 _CHUNK_STRINGS, _CHUNK_BYTES, _CHUNK_ITEMS = 2**16, 2**22, 2**19
@@ -86,8 +87,8 @@ def _encode(kind: Kind, parts: list[_Part], writer: ArrayWriter, name: str) -> E
     else:
         dictionaries = [column.dictionary for column, _ in parts]
         size = write_strings(writer, name, _merge_strings(dictionaries, used, renumbered))
-    if kind == "terms":
-        return Encoded(size, _postings(parts, renumbered, size))
+    if kind in ("terms", "words"):
+        return Encoded(size, _postings(parts, renumbered, size), kind == "words")
     pairs = [_live_pairs(column.by_document, kept) for column, kept in parts]
     ordinals = np.concatenate([new.take(old) for new, (_, old) in zip(renumbered, pairs, strict=True)])
     return Encoded(size, [(np.concatenate([docs for docs, _ in pairs]), ordinals)])
@@ -131,7 +132,7 @@ def _merge_strings(dictionaries: list[Strings], used: list[Mask], renumbered: li
 
 
 def _postings(parts: list[_Part], renumbered: list[Array], size: int) -> Iterator[tuple[Array, Array]]:
-    """The live documents and new ordinals of a column of terms, in chunks of ascending ordinals."""
+    """The live documents and new ordinals of terms or words, in chunks of ascending ordinals. Codes come along."""
     counts = np.zeros(size, np.int64)
     for (column, _), new in zip(parts, renumbered, strict=True):
         np.maximum.accumulate(new, out=new)  # An unused term joins its neighbour, and its postings are dropped below.
@@ -144,7 +145,10 @@ def _postings(parts: list[_Part], renumbered: list[Array], size: int) -> Iterato
             old = column.between(start, stop).astype(np.intp)
             live = slice(None) if kept.is_all else kept.live[old]
             docs.append(kept.numbers[old[live]])
-            ordinals.append(np.repeat(new[start:stop], np.diff(column.starts[start : stop + 1]))[live])
+            own = np.repeat(new[start:stop], np.diff(column.starts[start : stop + 1]))
+            if isinstance(column, WordColumn):
+                own = own.astype(np.int64) << CODE_BITS | column.codes_between(start, stop)
+            ordinals.append(own[live])
         yield np.concatenate(docs), np.concatenate(ordinals)
 
 

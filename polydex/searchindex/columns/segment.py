@@ -10,21 +10,23 @@ import numpy as np
 from pyroaring import BitMap
 
 from polydex.model import limits
-from polydex.model.caching import cached_property
-from polydex.searchindex.columns.arrays import NO_DOCS, Array, Docs, Mask, locate
+from polydex.model.caching import Memo, cached_property
+from polydex.searchindex.columns.arrays import NO_DOCS, Array, Docs, Mask, as_docs, locate
 from polydex.searchindex.columns.dictionary import Numbers
 from polydex.searchindex.columns.file import ArrayReader, Buffer, Damaged, read_checked
 from polydex.searchindex.columns.points import PointColumn
 from polydex.searchindex.columns.values import ValueColumn
 from polydex.searchindex.columns.vectors import VectorColumn
+from polydex.searchindex.columns.words import WordColumn
 
-Kind: TypeAlias = Literal["integers", "doubles", "strings", "terms", "points", "vectors"]
-"""What a column holds. `terms` are strings that have postings alone."""
+Kind: TypeAlias = Literal["integers", "doubles", "strings", "terms", "words", "points", "vectors"]
+"""What a column holds. `terms` are strings that have postings alone, and `words` have codes beside those."""
 
 KEY = "_key"
 KEY_HASH = "_key_hash"
 """Finds many keys at once. Its high bits are the key's slot, so that a slice of a parallel scan is a range of it."""
 SUFFIX = ".segment"
+_CLASSES = {"words": WordColumn, "points": PointColumn, "vectors": VectorColumn}
 
 
 def key_hashes(keys: Sequence[bytes]) -> Array:
@@ -73,7 +75,7 @@ class SegmentFile:
         def open_column(name: str) -> Any:
             if (shape := description.columns.get(name)) is None:
                 return None
-            return {"points": PointColumn, "vectors": VectorColumn}.get(shape[0], ValueColumn)(arrays, name)
+            return _CLASSES.get(shape[0], ValueColumn)(arrays, name)
 
         self.columns = _Columns(open_column)
 
@@ -100,6 +102,7 @@ class Segment:
         self.rows = self.sizes[0] - len(self.deleted)
         """How many are not deleted."""
         self.values: dict[str, ValueColumn | None] = file.columns
+        self.words: dict[str, WordColumn | None] = file.columns
         self.points: dict[str, PointColumn | None] = file.columns
         self.vectors: dict[str, VectorColumn | None] = file.columns
         if live is not None:
@@ -111,6 +114,18 @@ class Segment:
         live = np.ones(self.sizes[0], np.bool_)
         live[np.frombuffer(self.deleted.to_array(), np.uint32)] = False
         return live
+
+    def live_at(self, level: int) -> Mask:
+        """Which documents at a level belong to rows that are not deleted."""
+        if not level:
+            return self.live
+        docs = slice(0, self.sizes[level])
+        return self.memo.get_or_make(level, lambda: self.live[self.ancestors(as_docs(docs), level, 0)])
+
+    @cached_property
+    def memo(self) -> Memo:
+        """What queries have worked out that depends on its deleted rows."""
+        return Memo()
 
     @cached_property
     def packed_deleted(self) -> bytes:

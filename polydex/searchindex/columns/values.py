@@ -75,6 +75,8 @@ class ValueColumn:
         return self.postings[self.start_of[first] : self.start_of[end]]
 
     def postings_of(self, ordinals: Array) -> Array:
+        if 0 < len(ordinals) < 64:
+            return np.concatenate([self.between(ordinal, ordinal + 1) for ordinal in ordinals.tolist()])
         return self.postings[expand(self.starts[ordinals], self.starts[1:][ordinals])[1]]
 
 

@@ -12,6 +12,7 @@ from polydex.searchindex.columns.points import write_points
 from polydex.searchindex.columns.segment import KEY, Description, Kind
 from polydex.searchindex.columns.values import write_by_document, write_postings
 from polydex.searchindex.columns.vectors import write_vectors
+from polydex.searchindex.columns.words import write_words
 
 
 class Encoded(NamedTuple):
@@ -20,7 +21,9 @@ class Encoded(NamedTuple):
     size: int
     """The size of its dictionary, which has been written. For points and vectors it is not 0 if there are any."""
     chunks: Iterable[tuple[Array, Array]]
-    """Documents, each with an ordinal, a point or a vector. Only terms and vectors come in several chunks."""
+    """Documents, each with an ordinal, a point or a vector. Only terms, words and vectors have several chunks."""
+    has_codes: bool = False
+    """For words. See `write_words`."""
 
 
 class ColumnSource(NamedTuple):
@@ -63,7 +66,7 @@ def write_segment(
         writer.add(f"_parents{level}", (parents if outline.enclosing[level] else places[parents]).astype(np.uint32))
     for column in [*sorted_by, *(sources.keys() - sorted_by.keys())]:
         kind, level, encode = sources[column]
-        size, chunks = sorted_by.pop(column) if column in sorted_by else encode(writer, column)
+        size, chunks, has_codes = sorted_by.pop(column) if column in sorted_by else encode(writer, column)
         if not size:
             continue
         description.columns[column] = kind, level
@@ -71,6 +74,8 @@ def write_segment(
             chunks = ((places.take(docs), values) for docs, values in chunks)
         if kind == "terms":
             write_postings(writer, column, size, chunks)
+        elif kind == "words":
+            write_words(writer, column, size, chunks, has_codes)
         elif kind == "vectors":
             write_vectors(writer, column, chunks)
         else:
@@ -87,7 +92,7 @@ def write_segment(
 def _places(rows: int, columns: list[tuple[Encoded, bool]]) -> Array:
     """Each row's place in the order. A list sorts by the value that comes first, and a row with none comes last."""
     ranks = []
-    for (size, chunks), descending in columns:
+    for (size, chunks, _), descending in columns:
         ranks.append(own := np.full(rows, size, np.int32))
         for docs, ordinals in chunks:
             np.minimum.at(own, docs, (size - 1 - ordinals if descending else ordinals).astype(np.int32))

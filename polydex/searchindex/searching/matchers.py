@@ -6,6 +6,7 @@ lists those of its rarest part and checks the others. If even that part is commo
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeGuard
 
 import numpy as np
 
@@ -270,6 +271,11 @@ class _AtLeast(Matcher):
         self.size = min(self.total, sum([part.size for part in self._leading]))
         self.is_costly = True in [part.is_costly for part in parts]
 
+    def count(self) -> int:
+        if not self.is_exact and self.size * DENSE > self.total:
+            self.size, self.is_exact = int(np.count_nonzero(self.mask())), True
+        return super().count()
+
     def test(self, docs: Selection) -> Mask:
         if self._mask is not None:
             return pick(self._mask, docs)
@@ -318,8 +324,14 @@ def at_least(total: int, parts: Sequence[Matcher], needed: int = 1) -> Matcher:
     if needed <= 0:
         return Everything(total)
     if len(possible) <= needed:
-        return all_of(total, possible) if len(possible) == needed else NOTHING
+        return NOTHING if len(possible) < needed else possible[0] if needed == 1 else all_of(total, possible)
+    if needed == 1:
+        possible = [own for part in possible for own in (part._parts if _is_union(part) else [part])]
     return _AtLeast(possible, needed)
+
+
+def _is_union(matcher: Matcher) -> TypeGuard[_AtLeast]:
+    return type(matcher) is _AtLeast and matcher._needed == 1 and not matcher.is_exact
 
 
 def all_but(total: int, part: Matcher) -> Matcher:

@@ -1,7 +1,9 @@
-"""Works out the score of each match. tantivy scores the text, and the rest is put together here, in arrays."""
+"""Works out the score of each match, in arrays. Words are scored by `bm25.py`, and phrases by tantivy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
 from tantivy import Query
@@ -10,19 +12,25 @@ from polydex.model.conditions import tree
 from polydex.model.conditions.evaluation import predicate
 from polydex.model.conditions.tree import Condition
 from polydex.model.schema.fields import Field
+from polydex.model.types import timestamps
 from polydex.model.types.values import KIND_OF, Row
 from polydex.searchindex.columns.arrays import NO_DOCS, Array, Docs, Mask, distinct, expand, locate
 from polydex.searchindex.columns.dictionary import Numbers
 from polydex.searchindex.columns.segment import KEY, Segment
 from polydex.searchindex.documents import descendants
 from polydex.searchindex.layout import Level
-from polydex.searchindex.searching.state import HIT_WORK, TEXT_WORK, Filter, KeyedRow, QueryState
+from polydex.searchindex.searching.bm25 import MOST_PER_WEIGHT, Bm25, as_match
+from polydex.searchindex.searching.postings import Targets
+from polydex.searchindex.searching.proximity import ADJACENT, Proximity
+from polydex.searchindex.searching.state import HIT_WORK, LOOKUP_WORK, TEXT_WORK, Filter, KeyedRow, QueryState
 from polydex.searchindex.searching.translate import Translator
-from polydex.searchindex.text.queries import is_all_text
+from polydex.searchindex.text.queries import is_for_tantivy
 from polydex.searchindex.text.reader import ScoredIds, bounded
 
 _FEW = 3
 """tantivy is told the rows to score if its query would give this many times as many."""
+_MOST_RARITY = 23.0
+"""The inverse document frequency of a word that is once in 2 ** 32 documents."""
 
 
 def adds_to_score(condition: Condition) -> bool:
@@ -30,46 +38,129 @@ def adds_to_score(condition: Condition) -> bool:
         return getattr(condition, "constant", None) is not None or any(map(adds_to_score, condition.parts))
     if isinstance(condition, tree.Nested):
         return condition.score != "none"
-    return isinstance(condition, tree.Match | tree.Phrase | tree.HasToken | tree.Chosen)
+    return isinstance(condition, tree.Match | tree.Phrase | tree.Chosen) or as_match(condition) is not None
+
+
+def _is_only_words(condition: Condition) -> bool:
+    """Whether any document can be scored, and scores above 0 just if it matches. It then need not be tested."""
+    if type(condition) is tree.Or or type(condition) is tree.BestOf:
+        return bool(condition.parts) and all(map(_is_only_words, condition.parts))
+    return type(condition) is tree.Match and condition.needed == 1 and not condition.analyzer.finds_substrings
+
+
+class Scoring:
+    """A condition that is being scored, with what all its `Scorer`s share."""
+
+    def __init__(self, state: QueryState, condition: Condition) -> None:
+        self.state, self.condition = state, condition
+        self.bm25 = Bm25(state, condition)
+        self.filters: dict[tuple[int, int], Filter] = {}
+        self._proximities: dict[tuple[int, int], Proximity] = {}
+        """Both are by a condition's identity and a level."""
+
+    def proximity(self, condition: tree.CrossFields, level: Level) -> Proximity:
+        if (key := (id(condition), level.number)) not in self._proximities:
+            self._proximities[key] = Proximity(self.state, self.bm25, level, condition)
+        return self._proximities[key]
+
+    def bonus(self, condition: tree.CrossFields, level: Level) -> float:
+        """What a row gains by having all the words: no less than a row can score that lacks one."""
+        return sum([self._most(part, level) for part in condition.parts]) if condition.parts[1:] else 0.0
+
+    def _most(self, condition: Condition, level: Level) -> float:
+        """A bound on the score of one of a `CrossFields`' parts."""
+        if match := as_match(condition):
+            return sum([word.ceiling for word in self.bm25.words(match, level)])
+        if isinstance(condition, tree.Joined):
+            parts = [self._most(part, level) for part in condition.parts]
+            best = max(parts, default=0.0)
+            return (best + getattr(condition, "tie_breaker", 1) * (sum(parts) - best)) * getattr(condition, "boost", 1)
+        if isinstance(condition, tree.Match):
+            return sum([len(word.term) for word in condition.words]) * condition.boost * _MOST_RARITY * MOST_PER_WEIGHT
+        assert isinstance(condition, tree.Phrase)
+        return len(condition.terms) * _MOST_RARITY * MOST_PER_WEIGHT
 
 
 class Scorer:
     """Scores some rows, given by segment, and their children."""
 
-    def __init__(self, state: QueryState, rows: Sequence[tuple[Segment, Docs]]) -> None:
-        self._state = state
+    def __init__(self, scoring: Scoring, rows: Sequence[tuple[Segment, Docs]]) -> None:
+        self.scoring = scoring
+        self._state = scoring.state
         self._rows = rows
-        self._filters: dict[tuple[int, int], Filter] = {}
         self._texts: dict[tuple[int, int], tuple[ScoredIds, float]] = {}
-        """Both are by a condition's identity and a level, so that all segments share one search."""
+        """By a condition's identity and a level, so that all segments share one search."""
+        self._targets: Targets | None = None
+
+    def of_rows(self) -> list[Array]:
+        """The scores of its rows, by segment."""
+        return [self.scores(self.scoring.condition, self._state.layout.rows, *own) for own in self._rows]
 
     def scores(self, condition: Condition, level: Level, segment: Segment, docs: Docs) -> Array:
-        """The documents have to match the condition."""
-        if not len(docs) or not adds_to_score(condition):
-            return np.zeros(len(docs))
+        """The documents have to match the condition, unless that `_is_only_words`."""
+        if not len(docs):
+            return np.zeros(0)
         self._state.expect(len(docs))
+        if match := as_match(condition):
+            return self._of_words(match, level, segment, docs)
         match condition:
-            case _ if is_all_text(condition) or isinstance(condition, tree.Phrase):
+            case _ if not adds_to_score(condition):
+                return np.zeros(len(docs))
+            case _ if is_for_tantivy(condition) or isinstance(condition, tree.Phrase):
                 if (key := (id(condition), level.number)) not in self._texts:
                     self._texts[key] = self._text_scores(*self._state.translator(level).translate(condition))
                 (ids, text_scores), others = self._texts[key]
                 is_found, places = locate(ids, segment.numbers(level.ids, docs))
                 scores = np.full(len(docs), others)
                 scores[is_found] = text_scores[places]
+                return scores
             case tree.Rescored((part,), constant, factor, boost):
                 scores = self.scores(part, level, segment, docs) if constant is None else np.full(len(docs), constant)
                 with np.errstate(over="ignore"):
-                    scores = bounded(scores * self._factors(factor, level, segment, docs) if factor else scores) * boost
+                    scores = bounded(scores * self.factors(condition, level, segment, docs)) if factor else scores
+                    return bounded(scores * boost)
             case tree.And(parts):
-                scores = np.sum([self.scores(part, level, segment, docs) for part in parts], axis=0)
+                return reduce(
+                    np.add, [self.scores(part, level, segment, docs) for part in parts if adds_to_score(part)]
+                )
+            case tree.CrossFields():
+                return self._across_fields(condition, level, segment, docs)
             case tree.Or() | tree.AtLeast():
-                scores = self._of_disjunction(condition, level, segment, docs)
+                return self._of_disjunction(condition, level, segment, docs)
             case tree.Nested():
-                scores = self._of_nested(condition, level, segment, docs)
-            case _:
-                assert isinstance(condition, tree.Chosen)
-                scores = np.array([condition.scores[key] for key in segment.take(KEY, docs)])
-        return bounded(scores)
+                return bounded(self._of_nested(condition, level, segment, docs))
+        assert isinstance(condition, tree.Chosen)
+        return bounded(np.array([condition.scores[key] for key in segment.take(KEY, docs)]))
+
+    def _of_words(self, match: tree.Match, level: Level, segment: Segment, docs: Docs) -> Array:
+        if self._targets is None or self._targets.docs is not docs:
+            self._targets = Targets(segment, level.number, docs)
+        words = self.scoring.bm25.words(match, level)
+        self._state.expect(sum([min(word.size, 30 * len(docs)) + 10 * LOOKUP_WORK for word in words]))
+        return reduce(np.add, [word.scores(self._targets) for word in words]) if words else np.zeros(len(docs))
+
+    def _across_fields(self, condition: tree.CrossFields, level: Level, segment: Segment, docs: Docs) -> Array:
+        scores, has_all = np.zeros(len(docs)), np.ones(len(docs), np.bool_)
+        for part in condition.parts:
+            holds, own = self.tested(part, level, segment, docs)
+            scores += own
+            has_all &= holds
+        if len(places := has_all.nonzero()[0]) and condition.sequences:
+            scores[places] *= self._proximity(self.scoring.proximity(condition, level), segment, docs[places])
+        scores[places] += self.scoring.bonus(condition, level)
+        return scores
+
+    def _proximity(self, proximity: Proximity, segment: Segment, docs: Docs) -> Array | float:
+        return proximity.factors(segment, docs)
+
+    def tested(self, condition: Condition, level: Level, segment: Segment, docs: Docs) -> tuple[Mask, Array]:
+        """Which of the documents match, and their scores, which are 0 for the others."""
+        if _is_only_words(condition):
+            scores = self.scores(condition, level, segment, docs)
+            return scores > 0, scores
+        holds, scores = self._test(condition, level, segment, docs), np.zeros(len(docs))
+        scores[holds] = self.scores(condition, level, segment, docs[holds])
+        return holds, scores
 
     def matching_children(self, nested: tree.Nested, segment: Segment, rows: Docs) -> tuple[Docs, Array]:
         """Those children of these rows that meet a nested condition, and their scores."""
@@ -90,16 +181,24 @@ class Scorer:
         if rows * _FEW < size:
             query = reader.among(query, [key for segment, docs in self._rows for key in segment.take(KEY, docs)])
         self._state.expect(min(size, rows * _FEW) * HIT_WORK)
-        return reader.best(query, reader.count(query) or 1)[0].by_id(), 0.0
+        return reader.all_scored(query), 0.0
 
     def _of_disjunction(self, condition: tree.Or | tree.AtLeast, level: Level, segment: Segment, docs: Docs) -> Array:
-        best, total = np.full(len(docs), -np.inf), np.zeros(len(docs))
-        for part in condition.parts:
-            holds = self._test(part, level, segment, docs)
-            own = self.scores(part, level, segment, docs[holds])
-            best[holds] = np.maximum(best[holds], own)
-            total[holds] += own
-        return best + condition.tie_breaker * (total - best) if isinstance(condition, tree.BestOf) else total
+        if len(condition.parts) == 1 and _is_only_words(condition):
+            return self.scores(condition.parts[0], level, segment, docs)
+        if not isinstance(condition, tree.BestOf):
+            parts = filter(adds_to_score, condition.parts)
+            return reduce(np.add, [self.tested(part, level, segment, docs)[1] for part in parts])
+        if _is_only_words(condition):
+            each = [self.scores(part, level, segment, docs) for part in condition.parts]
+            best = reduce(np.maximum, each)
+        else:
+            masks, each = map(
+                list, zip(*(self.tested(it, level, segment, docs) for it in condition.parts), strict=True)
+            )
+            best = reduce(np.maximum, map(np.where, masks, each, [-np.inf] * len(each)))
+        scores: Array = best + condition.tie_breaker * (reduce(np.add, each) - best)
+        return scores
 
     def _of_nested(self, nested: tree.Nested, level: Level, segment: Segment, docs: Docs) -> Array:
         below, order = self._state.layout.levels[nested.path], docs.argsort()
@@ -119,35 +218,50 @@ class Scorer:
         return scores
 
     def _test(self, condition: Condition, level: Level, segment: Segment, docs: Docs) -> Mask:
-        if (key := (id(condition), level.number)) not in self._filters:
-            self._filters[key] = Translator(self._state, level).filter(condition)
-        return self._filters[key](segment).test(docs)
+        filters = self.scoring.filters
+        if (key := (id(condition), level.number)) not in filters:
+            filters[key] = Translator(self._state, level).filter(condition)
+        return filters[key](segment).test(docs)
 
-    def _factors(self, field: Field, level: Level, segment: Segment, docs: Docs) -> Array:
-        """Each document's least value in a numeric field, or 0."""
+    def factors(self, condition: tree.Rescored, level: Level, segment: Segment, docs: Docs) -> Array:
+        assert condition.factor
+        values = self._values(condition.factor, level, segment, docs)
+        return condition.curve.factors(values) if condition.curve else np.nan_to_num(values)
+
+    def _values(self, field: Field, level: Level, segment: Segment, docs: Docs) -> Array:
+        """Each document's least value in a field of numbers or dates, or NaN."""
         if (column := segment.values[Translator(self._state, level).column(field).name]) is None:
-            return np.zeros(len(docs))
+            return np.full(len(docs), np.nan)
         assert isinstance(column.dictionary, Numbers)
         ordinals = column.by_document.extreme(docs, False)
-        return np.where(ordinals < column.dictionary.size, column.dictionary.values.take(ordinals, mode="clip"), 0.0)
+        return np.where(ordinals < column.dictionary.size, column.dictionary.values.take(ordinals, mode="clip"), np.nan)
 
 
 class CeilingScorer(Scorer):
-    """Gives each row a bound on its score's magnitude, and brings only the best `hits` of each text over for that."""
+    """Gives each row a bound on its score's magnitude, and asks tantivy only for the best `hits` of each phrase."""
 
-    def __init__(self, state: QueryState, rows: Sequence[tuple[Segment, Docs]], hits: int) -> None:
-        super().__init__(state, rows)
+    def __init__(self, scoring: Scoring, rows: Sequence[tuple[Segment, Docs]], hits: int) -> None:
+        super().__init__(scoring, rows)
         self._hits = hits
+        self.is_exact = True
+        """Whether its bounds so far have been the scores themselves."""
 
     def _text_scores(self, query: Query, size: int) -> tuple[ScoredIds, float]:
         self._state.expect(size * TEXT_WORK + self._hits * HIT_WORK)
         best, _ = self._state.text.best(query, self._hits)
+        self.is_exact &= len(best.ids) < self._hits
         return best.by_id(), float(best.scores[-1]) if len(best.ids) == self._hits else 0.0
 
-    def _factors(self, field: Field, level: Level, segment: Segment, docs: Docs) -> Array:
-        return np.abs(super()._factors(field, level, segment, docs))  # Two negative factors give a positive score.
+    def _proximity(self, proximity: Proximity, segment: Segment, docs: Docs) -> Array | float:
+        self.is_exact &= proximity.is_quick
+        return proximity.factors(segment, docs) if proximity.is_quick else ADJACENT
+
+    def factors(self, condition: tree.Rescored, level: Level, segment: Segment, docs: Docs) -> Array:
+        self.is_exact &= condition.curve is not None
+        return np.abs(super().factors(condition, level, segment, docs))  # Two negative factors give a positive score.
 
     def _of_nested(self, nested: tree.Nested, level: Level, segment: Segment, docs: Docs) -> Array:
+        self.is_exact &= nested.score != "min"
         return super()._of_nested(
             replace(nested, score="max") if nested.score == "min" else nested, level, segment, docs
         )
@@ -156,12 +270,12 @@ class CeilingScorer(Scorer):
 class RowScorer(Scorer):
     """Scores a few rows that the caller has read, such as skipped ones, by testing their values in Python.
 
-    Their text is left to tantivy, so they get the scores that they would have if no value had been skipped.
+    Their text is scored from the index, so they get the scores that they would have if no value had been skipped.
     """
 
-    def __init__(self, state: QueryState, rows: Sequence[tuple[Segment, Docs]], known: Sequence[KeyedRow]) -> None:
-        super().__init__(state, rows)
-        by_key, layout = dict(known), state.layout
+    def __init__(self, scoring: Scoring, rows: Sequence[tuple[Segment, Docs]], known: Sequence[KeyedRow]) -> None:
+        super().__init__(scoring, rows)
+        by_key, layout = dict(known), scoring.state.layout
         self.by_id: dict[tuple[int, int], Row] = {}
         """The rows and their children, by level and id."""
         for segment, docs in rows:
@@ -177,7 +291,9 @@ class RowScorer(Scorer):
     def _test(self, condition: Condition, level: Level, segment: Segment, docs: Docs) -> Mask:
         return np.array(list(map(predicate(condition), self.rows_of(level, segment, docs))), np.bool_)
 
-    def _factors(self, field: Field, level: Level, segment: Segment, docs: Docs) -> Array:
-        values = map(field.values, self.rows_of(level, segment, docs))
+    def _values(self, field: Field, level: Level, segment: Segment, docs: Docs) -> Array:
+        values: Iterable[list[Any]] = map(field.values, self.rows_of(level, segment, docs))
+        if field.type == "timestamp":
+            values = (list(map(timestamps.to_micros, own)) for own in values)
         numbers = ((float(value) for value in own if KIND_OF.get(type(value)) == "number") for own in values)
-        return np.array([min(own, default=0.0) for own in numbers])
+        return np.array([min(own, default=np.nan) for own in numbers])

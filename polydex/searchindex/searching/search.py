@@ -8,22 +8,36 @@ from polydex.model.aggregates.tree import Metric
 from polydex.model.caching import cached_property
 from polydex.model.conditions.ordering import Cursor, Ordering
 from polydex.model.conditions.sort_values import SortValue
-from polydex.model.conditions.tree import Condition, Exists, Knn, Nested, Not, all_of, conjuncts, leaves
+from polydex.model.conditions.tree import (
+    EVERYTHING,
+    Condition,
+    Exists,
+    Knn,
+    Match,
+    Nested,
+    Not,
+    Word,
+    all_of,
+    conjuncts,
+)
+from polydex.model.requests import Json
 from polydex.model.schema.fields import Field
 from polydex.model.types.values import Row
 from polydex.model.types.vectors import Neighbour, nearest
 from polydex.searchindex.columns.arrays import Docs
 from polydex.searchindex.columns.segment import KEY, Segment, key_hashes
-from polydex.searchindex.searching import matchers, ranking, top
+from polydex.searchindex.searching import matchers, top
 from polydex.searchindex.searching.computed import Candidates, contenders
+from polydex.searchindex.searching.expansions import expand
+from polydex.searchindex.searching.explaining import Explainer
 from polydex.searchindex.searching.matchers import Listed
 from polydex.searchindex.searching.nearest import NearestFinder
-from polydex.searchindex.searching.ranking import ScoredRow, TextRanker
-from polydex.searchindex.searching.scores import RowScorer, adds_to_score
+from polydex.searchindex.searching.ranking import Ranker, ScoredRow, TextRanker
+from polydex.searchindex.searching.scores import RowScorer, Scoring, adds_to_score
 from polydex.searchindex.searching.state import Filter, KeyedRow, Matches, QueryState
 from polydex.searchindex.searching.summaries import FieldStats, Summarizer, ValueGroup
 from polydex.searchindex.searching.translate import Translator
-from polydex.searchindex.text.queries import is_all_text, needs_positions
+from polydex.searchindex.text.queries import is_for_tantivy
 
 
 class Search:
@@ -110,12 +124,19 @@ class Search:
         self.count()
         return self.among(lambda segment: kept.get(segment, matchers.NOTHING))
 
-    def best(self, count: int | None, counting: bool = False) -> list[ScoredRow]:
-        """The `count` best matches, or all, the highest score first. `counting` says that `count()` will follow."""
-        if count is None or not (ranker := self._ranker):
-            rows = self._listed()
-            self.count()
-            return ranking.best_by_ceilings(self._state, self.where, rows, count)
+    def scored_by(self, condition: Condition) -> "Search":
+        """The same matches, with the scores of another condition that they all meet."""
+        search = Search(self._state, self.where, self.shards, self._visible, (self, EVERYTHING))
+        search._scoring = Scoring(self._state, condition)
+        return search
+
+    def best(self, count: int | None, counting: bool = False, ties: bool | None = None) -> list[ScoredRow]:
+        """The `count` best matches, or all, the highest score first. `counting` says that `count()` will follow.
+
+        `ties` says whether equal scores come by descending key. With None they may come in any order.
+        """
+        if count is None or ties is not None or not (ranker := self._ranker):
+            return Ranker(self._scoring, count, ties is not False).among(self._matches)
         if counting and self._is_counted_by_tantivy():
             best, self._count = ranker.best_and_count(count)
             return best
@@ -124,16 +145,38 @@ class Search:
     def scores_of(self, skipped: Sequence[KeyedRow]) -> list[ScoredRow]:
         """The scores of skipped rows that the caller has read and found to match, comparable with those of `best`."""
         rows = self._find([key for key, _ in skipped])
-        return ranking.best_of_all(RowScorer(self._state, rows, skipped), self._state, self.where, rows, None)
+        return Ranker(self._scoring, None).best_by(RowScorer(self._scoring, rows, skipped), rows)
+
+    def explain_score(self, key: bytes, row: Row) -> Json:
+        """How a match's score comes about. The row has to be as the index saw it."""
+        if not (rows := self._find([key])):  # A ranking can outlive the snapshot that it began in.
+            return {"score": 0.0, "what": "the row has left the index", "parts": []}
+        ((segment, docs),) = rows
+        scorer = RowScorer(self._scoring, rows, [(key, row)])
+        return Explainer(scorer, self._state.layout.rows, segment, docs).explain(self._scoring.condition)
 
     def child_scores(self, nested: Nested, key: bytes, row: Row) -> list[tuple[Row, float]]:
         """Those of one row's children that meet a nested condition, with their scores."""
         for segment, docs in (rows := self._find([key])):
-            scorer = RowScorer(self._state, rows, [(key, row)])
+            scorer = RowScorer(Scoring(self._state, nested), rows, [(key, row)])
             children, scores = scorer.matching_children(nested, segment, docs)
             level = self._state.layout.levels[nested.path]
             return list(zip(scorer.rows_of(level, segment, children), scores.tolist(), strict=True))
         return []
+
+    def word_counts(self, match: Match, word: Word, most: int) -> Counter[str]:
+        """The words, as written, that a query's word finds among the matches, each with its number of rows.
+
+        Of many completions, it has at least the `most` commonest of each segment.
+        """
+        state, level = self._state, self._state.layout.rows
+        state.expect(sum([matcher.work for _, matcher in self._matches]))
+        passing, counts = {segment: matcher.mask() for segment, matcher in self._matches}, Counter[str]()
+        for own in expand(state, level, match.field, match.analyzer, word):
+            state.expect(own.size)
+            found = own.counts(passing, most)
+            counts |= Counter({word.written: found.total()}) if own.kind == "exact" else found  # That may be a stem.
+        return counts
 
     def nearest(self, knn: Knn) -> list[Neighbour]:
         """The exact `k` nearest among the matches, best first. The search's condition is the clause's filter."""
@@ -168,6 +211,10 @@ class Search:
         return self._summarizer.groups(field, size, metrics)
 
     @cached_property
+    def _scoring(self) -> Scoring:
+        return Scoring(self._state, self.where)
+
+    @cached_property
     def _summarizer(self) -> Summarizer:
         return Summarizer(self._state, self._matches)
 
@@ -198,18 +245,17 @@ class Search:
 
     @cached_property
     def _ranker(self) -> TextRanker | None:
-        """None unless the condition is text and a filter that adds nothing to the score."""
+        """None unless the condition is for tantivy, apart from a filter that adds nothing to the score."""
         texts, filters = list[Condition](), list[Condition]()
         for part in conjuncts(self.where):
-            (texts if is_all_text(part) else filters).append(part)
-        if not texts or any(map(adds_to_score, filters)):
+            (texts if is_for_tantivy(part) else filters).append(part)
+        if not texts or any(map(adds_to_score, filters)) or self._scoring.condition is not self.where:
             return None
         return TextRanker(self._state, all_of(texts), self._passing(all_of(filters), live=False))
 
     def _is_counted_by_tantivy(self) -> bool:
         """Whether it alone finds the matches, and the columns would have to get them all from it."""
-        is_in_tantivy = is_all_text(self.where) and any(map(needs_positions, leaves(self.where)))
-        return is_in_tantivy and self._ranker is not None and self._ranker.is_unfiltered
+        return is_for_tantivy(self.where) and self._ranker is not None and self._ranker.is_unfiltered
 
     def _listed(self) -> list[tuple[Segment, Docs]]:
         self._state.expect(sum([matcher.size for _, matcher in self._matches]))

@@ -1,7 +1,7 @@
 """What all the searches of one query share."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from polydex.model.conditions.sort_values import SortValue
 from polydex.model.types.values import Row
@@ -23,6 +23,8 @@ Matches: TypeAlias = list[tuple[Segment, Matcher]]
 
 _SHORT_WORK = 300_000
 """Handling this many documents in columns takes about a millisecond."""
+LOOKUP_WORK = 300
+"""Looking a value up in a dictionary takes about as long as handling this many."""
 TEXT_WORK = 6
 """tantivy takes about as long for a document as columns do for this many."""
 HIT_WORK = 30 * TEXT_WORK
@@ -36,6 +38,7 @@ class QueryState:
         "_work",
         "context",
         "examined",
+        "expansions",
         "layout",
         "methods",
         "read_rows",
@@ -59,6 +62,8 @@ class QueryState:
         self.methods: set[str] = set()
         """How ranges and orders were read, for the plan."""
         self.examined = 0
+        self.expansions: dict[Any, Any] = {}
+        """Kept by `expansions.expand`."""
         self._skipped_flags = skipped_flags
         self._text = text
         self._work = 0

@@ -24,12 +24,13 @@ from polydex.searchindex.documents import descendants
 from polydex.searchindex.fields import Column
 from polydex.searchindex.layout import Level
 from polydex.searchindex.searching import matchers, shapes
+from polydex.searchindex.searching.expansions import Expansion, expand
 from polydex.searchindex.searching.matchers import NOTHING, Costly, Listed, Matcher
-from polydex.searchindex.searching.state import TEXT_WORK, Filter, QueryState
+from polydex.searchindex.searching.state import LOOKUP_WORK, TEXT_WORK, Filter, QueryState
 from polydex.searchindex.text.queries import needs_positions
 
-_LOOKUP_WORK, _PATTERN_WORK, _ROW_WORK = 300, 200, 5000
-"""As `QueryState.expect` counts: looking a value up, matching one against a pattern, and reading a row."""
+_PATTERN_WORK, _ROW_WORK = 200, 5000
+"""As `QueryState.expect` counts: matching a value against a pattern, and reading a row."""
 _VALUES_AT_ONCE = 2**14
 _VALUE_TESTS = (tree.Terms, tree.Range, tree.Prefix, tree.Wildcard)
 
@@ -91,6 +92,17 @@ def _nothing(_: Segment) -> Matcher:
     return NOTHING
 
 
+def _having(segment: Segment, expansion: Expansion) -> Matcher:
+    if not (spans := expansion.spans.get(segment)):
+        return NOTHING
+    total, words = segment.sizes[expansion.level], expansion.words_of(segment)
+    return (
+        matchers.in_set(total, words, [first for first, _ in spans])
+        if spans[1:]
+        else matchers.in_range(total, words, *spans[0])
+    )
+
+
 class Translator(NamedTuple):
     """Translates conditions on the documents of one level. Matchers take no notice of deleted rows."""
 
@@ -132,13 +144,13 @@ class Translator(NamedTuple):
 
     def _at_least(self, filters: Sequence[Filter], needed: int) -> Filter:
         number = self.level.number
-        self.state.expect(len(filters) * len(self.state.segments) * _LOOKUP_WORK)
+        self.state.expect(len(filters) * len(self.state.segments) * LOOKUP_WORK)
         return lambda segment: matchers.at_least(segment.sizes[number], [own(segment) for own in filters], needed)
 
     def _on_values(self, column: Column, test: tree.Terms | tree.Range | tree.Prefix | tree.Wildcard) -> Filter:
         name, number = column.name, self.level.number
         if type(test) is tree.Terms:
-            self.state.expect(len(test.values) * len(self.state.segments) * _LOOKUP_WORK)
+            self.state.expect(len(test.values) * len(self.state.segments) * LOOKUP_WORK)
             return with_values(name, number, sorted(set(map(column.store, test.values)) - {None}))
         if type(test) is tree.Range:
             if test.kind != column.kind:
@@ -183,7 +195,7 @@ class Translator(NamedTuple):
         assert column
 
         def stored(segment: Segment) -> Matcher:
-            if column.storage in ("terms", "vectors") or (own := segment.file.columns[column.name]) is None:
+            if column.storage in ("words", "vectors") or (own := segment.file.columns[column.name]) is None:
                 return NOTHING
             if column.storage != "points":
                 return matchers.in_range(segment.sizes[number], own, 0, own.dictionary.size)
@@ -212,8 +224,14 @@ class Translator(NamedTuple):
             return self._phrase_with_slop(column, condition)
         if isinstance(condition, tree.Phrase) or needs_positions(condition):
             return self._from_tantivy(condition)
-        words = [with_values(column.name, self.level.number, [term.encode()]) for term in condition.terms]
-        return words[0] if len(words) == condition.needed == 1 else self._at_least(words, condition.needed)
+        words = [expand(self.state, self.level, condition.field, condition.analyzer, word) for word in condition.words]
+
+        def matcher(segment: Segment) -> Matcher:
+            total = segment.sizes[self.level.number]
+            parts = [matchers.at_least(total, [_having(segment, own) for own in expansions]) for expansions in words]
+            return matchers.at_least(total, parts, condition.needed)
+
+        return matcher
 
     def _from_tantivy(self, condition: Condition) -> Filter:
         """All the hits come over to the columns, unless a few documents can be asked about instead."""

@@ -64,7 +64,14 @@ class TextReader:
 
     def among(self, query: Query, keys: Sequence[bytes]) -> Query:
         """The query's matches among the documents of these rows, with the same scores."""
-        return both(query, Query.const_score_query(self.one_of(KEY, list(map(bytes.hex, keys))), 0.0))
+        return both(query, self.of_rows(keys))
+
+    def of_rows(self, keys: Sequence[bytes]) -> Query:
+        return Query.const_score_query(self.one_of(KEY, list(map(bytes.hex, keys))), 0.0)
+
+    def all_scored(self, query: Query, most: int | None = None) -> ScoredIds:
+        """Every match, in the order of the ids. Knowing the `most` that there can be saves counting them."""
+        return self.best(query, most or self.count(query) or 1)[0].by_id()
 
     def with_ids(self, least: int, most: int | None) -> Query:
         return Query.range_query(self.schema, ID, FieldType.Unsigned, least, most)

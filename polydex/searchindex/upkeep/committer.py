@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from polydex.formats.backup_files import sync_folder
+from polydex.model.text.analyzers import word_rules
 from polydex.runtime.worker_pool import SharedWorker
 from polydex.searchindex.columns.segment import SUFFIX
 from polydex.searchindex.text.index import TextIndex
@@ -141,7 +142,7 @@ class Committer(SharedWorker):
         progress = replace(state.progress, commits=(self._number,))
         segments = {segment.file.name: segment.packed_deleted for segment in state.segments}
         text = self._text.last_commit if self._text else None
-        manifest.write(self._folder, manifest.Manifest(progress, segments, text, state.text_ahead_until))
+        manifest.write(self._folder, manifest.Manifest(progress, segments, text, state.text_ahead_until, word_rules()))
         self._store_progress(progress)
 
     def _show_text(self, text: TextIndex, open_reader: bool = False) -> None:

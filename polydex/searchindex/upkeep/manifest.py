@@ -22,6 +22,8 @@ class Manifest(msgspec.Struct, frozen=True):
     """None if the index has no text."""
     text_ahead_until: int | None
     """See `State.text_ahead_until`."""
+    word_rules: str = ""
+    """The version of the rules by which its text was cut into tokens."""
 
 
 def read(folder: Path) -> Manifest:

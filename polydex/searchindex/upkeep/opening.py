@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 from pyroaring import BitMap
 
 from polydex.formats.backup_files import sync_folder
+from polydex.model.text.analyzers import word_rules
 from polydex.searchindex.columns.file import Damaged
 from polydex.searchindex.columns.segment import SUFFIX, Segment, SegmentFile
 from polydex.searchindex.layout import SearchLayout
@@ -35,14 +36,17 @@ def create(folder: Path, layout: SearchLayout, progress: Progress, writers: Writ
     return Opened(State(0, progress, (), None), text)
 
 
-def is_of_format_1(folder: Path) -> bool:
-    """That had a tantivy folder for each shard."""
-    return (folder / "0").is_dir()
+class Outdated(Damaged):
+    """The files are whole, but were made in a way that this version does not read."""
 
 
 def read(folder: Path, stored: Progress, head: int, writers: WriterPool) -> Opened:
     """Raises `Damaged` unless the files are whole, and lie between the `stored` progress and the table's `head`."""
-    progress, names, commit, ahead_until = astuple(manifest.read(folder))
+    if (folder / "0").is_dir():  # Format 1 had a tantivy folder for each shard.
+        raise Outdated("its rows are being indexed again")
+    progress, names, commit, ahead_until, rules = astuple(manifest.read(folder))
+    if commit and rules != word_rules():
+        raise Outdated(f"its rows are being indexed again, by the word rules {word_rules()}")
     if progress.commits < stored.commits or progress.position < stored.position:
         raise Damaged("its files are older than its saved position")
     if progress.position > head:

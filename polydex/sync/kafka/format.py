@@ -15,7 +15,7 @@ from polydex.model.schema.tables import Schema
 from polydex.model.types import wire
 from polydex.store import records
 from polydex.store.keytext import key_columns
-from polydex.store.migration import decode_table
+from polydex.store.migration import decode_table, decode_tenant
 from polydex.store.records import Change
 
 VERSION = 1
@@ -200,14 +200,14 @@ def definition_entries(table: Table) -> dict[bytes, bytes]:
 def definition_from(table_id: int, entries: dict[bytes, bytes]) -> Table:
     """The inverse of `definition_entries`."""
     table = decode_table(entries[b"table/%d" % table_id])
+    indexes = {index.id: index for index in table.indexes.values()}
+    names = {key: key.decode().split("/") for key in entries if key.startswith(b"tenant/")}
     stored_tenants = [
-        (key.decode().split("/"), msgspec.json.decode(value, type=Tenant))
-        for key, value in entries.items()
-        if key.startswith(b"tenant/")
+        (int(index_id), bytes.fromhex(key), decode_tenant(entries[entry], indexes[int(index_id)]))
+        for entry, (_, _, index_id, key) in names.items()
+        if int(index_id) in indexes
     ]
-    index_ids = {index.id for index in table.indexes.values()}
     tenants: dict[int, dict[bytes, Tenant]] = {}
-    for (_, _, index_id, key), tenant in sorted(stored_tenants, key=lambda pair: pair[1].changed):
-        if int(index_id) in index_ids:
-            tenants.setdefault(int(index_id), {})[bytes.fromhex(key)] = tenant
+    for index_id, key, tenant in sorted(stored_tenants, key=lambda entry: entry[2].changed):
+        tenants.setdefault(index_id, {})[key] = tenant
     return msgspec.structs.replace(table, tenants=tenants)

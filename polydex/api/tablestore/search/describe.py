@@ -5,7 +5,7 @@ from polydex.api.tablestore.messages.queries import Direction, FieldSort, Sort, 
 from polydex.api.tablestore.protobuf import encode
 from polydex.api.tablestore.search.fields import EPOCHS
 from polydex.api.tablestore.search.schema import SearchField, SearchIndexSchema
-from polydex.model.schema.analyzers import Analyzer
+from polydex.model.text.analyzers import Analyzer
 from polydex.model.types import java_dates
 
 _FORMATS = {native: form for form, native in EPOCHS.items()} | {"iso8601": "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX"}

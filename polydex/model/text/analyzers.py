@@ -6,16 +6,28 @@ A search index is given these same tokens and does no analysis of its own, so it
 import re
 import threading
 import unicodedata
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from functools import cache
+from importlib import resources
 from typing import NamedTuple
 
+import icu4py
 import regex
 import Stemmer
 
+from polydex.model.caching import cached_property
 from polydex.model.limits import TOKEN_CHARS
+from polydex.model.text import standard
 
+WORD_RULES = 1
+"""The version of this package's rules for making tokens. An index that was built by other rules is built again."""
 GRAM = 3
 """The length of the overlapping substrings (n-grams) that the `fuzzy` analyzer indexes."""
+
+_LINES = resources.files(__package__).joinpath("stop_words.txt").read_text("utf-8").splitlines()
+STOP_WORDS = dict(line.split(": ") for line in _LINES if not line.startswith("#"))
+"""By language. Each language is also the name of an analyzer, and of a Snowball stemmer."""
+_STEMMER_OF = {language: language for language in STOP_WORDS} | {"single_word_english": "english"}
 
 _LETTERS = r"[[\p{L}\p{N}]--\p{Han}][[\p{L}\p{N}\p{M}]--\p{Han}]*"
 _CHARACTERS_OR_WORDS = regex.compile(rf"\p{{Han}}|{_LETTERS}", regex.V1)
@@ -23,7 +35,7 @@ _DIGITS_APART = regex.compile(r"\p{Han}|[\p{L}--\p{Han}][[\p{L}\p{M}]--\p{Han}]*
 _RUNS_OR_WORDS = regex.compile(rf"(\p{{Han}}+)|{_LETTERS}", regex.V1)
 _ASCII_WORDS = {code: chr(code).lower() if chr(code).isalnum() else " " for code in range(128)}
 _stemmers = threading.local()
-"""One stemmer for each thread, because PyStemmer forbids using a stemmer from two threads at once.
+"""Each thread has its own stemmers, because PyStemmer forbids using one from two threads at once.
 
 Making a new one for each call would lose its cache of stems, which more than halves the cost of stemming.
 """
@@ -47,25 +59,32 @@ def _lower(text: str) -> str:
 class Analyzer:
     """One way to tokenize text, with its options. Analyzers that are equal give the same tokens.
 
-    - `single_word` takes runs of letters and digits, and each Chinese character on its own. `english` also stems them.
+    - `standard` follows `standard.py`, and the analyzer of a language also stems those words.
+    - `single_word` takes runs of letters and digits, and each Chinese character on its own. `single_word_english` also
+      stems them.
     - `split` cuts at a delimiter.
     - `min_word` cuts Chinese into dictionary words, and `max_word` adds every other dictionary word that it contains.
     - `fuzzy` indexes n-grams, so that any substring can be found.
+
+    Stop words and synonyms change only what a query looks for, so they play no part in equality.
     """
 
-    name: str = "single_word"
+    name: str = "standard"
     delimiter: str | None = None
     case_sensitive: bool = False
     split_digits: bool = False
     min_chars: int = 1
     max_chars: int | None = None
+    stop_words: tuple[str, ...] | None = field(default=None, compare=False)
+    """None stands for those of the language."""
+    synonyms: tuple[tuple[str, ...], ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         options = [repr(self.delimiter)] if self.delimiter else []
         options += [
             f"{option.name}={value}"
             for option in fields(self)[2:]
-            if (value := getattr(self, option.name)) != option.default
+            if option.compare and (value := getattr(self, option.name)) != option.default
         ]
         return f"{self.name}({', '.join(options)})" if options else self.name
 
@@ -90,44 +109,85 @@ class Analyzer:
         """Whether tokens can share or skip positions, so that their order alone does not give them."""
         return self.name == "max_word"
 
+    @cached_property
+    def _is_standard(self) -> bool:
+        return self.name == "standard" or self.name in STOP_WORDS
+
+    @cached_property
+    def unstemmed(self) -> "Analyzer | None":
+        """If it stems: the analyzer that gives the same words as they were written. Typos are found among those."""
+        if self.name not in _STEMMER_OF:
+            return None
+        return Analyzer("standard" if self._is_standard else "single_word")
+
+    @cached_property
+    def stems_by_accents(self) -> bool:
+        """Whether a word that is typed without its accents can get another stem, so is also looked for as written."""
+        return self.name in STOP_WORDS and self.name != "english"
+
     def words(self, text: str) -> list[str]:
         """The text of each token, without positions and spans. This is what is indexed, and is quicker than `tokens`.
 
-        Normalizing can make a word longer, which is why the check of token lengths allows for a factor of three.
+        Normalizing can make a text longer, which is why the check of token lengths allows for a factor of three.
         """
-        if self.name == "fuzzy":
+        if self._is_standard:
+            words = standard.words(text)
+            if self.stems_by_accents:
+                words = _stem(self.name, words)
+            if not text.isascii() or self.stems_by_accents:
+                words = [standard.unaccented(word)[:TOKEN_CHARS] for word in words]
+        elif self.name == "fuzzy":
             folded = fold(text)
             return [folded[start : start + GRAM] for start in range(len(folded))]
-        if self.name not in ("single_word", "english"):
+        elif not self.name.startswith("single_word"):
             return [token.text for token in self.tokens(text)]
-        if text.isascii() and not (self.case_sensitive or self.split_digits):
+        elif text.isascii() and not (self.case_sensitive or self.split_digits):
             words = text.translate(_ASCII_WORDS).split()
         else:
             words = [self._normalize(word) for word in self._word_pattern.findall(text)]
         if len(text) * 3 > TOKEN_CHARS and max(map(len, words), default=0) > TOKEN_CHARS:
             words = [word[:TOKEN_CHARS] for word in words]
-        return _stem(words) if self.name == "english" else words
+        return _stem("english", words) if self.name.endswith("english") else words
+
+    def spellings(self, text: str) -> list[str]:
+        """Each of a query's tokens with its ending and its accents, which tell a stop word from a word like it."""
+        if self._is_standard:
+            return standard.words(text)
+        return [token.text for token in (self.unstemmed or self).query_tokens(text)]
+
+    def spans(self, text: str) -> list[standard.Span]:
+        """Where each of `words` is in the text."""
+        if self._is_standard:
+            return standard.spans(text)
+        if self.name.startswith("single_word"):
+            return [match.span() for match in self._word_pattern.finditer(text)]
+        return [(token.start, token.end) for token in self.tokens(text)]
 
     def tokens(self, text: str) -> list[Token]:
-        """The tokens with their positions and spans, for phrases and highlights."""
+        """The tokens with their positions and spans, for phrases."""
         if self.name in ("min_word", "max_word"):
             return _dictionary_tokens(text, self.overlaps, self.overlaps)
         if self.name == "split":
             spans = _split(text, self.delimiter)
             words = [self._normalize(text[start:end])[:TOKEN_CHARS] for start, end in spans]
         else:
-            spans = [match.span() for match in self._word_pattern.finditer(text)]
-            words = self.words(text)
+            spans, words = self.spans(text), self.words(text)
         return [Token(word, position, *span) for position, (word, span) in enumerate(zip(words, spans, strict=True))]
 
-    def query_terms(self, text: str, *, phrase: bool) -> list[tuple[int, str]]:
-        """The terms that a query's text looks for, each with its position."""
+    def query_tokens(self, text: str, *, phrase: bool = False) -> list[Token]:
+        """The tokens that a query's text looks for."""
         if self.finds_substrings:
-            words = [fold(text)] if phrase else fold(text).split()
-            return list(enumerate(word for word in words if len(word) >= self.min_chars))
-        if self.overlaps:
-            return [(token.position, token.text) for token in _dictionary_tokens(text, False, True)]
-        return list(enumerate(self.words(text)))
+            spans = [(0, len(text))] if phrase else _split(text, None)
+            placed = [(word, span) for span in spans if len(word := fold(text[slice(*span)])) >= self.min_chars]
+            return [Token(word, position, *span) for position, (word, span) in enumerate(placed)]
+        return _dictionary_tokens(text, False, True) if self.overlaps else self.tokens(text)
+
+
+@cache
+def word_rules() -> str:
+    """The versions of all that decides which tokens a text has."""
+    libraries = f"Unicode {unicodedata.unidata_version}, ICU {icu4py.icu_version}, Snowball {Stemmer.version()}"
+    return f"{WORD_RULES} ({libraries})"
 
 
 def fold(text: str) -> str:
@@ -135,11 +195,11 @@ def fold(text: str) -> str:
     return text.casefold().replace("\x00", " ")
 
 
-def _stem(words: list[str]) -> list[str]:
-    if not hasattr(_stemmers, "english"):
-        _stemmers.english = Stemmer.Stemmer("english")
-    stems: list[str] = _stemmers.english.stemWords(words)
-    return stems
+def _stem(language: str, words: list[str]) -> list[str]:
+    if not hasattr(_stemmers, language):
+        setattr(_stemmers, language, Stemmer.Stemmer(language))
+    stems: list[str] = getattr(_stemmers, language).stemWords(words)
+    return [stem or word for stem, word in zip(stems, words, strict=True)] if "" in stems else stems
 
 
 def _split(text: str, delimiter: str | None) -> list[tuple[int, int]]:

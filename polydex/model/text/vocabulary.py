@@ -1,0 +1,95 @@
+"""Reads a query's text as words, by a field's stop words and synonyms. No index stores either of those."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import repeat
+from typing import NamedTuple, TypeAlias
+
+from polydex.model import limits
+from polydex.model.errors import over_limit
+from polydex.model.text.analyzers import STOP_WORDS, Analyzer, Token
+
+
+class QueryWord(NamedTuple):
+    token: Token
+    written: str
+    """The token before stemming."""
+    is_stop_word: bool
+
+
+class Synonym(NamedTuple):
+    text: str
+    """What may stand for the query's words from `first` to just before `end`."""
+    first: int
+    end: int
+
+
+_Terms: TypeAlias = tuple[str, ...]
+_Lists: TypeAlias = tuple[tuple[str, ...], ...]
+
+
+def query_words(analyzer: Analyzer, text: str) -> list[QueryWord]:
+    tokens, unstemmed = analyzer.query_tokens(text), analyzer.unstemmed
+    written = unstemmed.words(text) if unstemmed else [token.text for token in tokens]
+    stop_words = _stop_words(analyzer, analyzer.stop_words)
+    are_stop_words = map(stop_words.__contains__, analyzer.spellings(text)) if stop_words else repeat(False)
+    return list(map(QueryWord, tokens, written, are_stop_words))
+
+
+def synonyms_in(analyzer: Analyzer, words: Sequence[QueryWord]) -> Iterator[Synonym]:
+    """The synonyms of every run of the words."""
+    if not analyzer.synonyms:
+        return
+    by_terms, terms = _synonyms(analyzer, _Identity(analyzer.synonyms)), tuple(word.token.text for word in words)
+    for first in range(len(terms)):
+        for end in range(first + 1, min(first + limits.SYNONYM_TOKENS, len(terms)) + 1):
+            yield from (Synonym(text, first, end) for text in by_terms.get(terms[first:end], {}).values())
+
+
+def check_lists(analyzer: Analyzer) -> None:
+    """Raises ValueError for a stop word or a synonym that could never apply."""
+    for word in analyzer.stop_words or ():
+        if not analyzer.query_tokens(word):
+            raise ValueError(f"the stop word {word!r} has no token")
+    if sum(map(len, analyzer.synonyms)) > limits.SYNONYMS:
+        raise over_limit("synonyms of a field", limits.SYNONYMS)
+    for text in (text for group in analyzer.synonyms for text in group):
+        if not (terms := _terms(analyzer, text)):
+            raise ValueError(f"the synonym {text!r} has no token")
+        if len(terms) > limits.SYNONYM_TOKENS:
+            raise over_limit("tokens in a synonym", limits.SYNONYM_TOKENS)
+
+
+def _terms(analyzer: Analyzer, text: str) -> _Terms:
+    return tuple(token.text for token in analyzer.query_tokens(text))
+
+
+@lru_cache(maxsize=256)
+def _stop_words(analyzer: Analyzer, own: tuple[str, ...] | None) -> frozenset[str]:
+    listed = STOP_WORDS.get(analyzer.name, "").split() if own is None else own
+    return frozenset(term for word in listed for term in analyzer.spellings(word))
+
+
+class _Identity:
+    """Makes a cache go by the identity of long lists, which would be slow to hash for each query."""
+
+    def __init__(self, lists: _Lists) -> None:
+        self.lists = lists
+
+    def __hash__(self) -> int:
+        return id(self.lists)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.lists is self.lists
+
+
+@lru_cache(maxsize=256)
+def _synonyms(analyzer: Analyzer, groups: _Identity) -> dict[_Terms, dict[_Terms, str]]:
+    """By the terms of each synonym: the others of its groups, each with its terms."""
+    by_terms: dict[_Terms, dict[_Terms, str]] = defaultdict(dict)
+    for group in groups.lists:
+        members = {_terms(analyzer, text): text for text in group}
+        for terms in members:
+            by_terms[terms] |= {other: text for other, text in members.items() if other != terms}
+    return dict(by_terms)

@@ -1,0 +1,187 @@
+"""Scores words by BM25, from the codes in their columns.
+
+A word's score in a document is that of its best expansion there: a *weight*, which comes from how rare the word is,
+times a value below 2.2, which comes from the posting's code.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from polydex.model.conditions import knn, tree
+from polydex.model.conditions.tree import Condition, Match, Word
+from polydex.searchindex.columns.arrays import Array
+from polydex.searchindex.columns.dictionary import Numbers
+from polydex.searchindex.columns.segment import Segment
+from polydex.searchindex.columns.words import FREQUENCY_OF_CODE, LENGTH_OF_CODE
+from polydex.searchindex.layout import Level
+from polydex.searchindex.searching.expansions import Expansion, expand
+from polydex.searchindex.searching.postings import Targets, postings_of
+from polydex.searchindex.searching.state import QueryState
+
+_K1, _B = 1.2, 0.75
+MOST_PER_WEIGHT = _K1 + 1
+_COMPLETED, _PER_TYPO = 0.8, 0.6
+"""The shares of its score that a word keeps if it was completed, and for each typo that was corrected."""
+
+
+class Weighted(NamedTuple):
+    expansion: Expansion
+    weight: float
+    by_code: Array
+
+    def least(self) -> float:
+        """The lowest score that it gives to a document that is not deleted."""
+        codes = [_live_codes(self.expansion, segment) for segment in self.expansion.spans]
+        return self.weight * float(self.by_code.take(np.concatenate(codes)).min())
+
+
+class ScoredWord(NamedTuple):
+    """One word of a `Match`, with those of its expansions that any document has."""
+
+    word: Word
+    parts: Sequence[Weighted]
+
+    @property
+    def size(self) -> int:
+        return sum([part.expansion.size for part in self.parts])
+
+    @property
+    def ceiling(self) -> float:
+        return MOST_PER_WEIGHT * max([part.weight for part in self.parts], default=0.0)
+
+    def scores(self, targets: Targets) -> Array:
+        """0 for the documents that lack the word."""
+        scores = np.zeros(len(targets.docs) + 1)
+        for expansion, weight, by_code in self.parts:
+            for postings in postings_of(expansion, targets.segment):
+                targets.raise_scores(scores, postings, by_code, weight)
+        return scores[1:]
+
+
+def as_match(condition: Condition) -> Match | None:
+    """The words that a test is scored by, if their columns can do that."""
+    if type(condition) is tree.HasToken and type(condition.test) is tree.Terms:
+        words = tuple(Word(term, "") for term in dict.fromkeys(condition.test.values))
+        return Match(condition.field, condition.analyzer, words)
+    return condition if type(condition) is Match and not condition.analyzer.finds_substrings else None
+
+
+class Bm25:
+    """The weights of all the words of one condition.
+
+    The tests that look for the same word, in whatever field, are its *peers*. They share three rules:
+
+    - Within a `CrossFields`, a word is only as rare as it is in the field that has it most.
+    - A correction is only as rare as the commonest word with no more edits, or a rare misspelling would come first.
+    - All of a word's corrections together score less than its lowest exact match.
+    """
+
+    def __init__(self, state: QueryState, condition: Condition) -> None:
+        self._state = state
+        self._peers: dict[str, list[tuple[Match, Word]]] = defaultdict(list)
+        for match in knn.scoring(condition, with_nested=True):
+            if type(match) is Match and not match.analyzer.finds_substrings:
+                for word in match.words:
+                    self._peers[word.written].append((match, word))
+        across = (node for node in tree.nodes(condition) if type(node) is tree.CrossFields)
+        self._across = {id(leaf) for node in across for leaf in tree.leaves(node)}
+        self._words: dict[tuple[int, int, Word], ScoredWord] = {}
+        self._matches: list[Match] = []
+        """Keeps the matches that `words` was given alive, as they are known by their identity."""
+
+    def words(self, match: Match, level: Level) -> list[ScoredWord]:
+        for word in match.words:
+            if (id(match), level.number, word) not in self._words:
+                self._matches.append(match)
+                peers = [peer for peer in self._peers[word.written] if level.text(peer[0].field, peer[0].analyzer)]
+                self._weigh(peers if any(peer is match for peer, _ in peers) else [(match, word)], level)
+        return [self._words[id(match), level.number, word] for word in match.words]
+
+    def is_found_exactly(self, written: str, level: Level) -> bool:
+        peers = (peer for peer in self._peers[written] if level.text(peer[0].field, peer[0].analyzer))
+        return any(expand(self._state, level, match.field, match.analyzer, word)[0].rows for match, word in peers)
+
+    def _weigh(self, peers: list[tuple[Match, Word]], level: Level) -> None:
+        found = [
+            [own for own in expand(self._state, level, match.field, match.analyzer, word) if own.rows]
+            for match, word in peers
+        ]
+        every = [expansion for own in found for expansion in own]
+        weighted = [
+            [
+                self._weighted(it, every if it.edits or id(match) in self._across else own, match.boost, level)
+                for it in own
+            ]
+            for (match, _), own in zip(peers, found, strict=True)
+        ]
+        corrected = sum([max([it.weight for it in own if it.expansion.edits], default=0.0) for own in weighted])
+        exact = [it for own in weighted for it in own if it.expansion.kind == "exact"]
+        share = 1.0
+        if corrected and exact:
+            self._state.expect(sum([it.expansion.size for it in exact]))
+            share = min(share, min([it.least() for it in exact]) / (corrected * MOST_PER_WEIGHT))
+        for (match, word), own in zip(peers, weighted, strict=True):
+            parts = [it._replace(weight=it.weight * share) if it.expansion.edits else it for it in own]
+            self._words[id(match), level.number, word] = ScoredWord(word, parts)
+
+    def _weighted(self, expansion: Expansion, others: list[Expansion], boost: float, level: Level) -> Weighted:
+        total = having = words = 0
+        for segment in self._state.segments:
+            own_total, own_having, own_words = _lengths(segment, level.number, expansion.column.lengths)
+            total, having, words = total + own_total, having + own_having, words + own_words
+        rank = _rank(expansion)
+        rows = min(total, max([other.rows for other in others if _rank(other) <= rank]))
+        penalty = _COMPLETED if expansion.kind == "prefix" else _PER_TYPO**expansion.edits
+        rarity = math.log1p((total - rows + 0.5) / (rows + 0.5))
+        return Weighted(expansion, boost * penalty * rarity, _by_code(words / having))
+
+
+def _rank(expansion: Expansion) -> int:
+    """How far an expansion is from what was typed."""
+    return 0 if expansion.kind == "exact" else 1 + expansion.edits
+
+
+@lru_cache(maxsize=64)
+def _by_code(average_length: float) -> Array:
+    norms = _K1 * (1 - _B + _B / average_length * LENGTH_OF_CODE)
+    values: Array = FREQUENCY_OF_CODE * MOST_PER_WEIGHT / (FREQUENCY_OF_CODE + norms)
+    return values
+
+
+def _lengths(segment: Segment, level: int, name: str) -> tuple[int, int, int]:
+    """Of the documents that are not deleted: their number, how many have words in a field, and how many words."""
+
+    def count() -> tuple[int, int, int]:
+        total = int(np.count_nonzero(segment.live_at(level))) if level else segment.rows
+        if (column := segment.values[name]) is None:
+            return total, 0, 0
+        assert isinstance(column.dictionary, Numbers)
+        counts = np.diff(column.starts).astype(np.int64)
+        if segment.deleted:
+            gone = (
+                (~segment.live_at(level)).nonzero()[0]
+                if level
+                else np.frombuffer(segment.deleted.to_array(), np.uint32)
+            )
+            counts -= np.bincount(column.by_document.ordinals.take(gone), minlength=len(counts) + 1)[:-1]
+        return total, int(counts.sum()), int(counts @ column.dictionary.values)
+
+    return segment.memo.get_or_make(name, count)
+
+
+def _live_codes(expansion: Expansion, segment: Segment) -> Array:
+    """The codes of an exact word's postings, without those of deleted rows."""
+    words, (span,) = expansion.words_of(segment), expansion.spans[segment]
+
+    def codes() -> Array:
+        own = words.codes_between(*span)
+        return own[segment.live_at(expansion.level).take(words.between(*span))] if segment.deleted else own
+
+    if len(words.between(*span)) < 2000:
+        return codes()
+    return segment.memo.get_or_make(("codes", expansion.column.name, span), lambda: np.bincount(codes()).nonzero()[0])

@@ -1,0 +1,165 @@
+"""Expands a query's word into the words of the index that it finds: itself, its completions and its corrections.
+
+Counts leave deleted rows out, and cover all shards. So they depend only on what the index holds, and so do scores.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from polydex.model.caching import cached_property
+from polydex.model.conditions.tree import Word
+from polydex.model.schema.fields import Field
+from polydex.model.text.analyzers import Analyzer
+from polydex.model.types.keys import successor
+from polydex.searchindex.columns.arrays import Array, Mask, locate
+from polydex.searchindex.columns.segment import Segment
+from polydex.searchindex.columns.words import WordColumn
+from polydex.searchindex.fields import Column
+from polydex.searchindex.layout import Level
+from polydex.searchindex.searching.state import LOOKUP_WORK, QueryState
+
+Span: TypeAlias = tuple[int, int]
+"""A word column's ordinals, from the first to just before the second."""
+
+_CACHED_FROM = 2000
+"""What is worked out from this many postings is kept for later queries."""
+
+
+class Expansion:
+    """Words of one column that a query's word finds in the same way. `spans` has them for each segment that has any."""
+
+    def __init__(self, kind: Literal["exact", "prefix", "typo"], level: int, column: Column, edits: int = 0) -> None:
+        self.kind, self.level, self.column, self.edits = kind, level, column, edits
+        self.spans: dict[Segment, list[Span]] = {}
+        self.size = 0
+        """Their postings, with those of deleted rows."""
+
+    def add(self, segment: Segment, first: int, end: int) -> None:
+        if first < end:
+            self.spans.setdefault(segment, []).append((first, end))
+            start_of = self.words_of(segment).start_of
+            self.size += start_of[end] - start_of[first]
+
+    def words_of(self, segment: Segment) -> WordColumn:
+        words = segment.words[self.column.name]
+        assert words
+        return words
+
+    @cached_property
+    def rows(self) -> int:
+        """How many documents have the commonest of its words. Completions all count as one word."""
+        if self.kind == "typo":
+            return max(self.counts().values(), default=0)
+        return sum([self._live(segment, *spans[0]) for segment, spans in self.spans.items()])
+
+    def counts(self, passing: Mapping[Segment, Mask] | None = None, most: int = 32) -> Counter[str]:
+        """How many documents have each word. Of completions, it has only those among the `most` commonest of a segment.
+
+        With `passing`, only those documents count.
+        """
+        own = self.spans if passing is None else {it: spans for it, spans in self.spans.items() if it in passing}
+        by_word: dict[bytes, int] = {}
+        for segment, spans in own.items():
+            if self.kind == "prefix":
+                ordinals = self._commonest(segment, *spans[0], most, passing[segment] if passing else None)
+            else:
+                ordinals = np.array([first for first, _ in spans])
+            by_word |= dict.fromkeys(self.words_of(segment).dictionary.take(ordinals), 0)
+        for segment in own:
+            words = self.words_of(segment)
+            for word in by_word:
+                span = words.dictionary.span(word)
+                by_word[word] += (
+                    self._live(segment, *span) if passing is None else _count(passing[segment], words, span)
+                )
+        return Counter({word.decode(): count for word, count in by_word.items() if count})
+
+    def _commonest(self, segment: Segment, first: int, end: int, most: int, passes: Mask | None) -> Array:
+        words = self.words_of(segment)
+
+        def commonest(passes: Mask | None) -> Array:
+            starts = words.starts[first : end + 1].astype(np.intp)
+            counts = np.diff(starts)
+            if passes is not None:
+                counts = np.add.reduceat(passes.take(words.between(first, end)), starts[:-1] - starts[0], dtype=np.intp)
+            used = counts.nonzero()[0]
+            ordinals: Array = first + used[(-counts[used]).argsort(kind="stable")[:most]]
+            return ordinals
+
+        if passes is not None:
+            return commonest(passes)
+        key, live = ("commonest", self.column.name, first, end, most), segment.live_at
+        return segment.memo.get_or_make(key, lambda: commonest(live(self.level) if segment.deleted else None))
+
+    def _live(self, segment: Segment, first: int, end: int) -> int:
+        """How many of these postings are those of rows that are not deleted."""
+        words = self.words_of(segment)
+        size: int = words.start_of[end] - words.start_of[first]
+        if not segment.deleted:
+            return size
+        if size < _CACHED_FROM:
+            return _count(segment.live_at(self.level), words, (first, end))
+
+        def count() -> int:
+            if not self.level and end - first == 1 and len(segment.deleted) * 30 < size:
+                deleted = np.frombuffer(segment.deleted.to_array(), np.uint32)
+                return size - len(locate(words.between(first, end), deleted)[1])
+            return _count(segment.live_at(self.level), words, (first, end))
+
+        return segment.memo.get_or_make(("rows", self.column.name, first, end), count)
+
+
+def _count(passes: Mask, words: WordColumn, span: Span) -> int:
+    return int(np.count_nonzero(passes.take(words.between(*span))))
+
+
+def expand(state: QueryState, level: Level, field: Field, analyzer: Analyzer, word: Word) -> list[Expansion]:
+    """The word's expansions. The first is the exact one, and the others are left out if they have no word."""
+    column = level.text(field, analyzer)
+    assert column
+    if (key := (column.name, word)) not in state.expansions:
+        written = level.text(field, analyzer.unstemmed or analyzer)
+        assert written
+        state.expect(len(state.segments) * LOOKUP_WORK)
+        others = []
+        if analyzer.stems_by_accents:
+            others.append(_exact(state.segments, level, written, word.written))
+        if word.is_prefix:
+            others.append(_completions(state.segments, level, written, word.written))
+        if word.edits:
+            others += _corrections(state, level, written, word)
+        state.expansions[key] = [_exact(state.segments, level, column, word.term), *(it for it in others if it.size)]
+    expansions: list[Expansion] = state.expansions[key]
+    return expansions
+
+
+def _columns(segments: Sequence[Segment], column: Column) -> list[tuple[Segment, WordColumn]]:
+    return [(segment, words) for segment in segments if (words := segment.words[column.name])]
+
+
+def _exact(segments: Sequence[Segment], level: Level, column: Column, term: str) -> Expansion:
+    expansion = Expansion("exact", level.number, column)
+    for segment, words in _columns(segments, column):
+        expansion.add(segment, *words.dictionary.span(term.encode()))
+    return expansion
+
+
+def _completions(segments: Sequence[Segment], level: Level, column: Column, typed: str) -> Expansion:
+    expansion, start = Expansion("prefix", level.number, column), typed.encode()
+    for segment, words in _columns(segments, column):
+        expansion.add(segment, words.dictionary.span(start)[0], words.dictionary.span(successor(start))[0])
+    return expansion
+
+
+def _corrections(state: QueryState, level: Level, column: Column, word: Word) -> Iterable[Expansion]:
+    """One expansion for each number of edits."""
+    by_edits = [Expansion("typo", level.number, column, edits) for edits in range(1, word.edits + 1)]
+    for segment, words in _columns(state.segments, column):
+        state.expect(words.dictionary.size * (1 if words.memo else 40))  # The first search makes the signatures.
+        for edits, ordinal, text in words.near(word.written, word.edits):
+            if not (word.is_prefix and text.startswith(word.written)):
+                by_edits[edits - 1].add(segment, ordinal, ordinal + 1)
+    return by_edits

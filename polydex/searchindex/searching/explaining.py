@@ -1,0 +1,92 @@
+"""Explains one row's score, as a tree of the conditions that add to it."""
+
+from typing import NamedTuple
+
+from polydex.model.conditions import tree
+from polydex.model.conditions.tree import Condition
+from polydex.model.requests import Json
+from polydex.searchindex.columns.arrays import Docs
+from polydex.searchindex.columns.segment import KEY, Segment
+from polydex.searchindex.layout import Level
+from polydex.searchindex.searching.bm25 import ScoredWord, as_match
+from polydex.searchindex.searching.postings import Targets
+from polydex.searchindex.searching.proximity import ADJACENT, NEAR
+from polydex.searchindex.searching.scores import Scorer, adds_to_score
+
+_WAYS = {"exact": "", "prefix": ", completed", "typo": ", corrected"}
+_CLOSENESS = {ADJACENT: f"; times {ADJACENT:g} as they are adjacent", NEAR: f"; times {NEAR:g} as they are near"}
+
+
+def _node(score: float, what: str, parts: list[Json] | None = None) -> Json:
+    return {"score": score, "what": what, "parts": parts or []}
+
+
+class Explainer(NamedTuple):
+    """`docs` has the one row."""
+
+    scorer: Scorer
+    level: Level
+    segment: Segment
+    docs: Docs
+
+    def explain(self, condition: Condition) -> Json:
+        score = float(self.scorer.scores(condition, *self[1:])[0])
+        if match := as_match(condition):
+            words = self.scorer.scoring.bm25.words(match, self.level)
+            return _sum(score, [part for word in words if (part := self._word(match, word))])
+        match condition:
+            case tree.Match(field, _, sought):
+                return _node(score, f"the substrings {[word.term for word in sought]} in {field.name}, by BM25")
+            case tree.Phrase(field, _, terms):
+                return _node(score, f"the phrase {' '.join(term for _, term in terms)!r} in {field.name}, by BM25")
+            case tree.Chosen():
+                rank = list(condition.scores).index(self.segment.take(KEY, self.docs)[0]) + 1
+                return _node(score, f"rank {rank} of {condition.label}")
+            case tree.Nested():
+                return _node(score, f"the {condition.score} of the scores of the children at {condition.path}")
+            case tree.Rescored():
+                return self._rescored(condition, score)
+            case tree.And() | tree.Or() | tree.AtLeast():
+                held = [part for part in condition.parts if self.scorer.tested(part, *self[1:])[0][0]]
+                parts = [own for part in filter(adds_to_score, held) if (own := self.explain(part))["score"]]
+                if isinstance(condition, tree.CrossFields):
+                    return self._across_fields(condition, score, parts, len(held))
+                if isinstance(condition, tree.BestOf) and parts[1:]:
+                    return _node(score, f"the best of these, plus {condition.tie_breaker:g} times the others", parts)
+                return _sum(score, parts)
+        return _sum(score, [])
+
+    def _word(self, match: tree.Match, word: ScoredWord) -> Json | None:
+        targets = Targets(self.segment, self.level.number, self.docs)
+        scored = [(float(word._replace(parts=[part]).scores(targets)[0]), part) for part in word.parts]
+        if not (best := max(scored, key=lambda pair: pair[0], default=None)) or not best[0]:
+            return None
+        score, (expansion, weight, _) = best
+        return _node(
+            score,
+            f"{word.word.written or word.word.term!r} in {match.field.name}{_WAYS[expansion.kind]}: {weight:.3g} "
+            f"for its rarity and boost, times {score / weight:.3g} for its frequency and the field's length",
+        )
+
+    def _rescored(self, condition: tree.Rescored, score: float) -> Json:
+        if condition.constant is None:
+            own = self.explain(condition.parts[0])
+        else:
+            own = _node(condition.constant, "a constant")
+        factors = [f"{condition.boost:g} as a boost"] * (condition.boost != 1)
+        if condition.factor:
+            curve = f"the {condition.curve.name} of " if condition.curve else ""
+            factors.append(f"{self.scorer.factors(condition, *self[1:])[0]:.3g} by {curve}{condition.factor.name}")
+        return _node(score, "times " + " and ".join(factors), [own]) if factors else own
+
+    def _across_fields(self, condition: tree.CrossFields, score: float, parts: list[Json], held: int) -> Json:
+        what, scoring = f"the sum of {held} of {len(condition.parts)} words", self.scorer.scoring
+        if held == len(condition.parts) and condition.sequences:
+            what += _CLOSENESS.get(scoring.proximity(condition, self.level).factors(self.segment, self.docs)[0], "")
+        if held == len(condition.parts) > 1:
+            what += f"; plus {scoring.bonus(condition, self.level):.3g} for having them all"
+        return _node(score, what, parts) if condition.sequences or condition.parts[1:] else _sum(score, parts)
+
+
+def _sum(score: float, parts: list[Json]) -> Json:
+    return parts[0] if len(parts) == 1 else _node(score, "the sum of these" if parts else "no test that scores", parts)

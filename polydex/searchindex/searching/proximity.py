@@ -1,0 +1,101 @@
+"""Raises the scores of rows that have a text's words next to each other, or nearly so. tantivy has the positions."""
+
+import numpy as np
+from tantivy import Occur, Query
+
+from polydex.model.caching import cached_property
+from polydex.model.conditions.tree import CrossFields, Word, WordSequence
+from polydex.searchindex.columns.arrays import Array, Docs, distinct, locate
+from polydex.searchindex.columns.segment import KEY, Segment
+from polydex.searchindex.layout import Level
+from polydex.searchindex.searching.bm25 import Bm25
+from polydex.searchindex.searching.expansions import expand
+from polydex.searchindex.searching.state import HIT_WORK, TEXT_WORK, QueryState
+from polydex.searchindex.text.reader import ScoredIds, either
+
+ADJACENT, NEAR = 3.0, 1.5
+"""What a score is multiplied by if one field has the words in a row, or within `_SLOP` moves of that."""
+_SLOP = 3
+_FIELDS, _COMPLETIONS, _LEAST_SHARE = 8, 3, 32
+_ADJACENT_MARK = 1024
+"""tantivy adds up constants: this for a phrase, and 1 for a phrase with slop."""
+_QUICK = 10_000
+_POSTINGS_PER_KEY = 200
+"""Naming one row to tantivy takes about as long as passing this many postings."""
+
+
+class Proximity:
+    """For one `CrossFields`. A word that was completed or corrected counts only in its likeliest forms."""
+
+    def __init__(self, state: QueryState, bm25: Bm25, level: Level, condition: CrossFields) -> None:
+        self._state, self._bm25, self._level, self._condition = state, bm25, level, condition
+        self._all_hits: ScoredIds | None = None
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether `factors` takes little time, however many the documents."""
+        return self._all_hits is not None or self._phrases[1] < _QUICK
+
+    def factors(self, segment: Segment, docs: Docs) -> Array:
+        (phrases, size), factors = self._phrases, np.ones(len(docs))
+        if not phrases:
+            return factors
+        reader, hits = self._state.text, self._all_hits
+        if hits is None and len(docs) * len(self._state.segments) * _POSTINGS_PER_KEY < size:
+            self._state.expect(size * TEXT_WORK // 8)
+            query = reader.of_rows(segment.take(KEY, distinct(segment.ancestors(docs, self._level.number, 0))))
+            for phrase in phrases:  # One at a time, since a union would test the documents between these too.
+                query = Query.boolean_query([(Occur.Must, query), (Occur.Should, phrase)])
+            hits = reader.all_scored(query, len(docs) if len(self._state.layout.levels) == 1 else None)
+        elif hits is None:
+            self._state.expect(size * (TEXT_WORK + HIT_WORK // 10))
+            hits = self._all_hits = reader.all_scored(either(phrases), size if size < _QUICK else None)
+        is_found, places = locate(hits.ids, segment.numbers(self._level.ids, docs))
+        marks = hits.scores[places]
+        factors[is_found] = np.where(marks >= _ADJACENT_MARK, ADJACENT, np.where(marks > 0, NEAR, 1.0))
+        return factors
+
+    @cached_property
+    def _phrases(self) -> tuple[list[Query], int]:
+        """The queries, and at least the number of their hits."""
+        reader, phrases, size = self._state.text, [], 0
+        for sequence in self._condition.sequences[:_FIELDS]:
+            column = self._level.text(sequence.field, sequence.analyzer)
+            assert column
+            readings: list[list[tuple[int, str]]] = [[]]
+            for position, word in sequence.words:
+                readings = [
+                    [*reading, (position, term)] for term in self._terms(sequence, word) for reading in readings
+                ]
+            for reading in readings:
+                for slop, mark in ((0, _ADJACENT_MARK), (_SLOP, 1)):
+                    phrases.append(
+                        Query.const_score_query(
+                            Query.phrase_query(reader.schema, column.name, list(reading), slop), mark
+                        )
+                    )
+            if readings:
+                own = (expand(self._state, self._level, *sequence[:2], word) for _, word in sequence.words)
+                size += min([sum([it.size for it in expansions]) for expansions in own])
+        return phrases, size
+
+    def _terms(self, sequence: WordSequence, word: Word) -> list[str]:
+        """The word itself and its commonest completions. Only if it has neither, its likeliest correction."""
+        exact, *others = expand(self._state, self._level, sequence.field, sequence.analyzer, word)
+        written = []
+        for expansion in others:
+            if expansion.kind == "prefix":
+                # A word with this share of all the completions has it in some segment too, so `counts` cannot miss it.
+                counts = expansion.counts(most=_LEAST_SHARE).items()
+                common = sorted((-rows, it) for it, rows in counts if rows * _LEAST_SHARE >= expansion.rows)
+                written = [it for _, it in common[:_COMPLETIONS]]
+            elif (
+                expansion.edits
+                and expansion.rows
+                and not written
+                and not self._bm25.is_found_exactly(word.written, self._level)
+            ):
+                written = [min((-rows, it) for it, rows in expansion.counts().items())[1]]
+        analyzer = sequence.analyzer
+        terms = [term for it in written for term in (analyzer.words(it)[:1] if analyzer.unstemmed else [it])]
+        return list(dict.fromkeys([word.term] * bool(exact.rows) + terms))

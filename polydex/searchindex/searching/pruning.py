@@ -1,0 +1,112 @@
+"""Narrows a ranking to the rows that can be among its best, in the manner of the MaxScore algorithm.
+
+A *stage* names some candidates, and has a ceiling on the score of every other row. If the best candidates all score
+above that, they are the best rows. The candidates are the rows that have one of the rarer words. For the common words
+a stage may add their *champions*, which are the few rows that score best by them.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from polydex.model.conditions import knn, tree
+from polydex.model.conditions.tree import Condition
+from polydex.searchindex.columns.arrays import NO_DOCS, Array, Docs, distinct
+from polydex.searchindex.columns.dictionary import Numbers
+from polydex.searchindex.columns.segment import Segment
+from polydex.searchindex.searching.bm25 import ScoredWord, as_match
+from polydex.searchindex.searching.postings import champions_of, postings_of
+from polydex.searchindex.searching.proximity import ADJACENT
+from polydex.searchindex.searching.scores import Scoring, adds_to_score
+from polydex.searchindex.searching.translate import Translator, with_keys
+
+_ROUNDING = 1 + 1e-12
+_CHAMPIONS_FROM = 10_000
+"""The postings of a word that is worth a list of champions."""
+
+
+class Stage(NamedTuple):
+    scoring: Scoring
+    words: list[ScoredWord]
+    rare: int
+    """All the rows of a word with at most so many postings are candidates."""
+    has_champions: bool
+
+    @property
+    def size(self) -> int:
+        return sum([word.size for word in self.words if word.size <= self.rare])
+
+    def candidates(self, segment: Segment) -> Docs:
+        found: list[Array] = [NO_DOCS]
+        for word in self.words:
+            for expansion, _, by_code in word.parts:
+                if word.size <= self.rare:
+                    found += [postings.docs for postings in postings_of(expansion, segment)]
+                elif self.has_champions and segment in expansion.spans:
+                    found += [docs for docs, _ in champions_of(expansion, segment, by_code)]
+        for test in knn.scoring(self.scoring.condition):
+            if type(test) is tree.Chosen:
+                found.append(with_keys(list(test.scores))(segment).docs())
+        return distinct(np.concatenate(found, dtype=np.uint32, casting="unsafe")).astype(np.intp)
+
+    def ceiling(self) -> float:
+        return self._ceiling(self.scoring.condition) * _ROUNDING
+
+    def _ceiling(self, condition: Condition) -> float:
+        """A bound on the magnitude of the score that a condition gives to a row that is no candidate."""
+        if match := as_match(condition):
+            return sum(map(self._of_word, self.scoring.bm25.words(match, self.scoring.state.layout.rows)))
+        if type(condition) is tree.Chosen or not adds_to_score(condition):
+            return 0.0
+        if not isinstance(condition, tree.Joined):
+            return math.inf
+        if type(condition) is tree.Rescored:
+            own = self._ceiling(condition.parts[0]) if condition.constant is None else condition.constant
+            factor = condition.boost * self._greatest_factor(condition)
+            return own and factor and own * factor
+        parts = list(map(self._ceiling, condition.parts))
+        if type(condition) is tree.CrossFields and all(parts):  # Such a row may have every word.
+            return math.inf if parts[1:] else parts[0] * (ADJACENT if condition.sequences else 1)
+        if type(condition) is tree.BestOf and (best := max(parts)) < math.inf:
+            return best + condition.tie_breaker * (sum(parts) - best)
+        return sum(parts)
+
+    def _of_word(self, word: ScoredWord) -> float:
+        if word.size <= self.rare or not self.has_champions:
+            return 0.0 if word.size <= self.rare else word.ceiling
+        return max(
+            weight * float(by_code.take(codes).max(initial=0.0))
+            for expansion, weight, by_code in word.parts
+            for segment in expansion.spans
+            for _, codes in champions_of(expansion, segment, by_code)
+        )
+
+    def _greatest_factor(self, condition: tree.Rescored) -> float:
+        if not condition.factor:
+            return 1.0
+        state, curve, ends = self.scoring.state, condition.curve, [0.0]
+        name = Translator(state, state.layout.rows).column(condition.factor).name
+        for column in filter(None, (segment.values[name] for segment in state.segments)):
+            assert isinstance(column.dictionary, Numbers)
+            ends += [float(column.dictionary[0]), float(column.dictionary[-1])]
+        return float(curve.factors(np.array([curve.origin, *ends])).max()) if curve else max(map(abs, ends))
+
+
+def stages(scoring: Scoring) -> Iterator[Stage]:
+    """Stages with ever more candidates. Each ends before a word that is much commoner than all those that it has."""
+    level = scoring.state.layout.rows
+    matches = filter(None, map(as_match, knn.scoring(scoring.condition)))
+    words = [word for match in matches for word in scoring.bm25.words(match, level) if word.parts]
+    sizes = [0, *sorted(word.size for word in words)]
+    if not words:
+        yield Stage(scoring, words, 0, False)
+    has_common = sizes[-1] >= _CHAMPIONS_FROM
+    for (size, following), total in zip(pairwise(sizes), accumulate(sizes), strict=False):
+        if size and following > total:
+            yield Stage(scoring, words, size, False)
+        if has_common and following >= _CHAMPIONS_FROM:
+            has_common = False
+            yield Stage(scoring, words, size, True)
