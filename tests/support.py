@@ -46,8 +46,9 @@ def ids(rows):
 
 
 def ranked(db, words="word", table="t", field="text"):
-    """The sorted ids of the rows that have any of some words. Only tantivy can answer this."""
-    return sorted(ids(db.rows(table, where={"match": {field: words}}, sort=by("-_score"), limit=5000)))
+    """The sorted ids of the rows that have any of some words. The phrase makes the query read tantivy too."""
+    where = {"or": [{"match": {field: words}}, {"phrase": {field: f"{words} {words}"}}]}
+    return sorted(ids(db.rows(table, where=where, sort=by("-_score"), limit=5000)))
 
 
 def reasons(db, table="t", **request):

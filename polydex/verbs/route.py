@@ -71,7 +71,8 @@ class Route:
         members = self.signature.bind(None, *args, **kwargs).arguments
         del members[next(iter(members))]
         variables = {name: members.pop(name) for name in self.path_variables}
-        return variables, next(iter(members.values()), {}) if self.keywords else members
+        keywords = members.pop(list(self.signature.parameters)[-1], {}) if self.keywords else {}
+        return variables, members | keywords
 
 
 def route(

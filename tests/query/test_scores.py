@@ -146,11 +146,10 @@ def test_highlights_take_options_for_each_field(embedded):
         },
     ],
 )
-def test_ceilings_leave_out_no_row_that_is_among_the_best(embedded, monkeypatch, where):
+def test_ceilings_leave_out_no_row_that_is_among_the_best(embedded, where):
     chance = random.Random(1)
     words = (" ".join(chance.choices(["red", "tea", "cup", "a", "b"], k=chance.randint(1, 30))) for _ in range(3000))
     rows = ({"id": n, "text": text, "n": chance.randrange(-9, 6)} for n, text in enumerate(words))
     fill(embedded, rows, s=search({"shards": 2}, text="text", n="long"))
     scores = embedded.query("t", where=where, sort=by("-_score"), limit=7)["scores"]
-    monkeypatch.setattr("polydex.searchindex.searching.ranking._FEW_MATCHES", 10**6)
-    assert scores == pytest.approx(embedded.query("t", where=where, sort=by("-_score"), limit=7)["scores"])
+    assert scores == pytest.approx(embedded.query("t", where=where, sort=by("-_score"), limit=3000)["scores"][:7])

@@ -13,7 +13,7 @@ COLUMNS = {"v": "integer"}
 
 
 def texts(numbers):
-    return [{"id": n, "text": "word"} for n in numbers]
+    return [{"id": n, "text": "word word"} for n in numbers]
 
 
 def test_files_of_a_commit_that_a_crash_cut_short_do_not_fail_its_replay(tmp_path, caplog):
@@ -162,3 +162,4 @@ def test_a_new_writers_first_delete_survives_a_merge_that_was_left_undone(tmp_pa
     with polydex.open(folder) as db:
         assert db.describe_index("t", "find")["state"] == "active"
         assert len(ranked(db)) == db.describe_table("t")["rows"] == 28
+        assert db.query("t", where={"phrase": {"text": "word word"}}, using="find", count=True)["total"] == 28

@@ -103,7 +103,7 @@ def test_a_process_that_cannot_start_fails_the_index_and_is_not_blamed_on_memory
         patch.setattr(sys, "executable", "/bin/false")
         embedded.put("t", ROWS[0])
         with refused("index_unavailable", "(/bin/false) ended with status 1"):
-            embedded.query("t", using="s", sort=[{"field": "_score"}])
+            embedded.query("t", using="s", where={"phrase": {"text": "needs tantivy"}})
     eventually(lambda: embedded.health()["status"] == "ok")
     assert ranked(embedded) == [0]
 

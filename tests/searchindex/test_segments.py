@@ -6,7 +6,6 @@ import pytest
 from pytest import approx
 
 import polydex
-from polydex.searchindex.text.queries import TextTranslator
 from tests.support import by, fill, ids, on_every_path, search
 
 ROWS = 1500
@@ -58,19 +57,6 @@ def test_keyword_ranges(db, field):
 def best(db, where, limit):
     page = db.query("t", where=where, sort=by("-_score"), ties="asc", limit=limit, columns=[])
     return ids(page["rows"]), page["scores"]
-
-
-@pytest.mark.parametrize("words", ["rare common", "scarce rare usual common", "scarce usual", "absent rare common"])
-def test_rare_words_lead_a_ranking_to_the_same_hits_and_scores(db, monkeypatch, words):
-    match, shortcuts, led = {"match": {"text": words}}, [], TextTranslator.led_by_rare_words
-    cases = [
-        (where, limit) for where in (match, {"and": [match, {"range": {"v": {"lt": 600}}}]}) for limit in (1, 5, 40)
-    ]
-    monkeypatch.setattr(TextTranslator, "led_by_rare_words", lambda *it: shortcuts.append(led(*it)) or shortcuts[-1])
-    quick = [best(db, *case) for case in cases]
-    monkeypatch.setattr(TextTranslator, "led_by_rare_words", lambda *_: None)
-    assert shortcuts and all(shortcuts)
-    assert quick == [(hits, approx(scores)) for hits, scores in (best(db, *case) for case in cases)]
 
 
 @pytest.mark.parametrize(

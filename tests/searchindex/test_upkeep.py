@@ -216,6 +216,8 @@ def test_only_a_query_that_needs_tantivy_waits_for_a_commit(tmp_path, monkeypatc
             save(db, [2])
             assert on_every_path(db, {"match": {"text": "word"}}) == [1, 2]
             request = {"where": {"match": {"text": "word"}}, "sort": [{"field": "_score"}], "using": "s"}
+            assert ids(db.query("t", **request)["rows"]) == [2, 1]
+            request["where"] = {"or": [request["where"], {"phrase": {"text": "needs tantivy"}}]}
             assert ids(db.query("t", **request, consistency="eventual")["rows"]) == [1]
             waiting = pool.submit(ranked, db)
             eventually(lambda: db.partition.followers.all()[0]._text_waiters)

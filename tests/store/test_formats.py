@@ -12,10 +12,12 @@ from pathlib import Path
 import pytest
 
 import polydex
+from polydex.model.text.analyzers import word_rules
 from polydex.store.rocks import FORMAT
 from tests.support import USER_ID, by, fill, on_every_path, ranked, search, secondary
 
 ARCHIVES = Path(__file__).parent / "formats"
+RULES_OF_FORMAT_2 = "1 (Unicode 14.0.0, ICU 78.3, Snowball 3.1.0)"
 COLUMNS = {"n": "integer", "price": "number", "day": "timestamp"}
 ROWS = [
     {"user": f"u{n % 3}", "id": n, "n": n % 5, "price": Decimal(n) / 4, "day": f"2024-02-{n + 1:02}T00:00:00.000000Z"}
@@ -71,7 +73,9 @@ def test_a_released_folder_opens_whole_and_takes_writes(version, tmp_path, caplo
         db.write("t", [{"delete": {"user": "u1", "id": 4}}, {"put": {"user": "u1", "id": 20, "n": 4}}])
         assert on_every_path(db, {"term": {"n": 4}}) == [9, 14, 19, 20] and db.verify()["ok"]
     upgrade = "upgrading search index 'find' of table 't': its rows are being indexed again"
-    assert caplog.messages == [upgrade] * (version == 1) and not list(tmp_path.glob("search/*/0"))
+    # A later Unicode, ICU or Snowball makes even the present format out of date.
+    messages = [it for it in caplog.messages if "by the word rules" not in it or word_rules() == RULES_OF_FORMAT_2]
+    assert messages == [upgrade] * (version == 1) and not list(tmp_path.glob("search/*/0"))
     assert (tmp_path / "FORMAT").read_text() == f"polydex {FORMAT}\n"
 
 

@@ -30,7 +30,8 @@ def put(db, table, numbers):
 
 
 def total(db, table):
-    return db.query(table, where={"match": {"text": "word"}}, using="s", sort=by("_score"), count=True)["total"]
+    where = {"or": [{"match": {"text": "word"}}, {"phrase": {"text": "needs tantivy"}}]}
+    return db.query(table, where=where, using="s", sort=by("_score"), count=True)["total"]
 
 
 def indexer_of(db):

@@ -52,6 +52,7 @@ def test_the_keywords_are_the_members_that_the_engine_checks(name):
     if tag := structs[0].__struct_config__.tag_field:
         assert keywords.pop(tag) == {struct.__struct_config__.tag for struct in structs}
         required.add(tag)
+    keywords |= {name: outline(route.signature.parameters[name].annotation) for name in route.positional_members}
     assert keywords == fields_of(*structs)
     assert route.keywords.__required_keys__ == required
 

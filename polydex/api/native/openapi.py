@@ -63,7 +63,7 @@ def document() -> Json:
     paths: Json = {}
     for route in ROUTES:
         docstring = VerbDocstring(route)
-        descriptions = docstrings[route.keywords.__name__] if route.keywords else docstring.entries("Args")
+        descriptions = docstring.entries("Args") | (docstrings[route.keywords.__name__] if route.keywords else {})
         for struct in route.request_structs:
             _describe_members(components[struct.__name__], descriptions)
         path = route.path.replace(":path}", "}")

@@ -32,7 +32,8 @@ def scope_for(request: TextSearchRequest | SuggestRequest, table: Table) -> Scop
 def boosts_of(request: TextSearchRequest | SuggestRequest, scope: Scope) -> Json:
     """The fields to search, with their boosts."""
     if not (fields := request.fields or scope.text_fields()):
-        raise InvalidRequest("not_eligible", "there is no text to search; create a search index with a text field")
+        advice = "create a search index with a text field, or name one in 'using'"
+        raise InvalidRequest("not_eligible", f"there is no text to search; {advice}")
     return fields if isinstance(fields, dict) else dict.fromkeys(fields, 1)
 
 

@@ -56,7 +56,7 @@ def test_native_queries_writes_and_sql_see_stored_values(indexed, remote):
 def test_the_planner_uses_it_where_the_answer_is_the_same(indexed, remote):
     indexed.create_search_index("t", "words", ts.SearchIndexMeta([ts.FieldSchema("title", ts.FieldType.TEXT)]))
     remote.wait_for_index("t", "words")
-    page = remote.query("t", where={"match": {"title": "c"}}, sort=[{"field": "_score"}])
+    page = remote.query("t", where={"match": {"$words:title": "c"}}, sort=[{"field": "_score"}])
     assert (ids(page["rows"]), page["plan"]["path"]) == ([2, 1], "words")
 
 
