@@ -174,6 +174,8 @@ def test_verify_reads_search_files_that_look_untouched(embedded, monkeypatch, pa
     fill(embedded, ROWS, columns=COLUMNS, s=FIND)
     with monkeypatch.context() as patch:
         patch.setattr("polydex.searchindex.index.SearchIndex.tidy", lambda *_: False)
+        patch.setattr("polydex.searchindex.text.index.TextIndex.tidy", lambda *_: None)
+        assert embedded.verify()["ok"]  # No commit, which would check the files too, is under way after this.
         overwrite(file := largest(embedded.partition.store.folder, f"search/*/{pattern}"), 0.2)
         assert embedded.verify(repair=True)["checks"][1]["details"] == [f"{file.name} is damaged"]
     embedded.wait_for_index("t", "s")
