@@ -30,12 +30,15 @@ else:
 
 
 class Memo(dict[Any, Any]):
-    """A small cache that starts afresh when it is full. Threads share it, and at worst work something out twice."""
+    """A cache that drops its oldest entry when it is full. Threads share it, and at worst work something out twice."""
+
+    def __init__(self, size: int = 1024) -> None:
+        self._size = size
 
     def get_or_make(self, key: Any, make: Callable[[], T]) -> T:
         value: T | None = self.get(key)
         if value is None:
-            if len(self) >= 512:
-                self.clear()
+            for oldest in list(self)[: 1 - self._size] if len(self) >= self._size else ():
+                self.pop(oldest, None)
             value = self[key] = make()
         return value

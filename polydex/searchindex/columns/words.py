@@ -22,7 +22,12 @@ _MOST_FREQUENT = 63
 _LENGTHS = np.concatenate([np.arange(64), np.round(64 * 1.06 ** np.arange(192))])
 FREQUENCY_OF_CODE = np.arange(_MOST_FREQUENT + 1.0).repeat(len(_LENGTHS))
 LENGTH_OF_CODE = np.tile(_LENGTHS, _MOST_FREQUENT + 1)
-_SIGNED_AT_ONCE = 2**14
+_SIGNED_AT_ONCE, _POSTINGS_AT_ONCE = 2**14, 2**18
+_DENSE_FROM = 20_000
+
+
+def length_classes(lengths: Array) -> Array:
+    return (_LENGTHS.searchsorted(lengths, "right") - 1).astype(np.uint16)
 
 
 class WordColumn(ValueColumn):
@@ -33,9 +38,26 @@ class WordColumn(ValueColumn):
         self.codes = arrays[f"{name}.codes"]
         self.memo = Memo()
         """What queries have worked out about its words."""
+        self._frequencies = Memo(32)
 
     def codes_between(self, first: int, end: int) -> Array:
         return self.codes[self.start_of[first] : self.start_of[end]]
+
+    def is_dense(self, first: int, end: int, total: int) -> bool:
+        """Whether these words, such as all that start with one letter, have enough postings for `frequencies`."""
+        return end - first > 1 and self.start_of[end] - self.start_of[first] > max(total // 4, _DENSE_FROM)
+
+    def frequencies(self, first: int, end: int, total: int) -> Array:
+        """For each of the `total` documents: how often it has the one of these words that it has most, or 0."""
+
+        def by_document() -> Array:
+            frequencies = np.zeros(total, np.uint8)
+            for start in range(self.start_of[first], self.start_of[end], _POSTINGS_AT_ONCE):
+                own = slice(start, min(start + _POSTINGS_AT_ONCE, self.start_of[end]))
+                np.maximum.at(frequencies, self.postings[own], (self.codes[own] >> 8).astype(np.uint8))
+            return frequencies
+
+        return self._frequencies.get_or_make((first, end), by_document)
 
     def near(self, word: str, edits: int) -> list[tuple[int, int, str]]:
         """The other words within so many edits of one. Each comes as its edits, its ordinal and its text."""
@@ -96,7 +118,7 @@ def write_words(
         else:
             pairs.sort()
             frequencies = np.diff(starts := first_of_runs(pairs).nonzero()[0], append=len(pairs))
-            classes = _LENGTHS.searchsorted(np.bincount(docs), "right") - 1
+            classes = length_classes(np.bincount(docs))
             own = classes.take((pairs := pairs.take(starts)) & (1 << bits) - 1)
             codes.write((np.minimum(frequencies, _MOST_FREQUENT) << 8 | own).astype("<u2").tobytes())
         own_counts = np.bincount(pairs >> bits)

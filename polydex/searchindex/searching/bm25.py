@@ -7,7 +7,7 @@ times a value below 2.2, which comes from the posting's code.
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from polydex.searchindex.columns.segment import Segment
 from polydex.searchindex.columns.words import FREQUENCY_OF_CODE, LENGTH_OF_CODE
 from polydex.searchindex.layout import Level
 from polydex.searchindex.searching.expansions import Expansion, expand
-from polydex.searchindex.searching.postings import Targets, postings_of
+from polydex.searchindex.searching.postings import Targets
 from polydex.searchindex.searching.state import QueryState
 
 _K1, _B = 1.2, 0.75
@@ -45,10 +45,8 @@ class ScoredWord(NamedTuple):
 
     word: Word
     parts: Sequence[Weighted]
-
-    @property
-    def size(self) -> int:
-        return sum([part.expansion.size for part in self.parts])
+    size: int
+    """The postings of all those."""
 
     @property
     def ceiling(self) -> float:
@@ -56,11 +54,8 @@ class ScoredWord(NamedTuple):
 
     def scores(self, targets: Targets) -> Array:
         """0 for the documents that lack the word."""
-        scores = np.zeros(len(targets.docs) + 1)
-        for expansion, weight, by_code in self.parts:
-            for postings in postings_of(expansion, targets.segment):
-                targets.raise_scores(scores, postings, by_code, weight)
-        return scores[1:]
+        each = [own * weight for expansion, weight, by_code in self.parts for own in targets.scores(expansion, by_code)]
+        return reduce(np.maximum, each) if each else np.zeros(len(targets.docs))
 
 
 def as_match(condition: Condition) -> Match | None:
@@ -127,7 +122,9 @@ class Bm25:
             share = min(share, min([it.least() for it in exact]) / (corrected * MOST_PER_WEIGHT))
         for (match, word), own in zip(peers, weighted, strict=True):
             parts = [it._replace(weight=it.weight * share) if it.expansion.edits else it for it in own]
-            self._words[id(match), level.number, word] = ScoredWord(word, parts)
+            self._words[id(match), level.number, word] = ScoredWord(
+                word, parts, sum([it.expansion.size for it in parts])
+            )
 
     def _weighted(self, expansion: Expansion, others: list[Expansion], boost: float, level: Level) -> Weighted:
         total = having = words = 0

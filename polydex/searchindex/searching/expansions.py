@@ -128,7 +128,7 @@ def expand(state: QueryState, level: Level, field: Field, analyzer: Analyzer, wo
         if analyzer.stems_by_accents:
             others.append(_exact(state.segments, level, written, word.written))
         if word.is_prefix:
-            others.append(_completions(state.segments, level, written, word.written))
+            others.append(_completions(state, level, written, word.written))
         if word.edits:
             others += _corrections(state, level, written, word)
         state.expansions[key] = [_exact(state.segments, level, column, word.term), *(it for it in others if it.size)]
@@ -147,10 +147,11 @@ def _exact(segments: Sequence[Segment], level: Level, column: Column, term: str)
     return expansion
 
 
-def _completions(segments: Sequence[Segment], level: Level, column: Column, typed: str) -> Expansion:
+def _completions(state: QueryState, level: Level, column: Column, typed: str) -> Expansion:
     expansion, start = Expansion("prefix", level.number, column), typed.encode()
-    for segment, words in _columns(segments, column):
+    for segment, words in _columns(state.segments, column):
         expansion.add(segment, words.dictionary.span(start)[0], words.dictionary.span(successor(start))[0])
+    state.expect(expansion.size // 4)
     return expansion
 
 

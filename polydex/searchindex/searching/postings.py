@@ -7,10 +7,12 @@ import numpy as np
 
 from polydex.model.caching import cached_property
 from polydex.searchindex.columns.arrays import Array, Docs, locate
+from polydex.searchindex.columns.dictionary import Numbers
 from polydex.searchindex.columns.segment import Segment
+from polydex.searchindex.columns.words import length_classes
 from polydex.searchindex.searching.expansions import Expansion
 
-_CHAMPIONS = 512
+_CHAMPIONS = 256
 _READ_ALONE = 5000
 """A word with this many postings is searched, and not copied together with others."""
 
@@ -66,20 +68,39 @@ class Targets:
         self.segment, self.docs = segment, docs
         self._total = segment.sizes[level]
 
-    def raise_scores(self, scores: Array, postings: Postings, by_code: Array, weight: float) -> None:
-        """Raises each document's score to the best of its postings'. `scores` starts with a spare item."""
+    def scores(self, expansion: Expansion, by_code: Array) -> Iterator[Array]:
+        """Arrays of what `by_code` gives each document for the expansion's words. It is 0 for one without them."""
+        spans = expansion.spans.get(self.segment, ())
+        if spans and (words := expansion.words_of(self.segment)).is_dense(*spans[0], self._total):
+            frequencies = words.frequencies(*spans[0], self._total).take(self.docs).astype(np.intp)
+            lengths = self.segment.column(expansion.column.lengths)
+            assert isinstance(lengths.dictionary, Numbers)
+            classes = length_classes(lengths.dictionary.values)
+            yield by_code.take(
+                frequencies << 8 | classes.take(lengths.by_document.ordinals.take(self.docs), mode="clip")
+            )
+        else:
+            yield from (self._scores(postings, by_code) for postings in postings_of(expansion, self.segment))
+
+    def _scores(self, postings: Postings, by_code: Array) -> Array:
         docs, codes, is_sorted = postings
-        if is_sorted and len(self.docs) <= len(docs) and len(self.docs) * 20 < len(docs) + self._total // 8:
-            is_found, places = locate(docs, self.docs)
-            slots, codes = is_found.nonzero()[0] + 1, codes.take(places)
-        elif len(docs) * 200 < self._total:
+        if is_sorted and len(self.docs) <= len(docs) and len(self.docs) * 30 < len(docs) + self._total // 10:
+            places = docs.searchsorted(self._narrow)
+            return by_code.take(codes.take(places, mode="clip") * (docs.take(places, mode="clip") == self._narrow))
+        if len(docs) * 200 < self._total:
             is_found, places = locate(self._sorted, docs)
             slots, codes = self._order.take(places) + 1, codes[is_found]
         else:
             slots = self._slots.take(docs)
             if len(self.docs) * 4 < len(docs):
                 slots, codes = slots.take(places := (slots != 0).nonzero()[0]), codes.take(places)
-        np.maximum.at(scores, slots, by_code.take(codes) * weight)
+        scores = np.zeros(len(self.docs) + 1)
+        np.maximum.at(scores, slots, by_code.take(codes))
+        return scores[1:]
+
+    @cached_property
+    def _narrow(self) -> Array:
+        return self.docs.astype(np.uint32)
 
     @cached_property
     def _order(self) -> Docs:

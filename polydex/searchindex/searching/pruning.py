@@ -2,10 +2,12 @@
 
 A *stage* names some candidates, and has a ceiling on the score of every other row. If the best candidates all score
 above that, they are the best rows. The candidates are the rows that have one of the rarer words. For the common words
-a stage may add their *champions*, which are the few rows that score best by them.
+a stage may add their *champions*, which are the few rows that score best by them. Where no word is much
+rarer than the rest, the candidates are the champions and the rows that have several of the words.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -34,13 +36,17 @@ class Stage(NamedTuple):
     rare: int
     """All the rows of a word with at most so many postings are candidates."""
     has_champions: bool
+    has_overlaps: bool = False
+    """Whether all the rows that have two different words are candidates."""
+    only: str | None = None
+    """For a ceiling: the one word that the row has."""
 
     @property
     def size(self) -> int:
         return sum([word.size for word in self.words if word.size <= self.rare])
 
     def candidates(self, segment: Segment) -> Docs:
-        found: list[Array] = [NO_DOCS]
+        found: list[Array] = [NO_DOCS, *(self._overlaps(segment) if self.has_overlaps else ())]
         for word in self.words:
             for expansion, _, by_code in word.parts:
                 if word.size <= self.rare:
@@ -52,8 +58,21 @@ class Stage(NamedTuple):
                 found.append(with_keys(list(test.scores))(segment).docs())
         return distinct(np.concatenate(found, dtype=np.uint32, casting="unsafe")).astype(np.intp)
 
+    def _overlaps(self, segment: Segment) -> Iterator[Array]:
+        by_word: dict[str, list[Array]] = defaultdict(list)
+        for word in sorted(self.words, key=lambda word: word.size):
+            by_word[word.word.written] += [
+                it.docs for part in word.parts for it in postings_of(part.expansion, segment)
+            ]
+        is_seen = np.zeros(segment.sizes[0], np.bool_)
+        for own, following in pairwise(by_word.values()):
+            for docs in own:
+                is_seen[docs] = True
+            yield from (docs[is_seen.take(docs)] for docs in following)
+
     def ceiling(self) -> float:
-        return self._ceiling(self.scoring.condition) * _ROUNDING
+        cases = [self._replace(only=word.word.written) for word in self.words] if self.has_overlaps else [self]
+        return max([case._ceiling(self.scoring.condition) for case in cases]) * _ROUNDING
 
     def _ceiling(self, condition: Condition) -> float:
         """A bound on the magnitude of the score that a condition gives to a row that is no candidate."""
@@ -75,8 +94,10 @@ class Stage(NamedTuple):
         return sum(parts)
 
     def _of_word(self, word: ScoredWord) -> float:
-        if word.size <= self.rare or not self.has_champions:
-            return 0.0 if word.size <= self.rare else word.ceiling
+        if word.size <= self.rare or self.only not in (None, word.word.written):
+            return 0.0
+        if not self.has_champions:
+            return word.ceiling
         return max(
             weight * float(by_code.take(codes).max(initial=0.0))
             for expansion, weight, by_code in word.parts
@@ -103,6 +124,8 @@ def stages(scoring: Scoring) -> Iterator[Stage]:
     sizes = [0, *sorted(word.size for word in words)]
     if not words:
         yield Stage(scoring, words, 0, False)
+    if 2 <= len({word.word.written for word in words}) <= 3 and _CHAMPIONS_FROM // 10 < sizes[1] > sum(sizes) // 50:
+        yield Stage(scoring, words, 0, True, True)
     has_common = sizes[-1] >= _CHAMPIONS_FROM
     for (size, following), total in zip(pairwise(sizes), accumulate(sizes), strict=False):
         if size and following > total:

@@ -96,6 +96,9 @@ def _having(segment: Segment, expansion: Expansion) -> Matcher:
     if not (spans := expansion.spans.get(segment)):
         return NOTHING
     total, words = segment.sizes[expansion.level], expansion.words_of(segment)
+    if words.is_dense(*spans[0], total):
+        mask = words.frequencies(*spans[0], total) != 0
+        return matchers.Masked(mask, int(np.count_nonzero(mask)))
     return (
         matchers.in_set(total, words, [first for first, _ in spans])
         if spans[1:]
