@@ -86,7 +86,8 @@ class Targets:
         docs, codes, is_sorted = postings
         if is_sorted and len(self.docs) <= len(docs) and len(self.docs) * 30 < len(docs) + self._total // 10:
             places = docs.searchsorted(self._narrow)
-            return by_code.take(codes.take(places, mode="clip") * (docs.take(places, mode="clip") == self._narrow))
+            own: Array = codes.take(places, mode="clip") * (docs.take(places, mode="clip") == self._narrow)
+            return by_code.take(own)
         if len(docs) * 200 < self._total:
             is_found, places = locate(self._sorted, docs)
             slots, codes = self._order.take(places) + 1, codes[is_found]
