@@ -287,11 +287,15 @@ def factors(condition: Condition) -> list[Field]:
 
 
 def shapes_score(condition: Condition) -> bool:
-    """Whether any node changes how the score is computed, which is otherwise the sum over the tests that hold."""
-    return any(
-        isinstance(node, Rescored | BestOf | Fusion | CrossFields) or (type(node) is Nested and node.score != "none")
-        for node in nodes(condition)
-    )
+    """Whether any node changes how the score is computed, which is otherwise the sum over the tests that hold.
+
+    Nothing scores under `not` or in a `knn`'s filter.
+    """
+    if type(condition) is Nested:
+        return condition.score != "none" or shapes_score(condition.part)
+    if isinstance(condition, Rescored | BestOf | Fusion | CrossFields):
+        return True
+    return isinstance(condition, Joined) and any(map(shapes_score, condition.parts))
 
 
 def sources(condition: Condition) -> set[str]:

@@ -192,7 +192,14 @@ def word_rules() -> str:
 
 def fold(text: str) -> str:
     """Text as substring search sees it. Unlike `lower`, case folding does not depend on a letter's neighbours."""
-    return text.casefold().replace("\x00", " ")
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFC", text).casefold()).replace("\x00", " ")
+
+
+def folded_spans(text: str) -> list[standard.Span]:
+    """Where each character of `fold(text)` is in the text. Folding can lengthen text, as ß to ss, or shorten it."""
+    if text.isascii():
+        return [(at, at + 1) for at in range(len(text))]
+    return standard.origins(text, fold)
 
 
 def _stem(language: str, words: list[str]) -> list[str]:

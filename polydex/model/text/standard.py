@@ -143,15 +143,18 @@ def spans(text: str) -> list[Span]:
     """Where each of `words` is in the text as it was written."""
     if text.isascii():
         return [match.span() for match in _ASCII_WORD.finditer(text.lower())]
-    origins: list[Span] = []
+    own = origins(text, _normalize)
+    return [(own[start][0], own[end - 1][1]) for start, end in _spans(_normalize(text))]
+
+
+def origins(text: str, normalize: Callable[[str], str]) -> list[Span]:
+    """For each character of the normalized text: the characters that it was made from."""
+    found: list[Span] = []
     for match in _CLUSTER.finditer(text):
         start, end = match.span()
-        origins += (
-            [(at, at + 1) for at in range(start, end)] if match[1] else [(start, end)] * len(_normalize(match[0]))
-        )
-    normal = _normalize(text)
-    origins += [(len(text) - 1, len(text))] * (len(normal) - len(origins))  # NFC seldom works across clusters.
-    return [(origins[start][0], origins[end - 1][1]) for start, end in _spans(normal)]
+        found += [(at, at + 1) for at in range(start, end)] if match[1] else [(start, end)] * len(normalize(match[0]))
+    missing = len(normalize(text)) - len(found)  # NFC seldom works across clusters.
+    return found + [(len(text) - 1, len(text))] * missing
 
 
 def unaccented(word: str) -> str:

@@ -23,9 +23,10 @@ class _Suggester(NamedTuple):
     fields: Json
     run: Callable[[QueryRequest], Json]
 
-    def word_counts(self, operator: str) -> dict[str, Counter[str]]:
+    def word_counts(self, operator: str, *more: str) -> dict[str, Counter[str]]:
         """By each typed word: the words that it finds, with how many of the matching rows have them."""
-        where = joined(TypedText(self.request.q, [], []).wanted(self.fields, operator) + filters_of(self.request))
+        texts = (TypedText(text, [], []) for text in (self.request.q, *more))
+        where = joined([it for text in texts for it in text.wanted(self.fields, operator)] + filters_of(self.request))
         query = {"where": where, "sort": [{"field": "_score"}], "limit": 0, "most_words": 4 * self.request.limit + 1}
         counts: dict[str, Counter[str]] = self.run(parse(query | source_of(self.request), WordsRequest))["words"]
         return counts
@@ -53,6 +54,8 @@ def suggest(request: SuggestRequest, table: Table, run: Callable[[QueryRequest],
     if not has_rows and tokens[1:]:
         counts = suggester.word_counts("or")
     last = tokens[-1]
+    if has_rows and is_typing and not counts[last.text]:  # It was left out as a stop word, but may start another.
+        counts[last.text] = suggester.word_counts("and", request.q[last.start :])[last.text]
     completing = Counter({it: rows for it, rows in counts[last.text].items() if is_typing and it.startswith(last.text)})
     text = request.q
     for token in reversed(tokens[:-1] if completing else tokens):
