@@ -83,7 +83,8 @@ def _sum_or_average(kind, numbers, types):
     error = size / 10**12 if float in types else 0
     if kind == "sum":
         return About(total, error)
-    error += abs(total) / 10 ** (37 if Decimal in types else 15)
+    are_longs = all(number == int(number) and -(2**63) <= number < 2**63 for number in numbers)  # So to a `long` field.
+    error += abs(total) / 10 ** (37 if Decimal in types and not are_longs else 15)
     return About(total / len(numbers), error / len(numbers) + _LEAST_DOUBLE) if numbers else None
 
 

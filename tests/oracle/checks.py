@@ -12,6 +12,7 @@ from tests.oracle.values import Refused, identical
 TABLE = "things"
 _REASONS = ("is not indexed", "is indexed as", "is a date here", "not a nested field", "not a long or a double")
 _REASONS += ("per tenant", "backfilling", "being opened", "is sparse", "only a search index", "nearest vectors")
+_MATCHES = {"match", "multi_match"}
 
 
 def _operators(body):
@@ -89,16 +90,18 @@ class Checker:
             if self._refused(named):
                 continue
             with self.explained(named):
-                if path in eligible:
+                if path in eligible and _operators(request) & _MATCHES:  # An index that is named has its own synonyms.
+                    self.walk(named, model.answer(named, self._in_slice(named, model.live())))
+                elif path in eligible:
                     self.walk(named, answer)
                 elif (first := self._unless_ineligible(named)) is not None:
                     partial = first["plan"]["partial"]
                     records = model.held_by(path) if partial else model.live()
                     self.walk(named, model.answer(named, self._in_slice(named, records)))
 
-    def _unless_ineligible(self, request):
+    def _unless_ineligible(self, request, verb="query"):
         try:
-            return self.db.query(TABLE, **request)
+            return getattr(self.db, verb)(TABLE, **request)
         except polydex.InvalidRequest as error:
             if error.code != "not_eligible" or request.get("using") in (None, "table"):
                 raise
@@ -163,22 +166,27 @@ class Checker:
         if number == 0:
             self.seen.update(f"{kind} with {name}" for name in _operators(request))
 
-    def by_score(self, request):
-        """Scores are the index's own, but its ranking has to hold each match once, best first."""
-        with self.explained(request):
-            if self._refused(request) or (page := self._unless_ineligible(request)) is None:
+    def by_score(self, request, search=None):
+        """Scores are the index's own, but its ranking has to hold each match once, best first.
+
+        With `search`, that is what the database is asked, and the request is what it should mean.
+        """
+        verb, asked = ("search", search) if search else ("query", request)
+        with self.explained(asked):
+            if self._refused(request) or (page := self._unless_ineligible(asked, verb)) is None:
                 return
             records = self.model.held_by(request["using"]) if page["plan"]["partial"] else self.model.live()
             expected = {record.key: record.row for record in self.model.answer(request, records).records}
             require(page["total"] == len(expected), "total", len(expected), page["total"])
             rows, scores = page["rows"], page["scores"]
             while page["next_token"] and len(rows) <= len(expected):
-                page = self.db.query(TABLE, **request | {"token": page["next_token"], "count": False})
+                page = getattr(self.db, verb)(TABLE, **asked | {"token": page["next_token"]})
                 rows, scores = rows + page["rows"], scores + page["scores"]
                 self.seen["later page by score"] += 1
             found = {self.model.key_of(row): row for row in rows}
             require(len(rows) == len(found) and identical(expected, found), "ranking", expected.keys(), found.keys())
             assert len(scores) == len(rows) and all(a >= b for a, b in pairwise(scores)), scores
+            self.seen[f"ranked {verb}"] += bool(rows)
 
     def disturbed(self, request, disturb):
         """Calls `disturb` between pages. Rows that it leaves alone have to come once, in order."""

@@ -2,7 +2,7 @@
 
 import operator
 
-from tests.oracle import geo, text
+from tests.oracle import dates, geo, text
 from tests.oracle.values import Record, lookup
 
 _BOUNDS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
@@ -20,6 +20,8 @@ def predicate(condition, meaning):
         parts = [predicate(part, meaning) for part in body["of"]]
         needed = text.count_of(body.get("count", 1), len(parts))
         return lambda record: sum(part(record) for part in parts) >= needed
+    if kind == "rrf":
+        return predicate({"or": body["of"]}, meaning)
     if kind == "chosen":  # The model puts this in place of a `knn`.
         return lambda record: record.key in body
     if kind == "score":
@@ -33,6 +35,10 @@ def predicate(condition, meaning):
     if kind == "nested":
         inner = predicate(body["where"], meaning)
         return lambda record: any(inner(Record(child)) for child in _children(record.row, body["path"]))
+    if kind == "multi_match" and body.get("type") == "cross_fields":
+        fields = [meaning(name, as_text=True) for name in body["fields"]]
+        holds = text.matcher_across(fields, body)
+        return lambda record: holds([_strings(field, record) for field in fields])
     if kind == "multi_match":
         options = {name: value for name, value in body.items() if name != "fields"}
         return predicate({"or": [{"match": {name: options}} for name in body["fields"]]}, meaning)
@@ -67,7 +73,8 @@ def _on_text(kind, field, operand):
     if kind != "match":
         holds = text.has_phrase if kind == "phrase" else text.has_token
         return lambda record: any(holds(field, value, options) for value in _strings(field, record))
-    return lambda record: text.matches(field, _strings(field, record), options)
+    matches = text.matcher(field, options)
+    return lambda record: matches(_strings(field, record))
 
 
 def _shape(kind, body):
@@ -84,7 +91,7 @@ def _shape(kind, body):
 def value_test(kind, field, operand):
     """A test of one ranked value."""
     if kind == "range":
-        bounds = [(_BOUNDS[name], field.operand(bound)) for name, bound in operand.items()]
+        bounds = [(_BOUNDS[name], field.operand(bound)) for name, bound in dates.resolved(field, operand).items()]
         return lambda value: all(value[0] == bound[0] and holds(value, bound) for holds, bound in bounds)
     if kind == "prefix":
         start = field.operand(operand)

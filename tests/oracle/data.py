@@ -60,6 +60,31 @@ LATITUDES = [0, 0.5, 9, -9, 30.25, 45, 89.5, 90, -90]
 LONGITUDES = [0, 4.5, 9, -9, 120.16, 179.5, -179.5, 180, -180]
 WORDS = ["green", "Green", "tea", "teas", "tae", "running", "run", "Hangzhou", "iPhone6", "café", "Straße", "a", "42"]
 WORDS += ["西湖", "我在杭州西湖边喝茶", "菊花茶", "花茶", "中华人民共和国", "人民"]
+WORDS += [
+    "CAFE",
+    "cafés",
+    "STRASSE",
+    "ＴＥＡ",
+    "tea’s",
+    "it's",
+    "don't",
+    "l'eau",
+    "eau",
+    "C++",
+    "c#",
+    "c",
+    "🍕",
+    "tea🍕",
+]
+WORDS += ["the", "le", "3.5", "1,000", "1000", "green tea", "the green", "run_42", "configuration", "données"]
+_STOP_WORDS = ["a", "tea", "Café", "42", "the", "茶"]
+_SYNONYMS = [
+    ["tea", "🍕 eau", "café"],
+    ["green tea", "Hangzhou"],
+    ["the green", "run a"],
+    ["西湖", "iPhone6"],
+    ["a", "42"],
+]
 SCALARS = {
     "string": STRINGS,
     "integer": [*INTEGERS, 5.0, 2.0**60],
@@ -102,7 +127,7 @@ FIELDS = {
         },
     },
 }
-ANALYZERS = ["english", "split", "min_word", "max_word", "fuzzy"]
+ANALYZERS = ["english", "french", "single_word", "single_word_english", "split", "min_word", "max_word", "fuzzy"]
 FIELDS |= {f"title_{name}": {"type": "text", "source": "title", "analyzer": name} for name in ANALYZERS}
 VECTORS = {
     f"by_{metric}": {"type": "vector", "source": "embedding", "dimension": DIMENSION, "metric": metric}
@@ -121,6 +146,19 @@ def sentence(rng):
     return "".join(
         rng.choice(WORDS) + rng.choice([" ", " ", " ", ", ", ",", "-", "\0"]) for _ in range(rng.randrange(6))
     )
+
+
+def with_vocabularies(rng, fields):
+    """The same fields, in which text may have other stop words and synonyms."""
+    changed = {}
+    for name, field in fields.items():
+        changed[name] = field = {key: it for key, it in field.items() if key not in ("stop_words", "synonyms")}
+        if "fields" in field:
+            field["fields"] = with_vocabularies(rng, field["fields"])
+        elif field["type"] == "text" and field.get("analyzer") != "fuzzy":
+            lists = {"stop_words": some(rng, _STOP_WORDS, 0, 3), "synonyms": some(rng, _SYNONYMS, 2, 5)}
+            field |= some(rng, lists.items(), 0, 2)
+    return changed
 
 
 def field_of(declared):
@@ -255,6 +293,7 @@ class Data:
             fields["title"] = {"type": "text", "analyzer": rng.choice(ANALYZERS)}
         if rng.random() < 0.2:
             fields["u"] = {"type": rng.choice(["keyword", "long", "double", "number", "boolean"])}
+        fields = with_vocabularies(rng, fields)
         spec = {"kind": "search", "fields": fields, "shards": rng.choice([1, 1, 2, 3])}
         if tenants and "p" in declared:
             fields["p"] = declared["p"]

@@ -14,7 +14,8 @@ _KEY = [{"name": "p", "type": "string"}, {"name": "k", "type": "integer"}]
 _BATCHES, _BATCH_ROWS = 40, 520
 _FIELDS = {name: {"type": data.field_of(of)} for name, of in data.COLUMNS.items() if name not in ("y", "b")}
 _FIELDS |= {"p": {"type": "keyword"}, "k": {"type": "long"}}
-_FIELDS |= {name: data.FIELDS[name] for name in ("nums", "tags", "at", "title")}
+_FIELDS |= {name: data.FIELDS[name] for name in ("nums", "tags", "at")}
+_FIELDS["title"] = {"type": "text", "analyzer": "english", "synonyms": [["green tea", "Hangzhou"]]}
 
 
 def _sort(*keys):
@@ -73,6 +74,7 @@ class _Queries(Queries):
     """Keeps within the limit on buckets."""
 
     date_intervals = ("day", "week", "month")
+    anchors = ("2024-03-01T04:00:00Z||", "2024-03-10||")  # Its database has the machine's clock.
 
     def version(self):
         return 0  # Operands need not follow the few later writes.

@@ -162,7 +162,7 @@ class Machine(RuleBasedStateMachine):
     def _drop_index(self, name):
         for dropped in filter(None, [self._standby_of(name), name]):
             self.db.drop_index(TABLE, dropped)
-            del self.model.indexes[dropped]
+            self.model.drop(dropped)
 
     @rule(seed=_seeds, kind=st.sampled_from(["search", "global", "local", "search"]))
     def create_index(self, seed, kind):
@@ -225,6 +225,13 @@ class Machine(RuleBasedStateMachine):
             if not (self.purging and model.ttl and ttl["seconds"] > model.ttl["seconds"]):
                 model.ttl = None if "field" not in ttl and not self.purging and rng.random() < 0.3 else ttl
                 self._alter(ttl=model.ttl)
+
+    def _change_vocabularies(self, rng, name):
+        index = self.model.indexes[name]
+        spec = index.spec | {"fields": data.with_vocabularies(rng, index.spec["fields"])}
+        self.db.create_index(TABLE, name, **spec)
+        self.seen["other vocabulary"] += spec != index.spec
+        index.spec = spec
 
     def move_clock(self, seconds):
         """By one second as time passes, or by any other amount as if it were set."""
@@ -369,7 +376,12 @@ class Machine(RuleBasedStateMachine):
         target = self._target(rng)
         queries = self.queries.aim(rng, target)
         if target and self.model.indexes[target].kind == "search":
+            if rng.random() < 0.3:
+                self._change_vocabularies(rng, target)
             self.check.by_score(queries.scored_query() | {"using": target})
+            if typed := queries.search():
+                for path in (target, "table"):
+                    self.check.by_score({"where": typed[1], "using": path}, typed[0] | {"using": path})
         else:
             if target:
                 self.db.wait_for_index(TABLE, target, _WAIT_SECONDS)
@@ -394,6 +406,9 @@ def _wanted():
     least |= dict.fromkeys(["disturbed page", "later page by score"], 5)
     least |= dict.fromkeys(["table with knn", "search with knn", "older version", "stream token"], 5)
     least |= dict.fromkeys(["step back", "correction", "expired cell", "stream_trimmed", "committed transaction"], 1)
+    least |= dict.fromkeys(["ranked search", "other vocabulary"], 5)
+    texts = ("fuzziness", "multi_match", "type", "rrf", "by")
+    least |= {f"{kind} with {name}": 1 for kind in ("table", "search") for name in texts}
     least |= {"partition_locked": 1, "expired transaction": 1, "stream record": 100}
     least |= {"merge in memory": 5, "merge in a child": 1}
     return Counter(least)

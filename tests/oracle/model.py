@@ -46,14 +46,24 @@ def _flat(fields, parent=""):
         yield from _flat(spec.get("fields", {}), f"{parent}{name}.")
 
 
-def _field(name, spec):
+def _field(name, spec, now):
     return Field(
         spec.get("source") or spec.get("lat") or name,
         spec["type"] if "source" in spec or spec["type"] == "date" else None,
         tuple(spec.get("formats", ["iso8601"])),
         spec.get("time_zone", "UTC"),
         spec.get("lon"),
+        now=now if spec["type"] == "date" else 0,
     )
+
+
+def _analysis(spec):
+    return {
+        "analyzer": spec.get("analyzer", "standard"),
+        "delimiter": spec.get("delimiter"),
+        "stop_words": tuple(spec["stop_words"]) if "stop_words" in spec else None,
+        "synonyms": tuple(map(tuple, spec.get("synonyms", ()))),
+    }
 
 
 @dataclass
@@ -92,6 +102,7 @@ class Model:
         self.indexes = {}
         self.seq = 0
         self.written_columns = set()
+        self.once_virtual = set()
 
     def key_of(self, row):
         return tuple(rank(stored(row[name], self.types[name])) for name in self.key_names)
@@ -196,7 +207,15 @@ class Model:
                 cells = {name: [(old[0][0], row[name]), *old[1:]] for name, old in self._cells(record).items()}
                 self.records[record.key] = Record(row, record.key, self.seq, self.now, cells)
 
+    def _note_virtual(self, index):
+        if not index.standby:
+            self.once_virtual.update(name for name, spec in index.fields.items() if spec.keys() & {"source", "lat"})
+
+    def drop(self, name):
+        self._note_virtual(self.indexes.pop(name))
+
     def switch(self, name, standby):
+        self._note_virtual(self.indexes[name])
         old, new = self.indexes[name], self.indexes[standby]
         old.spec, new.spec = old.spec | {"replaces": name}, new.spec | {"replaces": None}
         self.indexes[name], self.indexes[standby] = new, old
@@ -249,10 +268,9 @@ class Model:
         for index in [*([named] if named else []), *(index for index in self.indexes.values() if not index.standby)]:
             spec = index.fields.get(name)
             if spec and not as_text:
-                return _field(name, spec)
+                return _field(name, spec, self.now)
             if spec and spec["type"] == "text":
-                analyzer = spec.get("analyzer", "single_word")
-                return _field(name, spec)._replace(analyzer=analyzer, delimiter=spec.get("delimiter"))
+                return _field(name, spec, self.now)._replace(**_analysis(spec))
         if as_text:
             return self.meaning(name, using)
         return self.column(name, may_be_unknown=may_be_unknown)
@@ -260,9 +278,9 @@ class Model:
     def column(self, name, as_text=False, may_be_unknown=False):
         """A name as a write's condition reads it, whatever the indexes define."""
         known = name in self.types or name.split(".")[0] in self.written_columns
-        if self.written_columns and not known and not may_be_unknown:
+        if self.written_columns and not known and (not may_be_unknown or name in self.once_virtual):
             raise Refused("unknown_field")
-        return Field(name, "date" if self.types.get(name) == "timestamp" else None)
+        return Field(name, "date", now=self.now) if self.types.get(name) == "timestamp" else Field(name)
 
     def project(self, record, columns):
         if columns is None:

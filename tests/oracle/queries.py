@@ -13,6 +13,8 @@ _PLAIN |= {"m.x": "long", "title": "text", "at": "geo_point", "items": "nested"}
 _PLAIN |= {"items.sku": "keyword", "items.qty": "long"}
 # No two places of the data are nearly as far from one of these, unless they are exactly as far.
 _ORIGINS = ["30.2511,120.1537", "1.2345,179.8765", "-3.21,-178.123", "89.1234,17.77", "90,0", "0.777,2.131"]
+_MISTYPED = ["ngzh", "gren", "Hangzuoh", "杭州", "!", "runing", "configuraton", "runni", "te", "ca", "donnees"]
+_CURVES = {"i": {"log": "i"}, "d": {"saturation": "d", "pivot": 2}, "t": {"decay": "t", "half_life": "1m"}}
 
 
 class Queries:
@@ -75,7 +77,17 @@ class Queries:
             return low, low
         return sorted([low, high], key=rank, reverse=rng.random() < 0.03)
 
+    anchors = ("now", "now", "2024-01-31||", "2024-03-01T04:00:00Z||", "2023-11-05||", "2023-11-04T01:30:00||")
+
+    def _date_math(self):
+        steps = some(self.rng, ["+1M", "-1d", "+1d", "-1m", "+2h", "-1y", "+1w"], 0, 2)
+        return self.rng.choice(self.anchors) + "".join(steps) + self.rng.choice(["", *(f"/{it}" for it in "yMwdhm")])
+
     def _range(self, name):
+        if self.types[name] == "date" and self.rng.random() < 0.4:
+            ends = some(self.rng, [("gt", "gte"), ("lt", "lte")], 1, 2)
+            zone = self.rng.choice([{}, {"time_zone": "America/New_York"}, {"time_zone": "Asia/Kathmandu"}])
+            return {"range": {name: {self.rng.choice(end): self._date_math() for end in ends} | zone}}
         low, high = self._span(name)
         bounds = [(self.rng.choice(["gt", "gte"]), low), (self.rng.choice(["lt", "lte"]), high)]
         return {"range": {name: dict(bounds if self.rng.random() < 0.6 else some(self.rng, bounds, 1, 1))}}
@@ -112,9 +124,12 @@ class Queries:
         values = field.values(self.rng.choice(records).row) if records else []
         return self.rng.choice(values) if values else None
 
+    def _words(self, most=3):
+        common = ["green tea", "tea", "the", "a", "Hangzhou", "café"]
+        return " ".join(some(self.rng, [*data.WORDS, *_MISTYPED, *common * 3], 1, most))
+
     def _text(self, name):
-        rng = self.rng
-        query = " ".join(some(rng, [*data.WORDS, "ngzh", "gren", "Hangzuoh", "杭州", "!"], 1, 3))
+        rng, query = self.rng, self._words()
         substrings = any(index.fields.get(name, {}).get("analyzer") == "fuzzy" for index in self.model.indexes.values())
         if not substrings and rng.random() < 0.2:
             word = rng.choice(data.WORDS).lower()
@@ -133,11 +148,13 @@ class Queries:
             return {"phrase": {name: query}}
         options = rng.choice([{}, {}, {"operator": "and"}, {"minimum_should_match": rng.choice([2, "-1", "70%"])}])
         names = [name, *some(rng, [other for other in self._names("text") if "." not in other + name], 0, 2)]
-        if rng.random() < 0.2:
+        options = options | ({"prefix": True} if rng.random() < 0.3 else {})
+        typos = {"fuzziness": rng.choice([1, 2, "auto", "auto:4,8"])} if rng.random() < 0.35 else {}
+        if rng.random() < 0.4:
             fields = {other: rng.choice([1, 3]) for other in names}
-            return {"multi_match": {"query": query, "fields": fields} | options}
-        if not substrings and rng.random() < 0.3:
-            options = options | {"fuzziness": rng.choice([1, 2, "auto"])}
+            across = {"type": "cross_fields"} | typos if rng.random() < 0.7 else {}
+            return {"multi_match": {"query": query, "fields": fields} | options | across}
+        options = options if substrings else options | typos
         return {"match": {name: {"query": query} | options if options else query}}
 
     def _shape(self, name):
@@ -170,8 +187,9 @@ class Queries:
         parts = [self.condition(depth - 1, names) for _ in range(rng.choice([1, 2, 2, 3]))]
         if choice < 0.7:
             return {"at_least": {"count": rng.choice([0, 1, 2, 2, 2, "-1", "70%"]), "of": parts}}
-        if choice < 0.73:
+        if choice < 0.75:
             shaped = {"where": parts[0], rng.choice(["boost", "constant"]): rng.choice([0, 2])}
+            shaped["by"] = some(rng, [curve for name, curve in _CURVES.items() if name in names], 0, 2)
             return rng.choice([{"score": shaped}, {"best_of": {"of": parts, "tie_breaker": 0.5}}])
         return {rng.choice(["and", "or"]): parts}
 
@@ -326,6 +344,8 @@ class Queries:
     def query(self):
         rng = self.rng
         request = {"where": self._where(), "limit": rng.choice([1, 2, 3, 5, 8, 50]), "count": rng.random() < 0.3}
+        if self.tenant is None and self._names("text") and rng.random() < 0.15:
+            request["where"] = self._texts()
         if rng.random() < 0.75 and (sort := self._sort()):
             request["sort"] = sort
             if rng.random() < 0.15:
@@ -349,7 +369,7 @@ class Queries:
         def knn():
             options = {"vector": vector(rng), "k": rng.choice([1, 3, 10, 100])}
             where = self._where() if self.tenant is not None or rng.random() < 0.5 else None
-            if where and "'score'" not in repr(where) and "'best_of'" not in repr(where):  # They change the ranking.
+            if where:
                 options["filter"] = where
             return {"knn": {rng.choice(names): options | ({"min_score": 0.4321} if rng.random() < 0.2 else {})}}
 
@@ -360,9 +380,34 @@ class Queries:
             request["sort"] = sort
         return request | ({"aggs": self._aggregates(1)} if rng.random() < 0.2 else {})
 
+    def _texts(self):
+        rng = self.rng
+        texts = [self._text(name) for name in some(rng, self._names("text"), 1, 2)]
+        curves = some(rng, [curve for name, curve in _CURVES.items() if name in self.types], 1, 2)
+        fused = {"rrf": {"of": texts, "window": rng.choice([1, 3, 100])}}
+        return rng.choice([{"or": texts}, {"or": texts}, fused, {"score": {"where": {"or": texts}, "by": curves}}])
+
+    def search(self):
+        """The arguments of a `search`, and the condition that they stand for. None if there is no text."""
+        rng, fields = self.rng, some(self.rng, self._names("text"), 1, 3)
+        if not fields:
+            return None
+        options = {"operator": rng.choice(["or", "and"]), "fuzziness": rng.choice(["auto:4,8", "auto:4,8", 0, 1])}
+        request = {"fields": fields, "prefix": rng.random() < 0.8, "limit": rng.choice([2, 5])} | options
+        loose, parts = self._words().replace("!", "tea") + rng.choice(["", "", " "]), []
+        quoted, excluded = (some(rng, ["green tea", "tea", "Café", "西湖"], 0, rng.choice([0, 1])) for _ in range(2))
+        marked = [f'"{it}"' for it in quoted] + [f'-"{it}"' if " " in it else f"-{it}" for it in excluded]
+        if not quoted or options["operator"] == "and":
+            across = {"query": loose, "fields": fields, "type": "cross_fields"} | options
+            parts.append({"multi_match": across | {"prefix": request["prefix"] and loose[-1] != " "}})
+        anywhere = [{"or": [{"phrase": {name: it}} for name in fields]} for it in quoted + excluded]
+        parts += anywhere[: len(quoted)] + [{"not": it} for it in anywhere[len(quoted) :]]
+        if self.tenant is not None or rng.random() < 0.3:
+            request["where"] = self._where()
+        return request | {"q": " ".join([*marked, loose])}, {"and": elements([*parts, request.get("where")])}
+
     def scored_query(self):
-        texts = [self._text(name) for name in some(self.rng, self._names("text"), 1, 2)]
-        parts = [{"or": texts}] if texts else []
+        parts = [self._texts()] if self._names("text") else []
         where = {"and": elements([*parts, self._where() if self.tenant is not None or not parts else None])}
         return {"where": where, "sort": [{"field": "_score"}], "limit": self.rng.choice([1, 2, 5]), "count": True}
 

@@ -122,8 +122,12 @@ class Field(NamedTuple):
     zone: str = "UTC"
     lon: str | None = None
     """With this, `source` is the latitude of a point."""
-    analyzer: str = "single_word"
+    analyzer: str = "standard"
     delimiter: str | None = None
+    stop_words: tuple | None = None
+    synonyms: tuple = ()
+    now: int = 0
+    """For a date: the time that date math starts from."""
 
     def values(self, row):
         found = lookup(row, self.source)
