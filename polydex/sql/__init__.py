@@ -4,7 +4,7 @@ A statement goes through these steps:
 
 1. `parsing` turns the text into a sqlglot tree, and refuses anything but a read.
 2. `scopes` finds the table and column behind each name, with the descriptions in `tables`.
-3. `planning` pushes conditions (`filters`, `conditions`), sorts and limits (`clauses`) and aggregates
+3. `planning` pushes conditions (`filters`, `conditions`), sorts and limits (`clauses`), `scores` and aggregates
    (`grouped_selects`) down into native queries, one for each mention of a table (`reads`, `groups`).
 4. If nothing is left over, `direct` turns that query's result into the statement's. Otherwise `duckdb/` runs the rest
    of the statement over the results.

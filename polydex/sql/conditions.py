@@ -13,6 +13,8 @@ from sqlglot import exp
 
 from polydex.model import limits
 from polydex.model.requests import Json
+from polydex.model.text.typed_text import TypedText, joined
+from polydex.model.types.date_math import is_date_math
 from polydex.model.types.values import KIND_OF
 from polydex.sql import constants
 from polydex.sql.constants import NotPushable
@@ -29,6 +31,9 @@ ANY_ITEM = "any_item"
 The items come from the column's `items_field`. The key's value is the error message for any other use of the call.
 """
 TEXT_FUNCTIONS = {"text_match": "match", "text_match_phrase": "phrase"}
+TEXT_SEARCH = "text_search"
+_OF_SEVERAL_COLUMNS = ("multi_match", "best_of", "at_least")
+"""The native conditions of `text_search`, whose operands hold options and not the names of columns."""
 _BOUNDS = {exp.GT: "gt", exp.GTE: "gte", exp.LT: "lt", exp.LTE: "lte"}
 _MIRRORED = {"gt": "lt", "gte": "lte", "lt": "gt", "lte": "gte"}
 """The same bound with the operands swapped."""
@@ -63,11 +68,13 @@ def holds_for_nulls(condition: Json, column: str | None = None) -> bool:
         return (all if operator == "and" else any)(holds_for_nulls(part, column) for part in operand)
     if operator == "not":
         return column is not None or not holds_for_nulls(operand)
+    if operator in _OF_SEVERAL_COLUMNS:
+        return column is not None
     return column is not None and column not in ([operand] if operator == "exists" else operand)
 
 
 def is_text_function(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Anonymous) and node.name.lower() in TEXT_FUNCTIONS
+    return isinstance(node, exp.Anonymous) and node.name.lower() in (*TEXT_FUNCTIONS, TEXT_SEARCH)
 
 
 def is_any_item(node: exp.Expr) -> bool:
@@ -107,7 +114,7 @@ def translate_test(node: exp.Expr, resolve: Resolve) -> Truth:
 
     def resolve_and_record(name: exp.Expr) -> SqlColumn:
         tested.append(resolve(name))
-        return tested[0]
+        return tested[-1]
 
     truth = _test(node, resolve_and_record)
     return _NULL if tested[0].absent and not isinstance(node, exp.Is) else truth
@@ -132,9 +139,28 @@ def _text_test(node: exp.Expr, resolve: Resolve) -> Truth:
     return _unless_null(column, {operator: {name: options}})
 
 
+def _text_search(arguments: list[exp.Expr], resolve: Resolve) -> Truth:
+    """`text_search(text, column [^ boost], ...)` finds what the verb `search` does, so it is never NULL."""
+    fields: Json = {}
+    for node in map(unwrap, arguments[1:]):
+        column, boost = (
+            (node.this, constants.operand(node.expression, "double")) if type(node) is exp.Pow else (node, 1)
+        )
+        if (name := resolve(column).text_field) in fields or boost is None:
+            raise NotPushable
+        fields[name] = boost
+    if not fields:
+        raise NotPushable
+    text = TypedText.parse(constants.text(arguments[0]))
+    test = joined(text.wanted(fields) + text.unwanted(fields))
+    return Truth(test, {"not": test})
+
+
 def _test(node: exp.Expr, resolve: Resolve) -> Truth:
     if is_text_function(node):
-        return _text_test(node, resolve)
+        return (
+            _text_search(node.expressions, resolve) if node.name.lower() == TEXT_SEARCH else _text_test(node, resolve)
+        )
     if isinstance(node, exp.Column):
         if (column := _compared_column(node, resolve)).type != "boolean":
             raise NotPushable
@@ -201,6 +227,8 @@ def _bounded(column: SqlColumn, bound: str, value: Any) -> Truth:
     """
     if value is None:
         return _NULL
+    if column.is_date and is_date_math(value):
+        raise NotPushable
     test = {"range": {column.name: {bound: value}}}
     if column.type is None:
         return _unless_null(column, test)

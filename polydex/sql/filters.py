@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from sqlglot import exp
 
+from polydex.model.errors import InvalidRequest
 from polydex.sql import conditions
 from polydex.sql.conditions import ANY_ITEM, Truth, holds_for_nulls, is_any_item, is_text_function
 from polydex.sql.constants import NotPushable
@@ -121,14 +122,11 @@ def precompute_tests(tree: exp.Expr, names: SqlNames) -> list[PrecomputedTest]:
             truth = conditions.translate_test(node, resolve)
         except NotPushable:
             if is_text_function(node):
-                message = f"{node.name.lower()} takes a table's own column and a string, as in (title, 'green tea')"
-                options = ", and then may take 'and' or 'or', and the least number of tokens that must match"
-                more = options if node.name.lower() == "text_match" else ""
-                raise names.statement.error(node, message + more) from None
+                raise _usage_error(node, names) from None
             if is_any_item(node):
                 raise names.statement.error(node, node.meta[ANY_ITEM]) from None
             continue
-        (column,), source = resolve.columns, resolve.source
+        column, source = resolve.columns[0], resolve.source
         if source and (native_only or column.virtual or column.type is None):
             test = tests.setdefault((source, repr(truth)), PrecomputedTest(f"$test{len(tests) + 1}", source, truth))
             outcome: exp.Expr = exp.column(test.name, quoted=True)
@@ -136,8 +134,18 @@ def precompute_tests(tree: exp.Expr, names: SqlNames) -> list[PrecomputedTest]:
                 outcome = exp.Coalesce(this=outcome, expressions=[exp.Boolean(this=holds_for_nulls(truth.true))])
             node.replace(outcome)
     for test in tests.values():
-        _exclude_from_stars(test, names)
+        exclude_from_stars(test.name, test.source, names)
     return list(tests.values())
+
+
+def _usage_error(call: exp.Expr, names: SqlNames) -> InvalidRequest:
+    """For a text function whose arguments are wrong."""
+    usage = "a table's own column and a string, as in (title, 'green tea')"
+    if (name := call.name.lower()) == "text_match":
+        usage += ", and then may take 'and' or 'or', and the least number of tokens that must match"
+    elif name == conditions.TEXT_SEARCH:
+        usage = "a string and different columns of one table, which may have boosts, as in ('tea', title ^ 3, body)"
+    return names.statement.error(call, f"{name} takes {usage}")
 
 
 def _node_and_operands(node: exp.Expr) -> list[exp.Expr]:
@@ -151,12 +159,12 @@ def _is_in_where_or_on(node: exp.Expr) -> bool:
     return isinstance(clause, exp.Where | exp.Join) and isinstance(clause.parent, exp.Select)
 
 
-def _exclude_from_stars(test: PrecomputedTest, names: SqlNames) -> None:
-    """Keeps the column of a test's outcome out of the result of `*`."""
-    scope = next(names.around(test.source.node))
+def exclude_from_stars(name: str, source: FromItem, names: SqlNames) -> None:
+    """Keeps a column that the plan adds to a source out of the result of `*`."""
+    scope = next(names.around(source.node))
     for star in scope.select.find_all(exp.Star):
-        if star.parent_select is scope.select and test.source in star_sources(star, scope):
-            star.append("except_", exp.column(test.name, quoted=True))
+        if star.parent_select is scope.select and source in star_sources(star, scope):
+            star.append("except_", exp.column(name, quoted=True))
 
 
 def star_sources(star: exp.Star, scope: SelectScope) -> list[FromItem]:

@@ -8,14 +8,14 @@ from sqlglot import exp
 from polydex.model import limits as native_limits
 from polydex.model.errors import over_limit
 from polydex.model.requests import Json
-from polydex.sql import clauses, limits
+from polydex.sql import clauses, limits, scores
 from polydex.sql.conditions import holds_for_nulls
 from polydex.sql.constants import NotPushable
 from polydex.sql.filters import PrecomputedTest, precompute_tests, push_conditions, star_sources
 from polydex.sql.grouped_selects import GroupedSelect, default_name
 from polydex.sql.groups import GroupRead, SqlMetric
 from polydex.sql.parsing import Statement, first_select, has_only, unwrap
-from polydex.sql.reads import RowRead
+from polydex.sql.reads import SCORE, RowRead
 from polydex.sql.scopes import FromItem, ResolvedColumn, SelectScope, SqlNames
 from polydex.sql.tables import SqlColumn, SqlTables
 
@@ -71,8 +71,10 @@ def plan(statement: Statement, tables: SqlTables, *, push_groups: bool = True) -
     names = SqlNames(statement, tree, tables)
     grouped: dict[FromItem, GroupedSelect] = {}
     for scope in names.scopes.values():
+        source, tested_text = _sole_source(scope), scores.tests_text(scope.select)
         push_conditions(scope, names)
-        if not (source := _sole_source(scope)):
+        scores.read_scores(scope.select, source, tested_text, names)
+        if not source:
             continue
         is_only_select = scope.select is tree and len(names.scopes) == 1
         with suppress(NotPushable):
@@ -93,6 +95,8 @@ def plan(statement: Statement, tables: SqlTables, *, push_groups: bool = True) -
     inputs = []
     for number, source in enumerate(names.sources, 1):
         read = grouped[source].read if source in grouped else source.read
+        if source.read.scored:
+            scores.refer_to_scores(source, names)
         inputs.append(DuckDbInput(f"$read{number}", read, [test for test in tests if test.source is source]))
         _point_to_input(source.node, inputs[-1].name)
     return DuckDbPlan(inputs, tree)
@@ -111,18 +115,31 @@ def _push_order(select: exp.Select, source: FromItem, names: SqlNames, is_only_s
     to keep the order of its input. NULLS FIRST is pushed only for a single page: no index has that order, so each page
     would go through every match.
     """
-    row_by_row = (clauses.row_by_row(output, clauses.is_star) for output in select.expressions)
+    row_by_row = (
+        clauses.row_by_row(output, lambda node: clauses.is_star(node) or scores.is_score(node))
+        for output in select.expressions
+    )
     if not has_only(select, *_ROW_CLAUSES) or not all(row_by_row):
         raise NotPushable
     read = source.read
     sort: dict[str, Json] = {}
     for order in clauses.ordering(select):
+        direction = "desc" if order.descending else "asc"
+        if scores.is_score(order.node):
+            sort.setdefault(SCORE.name, {"field": "_score", "order": direction})
+            continue
         column = names.column_of(order.node, source)
         nulls_first = order.nulls_first and not column.key and holds_for_nulls(read.where, column.name)
         if not column.is_pushable:
             raise NotPushable
-        key: Json = {"field": column.name, "order": "desc" if order.descending else "asc"}
+        key: Json = {"field": column.name, "order": direction}
         sort.setdefault(column.name, key | {"missing_first": True} if nulls_first else key)
+    if read.scored and sort:
+        # Equal scores come by key anyway. Any other order is left to DuckDB, as the search index may lack its fields.
+        by_key = [{"field": column.name, "order": "asc"} for column in read.table.key]
+        if next(iter(sort)) != SCORE.name or list(sort.values())[1:] != by_key[: len(sort) - 1]:
+            raise NotPushable
+        sort = {SCORE.name: sort[SCORE.name]}
     offset, limit = clauses.offset_and_limit(select)
     paged = limit is None or offset + limit > native_limits.PAGE_ROWS
     if len(sort) > native_limits.SORT_FIELDS or (paged and any("missing_first" in key for key in sort.values())):
@@ -130,7 +147,7 @@ def _push_order(select: exp.Select, source: FromItem, names: SqlNames, is_only_s
     with suppress(NotPushable):
         if is_only_select and offset <= native_limits.OFFSET:
             outputs = [_output(item, source, names) for item in select.expressions]
-            read.columns = {output[1].name: output[1] for output in outputs if output}
+            read.columns = {output[1].name: output[1] for output in outputs if output and output[1] is not SCORE}
             read.whole, read.sort, read.offset, read.limit = None in outputs, list(sort.values()), offset, limit
             return DirectRows(read, outputs)
     if limit is not None:
@@ -141,6 +158,8 @@ def _push_order(select: exp.Select, source: FromItem, names: SqlNames, is_only_s
 def _output(item: exp.Expr, source: FromItem, names: SqlNames) -> tuple[str, SqlColumn] | None:
     if clauses.is_star(item) and item.text("table").lower() in ("", source.alias):
         return None
+    if scores.is_score(unwrap(item)):
+        return _output_name(item, names), SCORE
     column = names.column_of(unwrap(item), source)
     _check_returnable(item, column, names)
     return item.alias or column.name, column

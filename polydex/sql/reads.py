@@ -20,12 +20,26 @@ ALL: Json = {"and": []}
 """The native condition that every row meets."""
 NONE: Json = {"or": []}
 """The native condition that no row meets."""
+SCORE = SqlColumn("$score", "double")
+"""The column in which a `scored` read gives each row's score."""
 
 
 def _combine(operator: str, parts: Iterable[Json], absorbing: Json) -> Json:
-    """Joins conditions with `and` or `or`, flattening nested ones. `absorbing` decides the result if it is a part."""
+    """Joins conditions with `and` or `or`, flattening nested ones. `absorbing` decides the result if it is a part.
+
+    Text beside a part that always holds is kept, because it still scores.
+    """
     flat = [item for part in parts for item in part.get(operator, [part])]
-    return absorbing if absorbing in flat else flat[0] if len(flat) == 1 else {operator: flat}
+    if absorbing in flat and not (operator == "or" and any(map(_scores, flat))):
+        return absorbing
+    return flat[0] if len(flat) == 1 else {operator: flat}
+
+
+def _scores(condition: Json) -> bool:
+    ((operator, operand),) = condition.items()
+    if operator in ("and", "or"):
+        return any(map(_scores, operand))
+    return operator in ("match", "phrase", "multi_match", "best_of")
 
 
 def all_of(parts: Iterable[Json]) -> Json:
@@ -94,6 +108,8 @@ class RowRead:
     sort: list[Json] = field(default_factory=list)
     offset: int = 0
     limit: int | None = None
+    scored: bool = False
+    """Whether its rows also have the column `SCORE`."""
 
     def request(self) -> Json:
         """The native request for the first page."""
@@ -101,7 +117,9 @@ class RowRead:
         if not self.whole or self.table.is_view:
             names = [column.name for column in self._needed_columns() if not column.absent]
             request["columns"] = names or [self.table.key[0].name]
-        if self.sort:
+        if self.scored:  # Only a sort by `_score` gives scores.
+            request |= {"sort": self.sort or [{"field": "_score"}], "ties": "asc"}
+        elif self.sort:
             request["sort"] = self.sort
         if self.offset:
             request["offset"] = self.offset
@@ -131,7 +149,7 @@ class RowRead:
         """
         request, rows_read, row_bytes, budget = self.request(), 0, self.table.row_bytes, runner.budget
         while True:
-            small = runner.context.scheduler.expects_point_reads and not self.sort
+            small = runner.context.scheduler.expects_point_reads and "sort" not in request
             max_rows = _SMALL_PAGE_ROWS if small else limits.PAGE_ROWS
             request["limit"] = self._page_rows(rows_read, budget.quota.size - budget.bytes_read, row_bytes, max_rows)
             page = runner.query(self.table, request)
@@ -140,7 +158,10 @@ class RowRead:
                 runner.context.checkpoint()
                 for row in page["rows"]:
                     row[column.name] = column.coerce(row.get(column.name))
-            yield page["rows"]
+            if self.scored:
+                yield [row | {SCORE.name: score} for row, score in zip(page["rows"], page["scores"], strict=True)]
+            else:
+                yield page["rows"]
             rows_read += len(page["rows"])
             if page["next_token"] is None or rows_read == self.limit:
                 return
@@ -163,6 +184,7 @@ class RowRead:
         if self.table.is_view:
             return declared
         others = set(self.columns).union(*rows).difference(column.name for column in declared)
+        others -= {SCORE.name} if self.scored else set()
         return [*declared, *map(SqlColumn, sorted(others))]
 
 

@@ -25,6 +25,8 @@ class SqlColumn(msgspec.Struct, frozen=True):
     key: bool = False
     virtual: bool = False
     """Whether it is computed by a search index, or is a path into a map. It can be tested but never returned."""
+    is_date: bool = False
+    """Whether it is virtual and holds dates, so that a native range would take date math, which SQL does not have."""
     opaque: bool = False
     """In a view: native comparisons would differ from SQL's, so only DuckDB compares it."""
     unenforced: bool = False
@@ -123,7 +125,9 @@ def virtual_column(name: str, spec: Json, table: Json) -> SqlColumn | None:
         return None
     scalar = table["columns"].get(source) in KIND_OF_COLUMN or source in (key["name"] for key in table["primary_key"])
     single_valued = scalar and spec["type"] not in ("geo_point", "vector") and not spec.get("json")
-    return SqlColumn(name, VALUE_TYPE[spec["type"]] if single_valued else None, virtual=True)
+    return SqlColumn(
+        name, VALUE_TYPE[spec["type"]] if single_valued else None, virtual=True, is_date=spec["type"] == "date"
+    )
 
 
 class SqlTables:

@@ -19,7 +19,7 @@ from polydex.sql.grouped_selects import slot_name
 from polydex.sql.groups import GroupRead
 from polydex.sql.parsing import Statement, error_at
 from polydex.sql.planning import DuckDbInput, DuckDbPlan
-from polydex.sql.reads import QueryRunner, RowRead
+from polydex.sql.reads import SCORE, QueryRunner, RowRead
 
 _ROWS_FREED_AT_ONCE = 1024
 _PIECE_VALUES, _PIECE_BYTES = 16_384, 2**20
@@ -121,6 +121,7 @@ def _vectors(source: DuckDbInput, runner: QueryRunner) -> list[ColumnVector]:
         return [frames.vector(slot_name(slot), kind, [row[slot] for row in groups]) for slot, kind in slots]
     rows = read.rows(runner)
     columns = read.star_columns(rows) if read.whole else list(read.columns.values())
+    columns = [*columns, SCORE] if read.scored else columns
     runner.budget.spend(0, len(rows) * len(columns))
     vectors = [
         frames.vector(column.label, column.type, [row.get(column.name) for row in runner.context.paced(rows)])
