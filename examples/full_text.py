@@ -16,6 +16,7 @@ FIELDS = {
     "stems": {"type": "text", "source": "name", "analyzer": "english"},
     "pieces": {"type": "text", "source": "name", "analyzer": "fuzzy"},
     "chinese_words": {"type": "text", "source": "chinese_names", "analyzer": "max_word"},
+    "population": {"type": "long"},
 }
 
 
@@ -30,9 +31,22 @@ def search(db, title, field, where):
         count=True,
         highlight={"fields": [field], "before": "[", "after": "]"},
     )
+    show(title, field, page)
+
+
+def show(title, field, page):
     print(f"\n{title}: {page['total']:,} found")
     for row, score, marked in zip(page["rows"], page["scores"], page["highlights"], strict=True):
         print(f"  {score:5.2f}  {row['country']}  {marked[field][0]}")
+
+
+def search_box(db, text):
+    """Prints what a search box would show for a text: the best matches, with larger places first, and a correction."""
+    options = {"fields": ["words"], "using": INDEX}
+    marks = {"fields": ["words"], "before": "[", "after": "]"}
+    page = db.search("places", text, boost=[{"log": "population"}], limit=3, highlight=marks, **options)
+    show(f"Typed into a search box, {text!r}", "words", page)
+    print("  Did you mean:", db.suggest("places", text, **options)["did_you_mean"])
 
 
 def main(folder="polydex-data"):
@@ -43,6 +57,7 @@ def main(folder="polydex-data"):
         db.create_index("places", INDEX, kind="search", fields=FIELDS)
         try:
             db.wait_for_index("places", INDEX)
+            search_box(db, "beunos air")
             search(db, "Any of the words", "words", {"match": {"words": "long beach"}})
             search(db, "All of the words", "words", {"match": {"words": {"query": "city mexico", "operator": "and"}}})
             search(db, "A phrase", "words", {"phrase": {"words": "san jose"}})

@@ -25,6 +25,8 @@ def test_full_text(folder):
     output = _python(EXAMPLES / "full_text.py", folder)
     for marked in ("[Long] [Beach]", "[Mexico] [City]", "[Amsterdam]", "Colorado [Springs]", "Man[chest]er", "[上海]"):
         assert marked in output
+    assert "[Buenos] [Aires]" in output
+    assert "Did you mean: buenos air" in output
     assert ": 0 found" not in output
     with polydex.open(folder) as db:
         assert len(db.list_indexes("places")) == 3

@@ -21,6 +21,8 @@ _COMMANDS = {
     "import": "transfer:import_command",
     "export": "transfer:export_command",
     "query": "queries:query",
+    "search": "search:search",
+    "suggest": "search:suggest",
     "explain": "queries:explain",
     "compare": "queries:compare",
     "advise": "advise:advise",

@@ -1,6 +1,7 @@
 """Turns the text of arguments into the pieces of a request. The library checks what they mean."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
@@ -107,6 +108,20 @@ def sort_keys(flags: list[str] | None) -> list[Json] | None:
             raise invalid(f"a sort key is FIELD, FIELD:asc or FIELD:desc, got {shown(item)}")
         keys.append({"field": field, "order": order} if colon else {"field": item})
     return keys
+
+
+def boosts(flags: list[str] | None) -> dict[str, float] | None:
+    """`title:3,body` as a map from field to boost."""
+    if (items := names(flags)) is None:
+        return None
+    fields: dict[str, float] = {}
+    for item in items:
+        if not (parts := re.fullmatch(r"([^:]+)(?::(\d*\.?\d+))?", item)):
+            raise invalid(f"--fields takes NAME or NAME:BOOST, such as title:3, got {shown(item)}")
+        if parts[1] in fields:
+            raise invalid(f"--fields names {shown(parts[1])} twice")
+        fields[parts[1]] = float(parts[2] or 1)
+    return fields
 
 
 def ttl_spec(seconds: int | None, field: str | None) -> Json | None:

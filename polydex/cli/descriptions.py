@@ -4,6 +4,8 @@ from polydex.cli.display import print_grid, print_pairs, say, size_text, value_t
 from polydex.model.requests import Json
 from polydex.verbs.results import IndexDescription, TableDescription, TenantDescription
 
+_LIST_CHARS = 50
+
 
 def print_tables(tables: list[TableDescription]) -> None:
     if not tables:
@@ -93,9 +95,23 @@ def print_tenant(tenant: TenantDescription) -> None:
 
 
 def _print_fields(fields: Json) -> None:
-    lines = [(name, spec["type"], _options_text(spec | {"type": None})) for name, spec in fields.items()]
+    lines = [
+        (name, spec["type"], _options_text(spec | _word_lists(spec) | {"type": None})) for name, spec in fields.items()
+    ]
     say()
     print_grid(("Field", "Type", "Options"), lines)
+
+
+def _word_lists(spec: Json) -> Json:
+    """A field's stop words and synonyms, as the start of each list. `--json` has them whole."""
+    lists = {}
+    for name in ("stop_words", "synonyms"):
+        if (items := spec.get(name)) is not None:
+            text = "; ".join(item if isinstance(item, str) else " = ".join(item) for item in items)
+            lists[name] = (
+                f"[{text}]" if len(text) <= _LIST_CHARS else f"[{text[:_LIST_CHARS]}...] ({len(items):,} in all)"
+            )
+    return lists
 
 
 def _state_text(index: IndexDescription) -> str:

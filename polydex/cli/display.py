@@ -7,7 +7,6 @@ from decimal import Decimal
 from typing import Any, Protocol
 
 from rich import box
-from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -63,6 +62,10 @@ def _cell(content: str | Text) -> Text:
     return content if isinstance(content, Text) else Text(printable(content))
 
 
+def _value_cell(value: Any) -> Text:
+    return _cell(value if isinstance(value, Text) else value_text(value))
+
+
 def print_grid(headers: Sequence[str], lines: Iterable[Sequence[str | Text]], right: Collection[str] = ()) -> None:
     """A table. The columns named in `right` hold numbers."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -73,7 +76,7 @@ def print_grid(headers: Sequence[str], lines: Iterable[Sequence[str | Text]], ri
     console().print(table)
 
 
-def print_pairs(pairs: Iterable[tuple[str, str]]) -> None:
+def print_pairs(pairs: Iterable[tuple[str, str | Text]]) -> None:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", overflow="fold")
     table.add_column(overflow="fold")
@@ -83,7 +86,7 @@ def print_pairs(pairs: Iterable[tuple[str, str]]) -> None:
 
 
 def print_record(row: Row) -> None:
-    print_pairs((name, value_text(value)) for name, value in row.items())
+    print_pairs((name, _value_cell(value)) for name, value in row.items())
 
 
 def print_rows(rows: Sequence[Row]) -> None:
@@ -91,8 +94,9 @@ def print_rows(rows: Sequence[Row]) -> None:
     if not rows:
         return
     headers = list(dict.fromkeys(name for row in rows for name in row))
-    lines = [[printable(value_text(row[name])) if name in row else "" for name in headers] for row in rows]
-    widths = [min(max(map(cell_len, column)), _NARROWEST_WRAP) for column in zip(headers, *lines, strict=True)]
+    lines = [[_value_cell(row.get(name, "")) for name in headers] for row in rows]
+    columns = zip(map(_cell, headers), *lines, strict=True)
+    widths = [min(max(cell.cell_len for cell in column), _NARROWEST_WRAP) for column in columns]
     if sum(widths) + _COLUMN_GAP * (len(widths) - 1) <= console().width:
         numbers = (int, float, Decimal, type(None))
         print_grid(headers, lines, {name for name in headers if all(type(row.get(name)) in numbers for row in rows)})

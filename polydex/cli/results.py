@@ -1,11 +1,13 @@
-"""Prints what `query`, `range`, `explain` and `compare` return."""
+"""Prints what `query`, `search`, `range`, `explain` and `compare` return."""
 
+import html
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from rich.text import Text
 
-from polydex.cli.common import print_json
+from polydex.cli.common import CommonOptions, print_json, printable
 from polydex.cli.display import counted, print_grid, print_pairs, print_rows, say, time_text, value_text
 from polydex.model.errors import invalid
 from polydex.model.requests import Json
@@ -15,17 +17,28 @@ Page: TypeAlias = Mapping[str, Any]
 """A `QueryPage`, or a `RangePage`, which lacks some of its members."""
 
 
-def print_pages(read: Callable[..., Page], request: Json, *, every: bool, as_json: bool) -> None:
+def print_pages(
+    read: Callable[..., Page],
+    request: Json,
+    common: CommonOptions,
+    *,
+    every: bool,
+    shown_rows: Callable[[Page], list[Json]] | None = None,
+) -> None:
     """Prints one page or every page, each as it arrives. As JSON, a page is one line."""
     pages = _every_page(read, request) if every else [read(**request)]
-    if as_json:
+    if common.as_json:
         for page in pages:
             print_json(page)
         return
     rows = examined = 0
     for page in pages:
-        print_rows(_annotated_rows(page))
+        print_rows((shown_rows or _annotated_rows)(page))
         if page["rows"]:
+            say()
+        for number, details in enumerate(page.get("score_details") or (), rows + 1):
+            say(f"The score of row {number}", "bold")
+            _print_score(details)
             say()
         rows += len(page["rows"])
         examined += page["plan"]["examined"]
@@ -39,7 +52,10 @@ def print_pages(read: Callable[..., Page], request: Json, *, every: bool, as_jso
     if plan["partial"]:
         say("This index holds only some of the table's rows.", "yellow")
     if page["next_token"] is not None:
-        say(f"For more, add --all or --token {page['next_token']}", "dim")
+        # The token of a ranking lasts only as long as the process that has the folder open.
+        is_lost = "scores" in page and not isinstance(common.locate(), str)
+        flag = f"--offset {request.get('offset', 0) + rows}" if is_lost else f"--token {page['next_token']}"
+        say(f"For more, add --all or {flag}", "dim")
 
 
 def _every_page(read: Callable[..., Page], request: Json) -> Iterator[Page]:
@@ -61,6 +77,31 @@ def _annotated_rows(page: Page) -> list[Json]:
     for row, fields in zip(rows, page.get("highlights") or (), strict=False):
         row.update({f"({name} highlighted)": " ... ".join(fragments) for name, fragments in fields.items()})
     return rows
+
+
+def emphasised_rows(page: Page) -> list[Json]:
+    """The rows with their scores. A field that matched is shown as its highlights, which have the default tags."""
+    rows = _annotated_rows({"rows": page["rows"], "scores": page.get("scores")})
+    for row, fields in zip(rows, page.get("highlights") or (), strict=False):
+        for name, fragments in fields.items():
+            row[name] = _emphasised(fragments, row.get(name))
+    return rows
+
+
+def _emphasised(fragments: list[str], value: Any) -> Text:
+    """A tag in the stored text is escaped in a fragment, so every tag there marks a match."""
+    pieces = [html.unescape(piece) for piece in re.split("</?em>", " ... ".join(fragments))]
+    if isinstance(value, str):
+        first, last = (html.unescape(re.sub("</?em>", "", fragments[end])) for end in (0, -1))
+        pieces[0] = ("" if value.startswith(first) else "... ") + pieces[0]
+        pieces[-1] += "" if value.endswith(last) else " ..."
+    return Text.assemble(*((printable(piece), "bold yellow" if at % 2 else "") for at, piece in enumerate(pieces)))
+
+
+def _print_score(details: Json, depth: int = 1) -> None:
+    say(f"{'  ' * depth}{details['score']:.3f}  {details['what']}")
+    for part in details["parts"]:
+        _print_score(part, depth + 1)
 
 
 def print_aggregates(aggs: Json) -> None:

@@ -34,6 +34,8 @@ def test_the_report_fits_a_terminal(shell):
     assert "GeoNames" in report
     assert "CC BY 4.0" in report
     assert "London (GB)" in report
+    assert "San Francisco (US)" in report
+    assert 'Did you mean "san francisco"?' in report
     assert max(map(len, report.splitlines())) <= 80
 
 

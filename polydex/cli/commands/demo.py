@@ -21,7 +21,7 @@ from polydex.cli.results import verdict
 from polydex.model.errors import Conflict
 from polydex.model.types.values import Row
 from polydex.verbs.core import Polydex
-from polydex.verbs.results import ComparedPath, ComparedResult, Comparison, IndexDescription
+from polydex.verbs.results import ComparedPath, Comparison, IndexDescription, QueryMatches
 
 _BATCH_ROWS = 5000
 
@@ -67,13 +67,21 @@ def demo(
             tell(f"{question.kind}: {question.wording}", "bold")
             tell(f"  {_answer_text(comparisons[-1]['result'])}")
 
+        found = db.search(table, places.TYPO, **places.SEARCH)
+        meant = db.suggest(table, places.TYPO, fields=places.SEARCH["fields"])["did_you_mean"]
+        tell(f'Search: "{places.TYPO}" as typed, the best matches first', "bold")
+        tell(f"  {_answer_text(found)}")
+        if meant:
+            tell(f'  Did you mean "{meant}"?')
+
     agree = all(comparison["agree"] for comparison in comparisons)
     if common.as_json:
         queries = [
             {"name": question.kind, "request": question.request, **comparison}
             for question, comparison in zip(places.QUESTIONS, comparisons, strict=True)
         ]
-        print_json({"table": table, "rows": stored, "credit": places.CREDIT, "agree": agree, "queries": queries})
+        report = {"table": table, "rows": stored, "credit": places.CREDIT, "agree": agree, "queries": queries}
+        print_json(report | {"search": {"q": places.TYPO, "rows": found["rows"], "did_you_mean": meant}})
     else:
         _print_summary(comparisons)
         _print_next_steps(table, location)
@@ -126,7 +134,7 @@ def _index_line(index: IndexDescription) -> str:
     return f"  {index['name']:<8} {index['kind']} index on {on}"
 
 
-def _answer_text(result: ComparedResult) -> str:
+def _answer_text(result: QueryMatches) -> str:
     if result["aggs"]:
         return ", ".join(f"{group['key']} {group['count']:,}" for group in result["aggs"]["countries"])
     if not result["rows"]:
@@ -170,14 +178,12 @@ def _print_next_steps(table: str, location: Path | str) -> None:
             if location == Path(DEFAULT_FOLDER) == CommonOptions().locate()
             else f" --data {shlex.quote(str(location))}"
         )
-    typo = json.dumps({"match": {"name_words": {"query": "berlim", "fuzziness": 1}}})
     paris = json.dumps({"term": {"name": "Paris"}})
 
     say()
     say("Ask your own questions:", "bold")
     say(f"  {program} compare {name}{target} --where '{paris}'")
-    say(f"  {program} query {name}{target} --sort _score --columns name \\")
-    say(f"    --where '{typo}'")
+    say(f"  {program} search {name}{target} berlinn --columns population --facets country")
     say()
     say(f"Or open the console at {url}, and use the HTTP API:", "bold")
     if isinstance(location, Path):

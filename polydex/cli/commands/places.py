@@ -87,6 +87,9 @@ QUESTIONS = [
     ),
 ]
 
+TYPO = "san fransisco"
+SEARCH: Json = {"fields": ["name_words"], "boost": [{"log": "population"}], "limit": 2, "columns": ["name"]}
+
 _CHINESE = re.compile("[\u4e00-\u9fff]+")
 
 

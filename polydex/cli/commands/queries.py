@@ -74,7 +74,7 @@ def query(
     request = options.request()
     request |= {"skipped": True} if skipped else {}
     with common.open_database() as db:
-        print_pages(partial(db.query, table), request, every=every, as_json=common.as_json)
+        print_pages(partial(db.query, table), request, common, every=every)
 
 
 def explain(

@@ -141,4 +141,4 @@ def read_range(
         token=token,
     )
     with common.open_database() as db:
-        print_pages(partial(db.range, table), request, every=every, as_json=common.as_json)
+        print_pages(partial(db.range, table), request, common, every=every)
