@@ -53,6 +53,7 @@ nav:
   - Tutorials:
       - tutorials/first-table.md
       - tutorials/secondary-or-search-index.md
+      - tutorials/search-box.md
       - tutorials/search-for-dynamodb-or-postgresql.md
   - Guides:
       - guides/choosing-an-index.md
@@ -72,6 +73,7 @@ nav:
       - reference/queries.md
       - reference/aggregates.md
       - reference/search-indexes.md
+      - reference/text-search.md
       - reference/sql.md
       - reference/python.md
       - reference/python-types.md

@@ -19,7 +19,7 @@ from examples.debezium import services
 
 TUTORIALS = Path(__file__).parents[2] / "docs" / "tutorials"
 SEARCH_TUTORIAL = "search-for-dynamodb-or-postgresql.md"
-DEFAULT_SERVER, DEFAULT_BROKERS = "127.0.0.1:8000", "127.0.0.1:9092"
+DEFAULT_SERVER, DEFAULT_BROKERS, DEFAULT_PAGE = "127.0.0.1:8000", "127.0.0.1:9092", "127.0.0.1:8080"
 
 
 class Block(NamedTuple):
@@ -27,14 +27,16 @@ class Block(NamedTuple):
     source: str
     output: str | None
     """The `text` block right after it, if there is one."""
+    file: str
+    """Its title, if the reader is to save it under that name."""
 
 
 def blocks(page, section=None):
     text = (TUTORIALS / page).read_text()
     if section:
         text = text.split(f"\n## {section}\n")[1].split("\n## ")[0]
-    found = re.findall(r"^```(\w+)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", text, re.S | re.M)
-    return [Block(language, source, output or None) for language, source, output in found]
+    found = re.findall(r"^```(\w+)(?: title=\"(.*?)\")?\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", text, re.S | re.M)
+    return [Block(language, source, output or None, file) for language, file, source, output in found]
 
 
 class Terminal:
@@ -47,10 +49,14 @@ class Terminal:
 
     def follow(self, block):
         source = block.source
+        if block.file:
+            return Path(block.file).write_text(source)
+        if source.startswith("python server.py"):
+            return self._serve(["python", "server.py", "0"], DEFAULT_PAGE)
         for default in re.findall(r"127\.0\.0\.1:\d+", source):
             source = source.replace(default, self.addresses[default])
         if source.startswith("polydex serve"):
-            return self._serve(source)
+            return self._serve([*shlex.split(source), "--port", "0"], DEFAULT_SERVER)
         output = {"python": self._paste, "sh": self._run}[block.language](source)
         # A command may print more than the page shows under it, but Python code that shows nothing prints nothing.
         expected = block.output or {"python": "", "sh": "..."}[block.language]
@@ -69,11 +75,10 @@ class Terminal:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def _serve(self, source):
-        command = [*shlex.split(source), "--port", "0"]
+    def _serve(self, command, default):
         server = self._cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         self._cleanup.callback(server.terminate)
-        self.addresses[DEFAULT_SERVER] = re.search(r"127\.0\.0\.1:\d+", server.stdout.readline())[0]
+        self.addresses[default] = re.search(r"127\.0\.0\.1:\d+", server.stdout.readline())[0]
 
 
 @pytest.fixture
@@ -87,7 +92,12 @@ def terminal(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("page", "section"),
-    [("first-table.md", None), ("secondary-or-search-index.md", None), (SEARCH_TUTORIAL, "A DynamoDB table")],
+    [
+        ("first-table.md", None),
+        ("secondary-or-search-index.md", None),
+        (SEARCH_TUTORIAL, "A DynamoDB table"),
+        ("search-box.md", None),
+    ],
 )
 def test_a_tutorial_prints_what_it_shows(terminal, page, section):
     steps = blocks(page, section)
