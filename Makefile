@@ -7,7 +7,7 @@ FAULTS ?= 50
 # Running venv again with another Python would leave the environment half one and half the other.
 MAKE_VENV = test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 
-.PHONY: install demo demo-kafka serve test test-faults torture torture-kafka fuzz test-kafka test-debezium test-browser test-sdks bench lint docs lock
+.PHONY: install demo demo-kafka serve test test-faults torture torture-kafka fuzz test-kafka test-debezium test-browser test-sdks bench bench-search lint docs lock
 
 install: $(VENV)/installed
 
@@ -64,6 +64,11 @@ test-sdks: install
 bench: install
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[bench]'
 	$(BIN)/python -m benchmarks.versus $(BENCH)
+
+# The relevance of `search` and the time of a keystroke, beside OpenSearch. It needs Debian's apt, and fetches a model.
+bench-search: install
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[bench-search]'
+	$(BIN)/python -m benchmarks.relevance $(BENCH)
 
 lint: install
 	$(BIN)/ruff check .

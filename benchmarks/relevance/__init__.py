@@ -1,0 +1,1 @@
+"""How well and how quickly `search` finds real text, beside OpenSearch."""
