@@ -186,7 +186,7 @@ class Checker:
             found = {self.model.key_of(row): row for row in rows}
             require(len(rows) == len(found) and identical(expected, found), "ranking", expected.keys(), found.keys())
             assert len(scores) == len(rows) and all(a >= b for a, b in pairwise(scores)), scores
-            self.seen[f"ranked {verb}"] += bool(rows)
+            self.seen.update(f"ranked {name}" for name in (verb, *_operators(asked)) if rows)
 
     def disturbed(self, request, disturb):
         """Calls `disturb` between pages. Rows that it leaves alone have to come once, in order."""

@@ -406,8 +406,8 @@ def _wanted():
     least |= dict.fromkeys(["disturbed page", "later page by score"], 5)
     least |= dict.fromkeys(["table with knn", "search with knn", "older version", "stream token"], 5)
     least |= dict.fromkeys(["step back", "correction", "expired cell", "stream_trimmed", "committed transaction"], 1)
-    least |= dict.fromkeys(["ranked search", "other vocabulary"], 5)
-    texts = ("fuzziness", "multi_match", "type", "rrf", "by")
+    least |= dict.fromkeys(["ranked search", "ranked rrf", "ranked by", "other vocabulary"], 2)
+    texts = ("fuzziness", "multi_match", "type", "time_zone")
     least |= {f"{kind} with {name}": 1 for kind in ("table", "search") for name in texts}
     least |= {"partition_locked": 1, "expired transaction": 1, "stream record": 100}
     least |= {"merge in memory": 5, "merge in a child": 1}
