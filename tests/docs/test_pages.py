@@ -20,7 +20,10 @@ def run_examples(names, *pages):
 
 @pytest.mark.parametrize(
     "pages",
-    [[ROOT / "README.md"], [DOCS / "reference" / f"{name}.md" for name in ("tables", "search-indexes", "queries")]],
+    [
+        [ROOT / "README.md"],
+        [DOCS / "reference" / f"{name}.md" for name in ("tables", "search-indexes", "queries", "text-search")],
+    ],
 )
 def test_the_python_examples_run(pages, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -165,9 +165,9 @@ def _sought(field, options):
             field,
             word,
             _typos(word.written, options.get("fuzziness", 0)),
-            options.get("prefix", False) and word is own[-1],
+            is_prefix := options.get("prefix", False) and word is own[-1],
             others,
-            word.spelled in stop_words and not others,
+            word.spelled in stop_words and not (others or is_prefix),
         )
         for word, others in zip(own, synonyms, strict=True)
     ]

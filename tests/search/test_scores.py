@@ -50,7 +50,7 @@ def test_rows_with_all_the_words_come_first_and_the_closest_of_them(embedded):
     for typed in ("green tea", "green te", "grean tea"):
         assert ids(embedded.search("t", typed, limit=7)["rows"]) == [4, 3, 2, 1, 0, 5, 6]
     adjacent, near, far = embedded.search("t", "green tea", limit=3)["scores"]
-    assert (adjacent - far) / (near - far) == pytest.approx((3 - 1) / (1.5 - 1))
+    assert (adjacent - far) / (near - far) == pytest.approx((2 - 1) / (1.4 - 1))
     assert embedded.search("t", "green tea", operator="and")["total"] == 4
 
 
@@ -135,3 +135,33 @@ def test_score_details_add_up(hybrid, more):
     for typed in ("tea", "tea x", "cofee coc", '"tea x" x -cocoa', "hot drink"):
         page = hybrid.search("t", typed, fields={"text": 2, "drink": 1}, explain_scores=True, **more)
         assert page["rows"] and list(map(_check, page["score_details"])) == pytest.approx(page["scores"])
+
+
+def test_a_row_with_all_the_words_in_one_field_and_as_written_comes_first(embedded):
+    rows = [("burns", "a tool"), ("x", "burns a b c d e tool"), ("x", "burning a b c d e tool"), ("burning", "a tool")]
+    fields = {name: {"type": "text", "analyzer": "english"} for name in ("title", "body")}
+    fill(
+        embedded, ({"id": n, "title": title, "body": body} for n, (title, body) in enumerate(rows)), s=search(**fields)
+    )
+    assert ids(embedded.search("t", "burning tool ")["rows"]) in ([2, 1, 3, 0], [2, 3, 1, 0])
+
+
+def test_a_last_stop_word_is_completed_but_does_not_drive_the_ranking(embedded):
+    texts = ["the the the", "green field", "green theatre"]
+    fill(
+        embedded,
+        ({"id": n, "text": it} for n, it in enumerate(texts)),
+        s=search(text={"type": "text", "analyzer": "english"}),
+    )
+    assert ids(embedded.search("t", "green the")["rows"]) == [2, 1, 0]
+    assert ids(embedded.search("t", "the green")["rows"]) == [1, 2]
+    assert embedded.suggest("t", "gren -field") == {"completions": [], "did_you_mean": "green -field"}
+    assert embedded.suggest("t", "theatr")["completions"] == ["theatre"]  # That is also its stem.
+
+
+def test_near_rows_with_one_word_do_not_beat_the_row_with_all_of_them(embedded):
+    rows = [{"id": n, "text": "green cup" if n else "green tea", "v": [1, n and 1 / n - 1]} for n in range(150)]
+    fill(embedded, rows, s=search(text="text", v={"type": "vector", "dimension": 2, "metric": "cosine"}))
+    near = {"v": {"vector": [1, -1]}}
+    assert ids(embedded.search("t", "green tea", knn=near, limit=1)["rows"]) == [0]
+    assert ids(embedded.search("t", "green tea", knn=near, limit=1, weights={"text": 0})["rows"]) == [149]

@@ -22,6 +22,8 @@ T = TypeVar("T", operands.MatchOptions, operands.PhraseOptions)
 _STANDARD = Analyzer()
 _OTHER_FIELDS = 0.3
 """Across fields, a word scores by its best field, and by this much of each of the others."""
+_UNFINISHED_STOP_WORD = 0.25
+"""The boost of a stop word that is kept because it may be the start of another word."""
 
 
 def _options(operator: str, name: str, body: Any, shape: type[T]) -> T:
@@ -60,14 +62,20 @@ class _Reading(NamedTuple):
 
     def condition(self, places: Sequence[int]) -> Condition:
         """What finds these words, or synonyms that stand for them."""
-        matches = {at: tree.Match(self.field, self.analyzer, (self.words[at],), 1, self.boost) for at in places}
+        if not places:
+            return NOTHING
+        is_unfinished = self.words[places[0]].is_prefix and self.query_words[places[0]].is_stop_word
+        boost = self.boost * (_UNFINISHED_STOP_WORD if is_unfinished else 1)
+        matches = {at: tree.Match(self.field, self.analyzer, (self.words[at],), 1, boost) for at in places}
         return tree.all_of(
             tree.BestOf((it, *self.synonyms[at])) if self.synonyms[at] else it for at, it in matches.items()
         )
 
     def leaves_out(self, places: Sequence[int]) -> bool:
-        """Whether these are stop words that are no part of a synonym."""
-        return bool(places) and all(self.query_words[at].is_stop_word and not self.synonyms[at] for at in places)
+        """Whether these are stop words that are no part of a synonym, nor perhaps the start of another word."""
+        return bool(places) and all(
+            self.query_words[at].is_stop_word and not (self.synonyms[at] or self.words[at].is_prefix) for at in places
+        )
 
     def overlapping(self, token: Token) -> range:
         """The places of the words that share a character with a token of another analyzer."""
@@ -195,9 +203,7 @@ class TextParser:
         found = [(token.text, places) for token, places in zip(tokens, overlaps, strict=True) if any(places)]
         kept = [pair for pair in found if not any(map(_Reading.leaves_out, readings, pair[1]))] or found
         parts = [
-            tree.BestOf(
-                tuple(it.condition(own) for it, own in zip(readings, places, strict=True) if own), _OTHER_FIELDS
-            )
+            tree.BestOf(tuple(map(_Reading.condition, readings, places)), _OTHER_FIELDS)
             for places in dict(kept).values()
         ]
         if not (needed := _needed(options, len(parts))):

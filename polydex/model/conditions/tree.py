@@ -66,11 +66,12 @@ class Fusion(Or):
 
 @dataclass(frozen=True, slots=True)
 class CrossFields(AtLeast):
-    """Each part finds one word of a text, in any of several fields.
+    """Each part finds one word of a text, and has a part of its own for each of the fields, in the same order.
 
     The rows that meet every part score above all others, and higher still if they have one of the `sequences`.
     """
 
+    parts: tuple[BestOf, ...]
     sequences: tuple["WordSequence", ...] = ()
 
 

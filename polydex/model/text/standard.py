@@ -69,10 +69,12 @@ _NORMAL, _PLAIN = _CharacterMap(_normal_character), _CharacterMap(_plain_charact
 def _word_pattern(start: str, letter: str) -> str:
     """Unicode's rule for scripts with spaces, changed in two ways that suit searching.
 
-    A dot or an underscore ends a word unless it is within a number, and one letter keeps its `++`, `+` or `#`.
+    A dot or an underscore ends a word unless it is within a number, such as the version in `v1.2`. And one letter keeps
+    its `++`, `+` or `#`.
     """
     rest = rf"{letter}*(?:'{start}{letter}*)*"
-    return rf"[a-z](?:\+\+|[+#](?![a-z0-9]))|[0-9]+(?:\.[0-9]+|,[0-9]{{3}}(?![0-9]))*{rest}|{start}{rest}"
+    signs, number = r"[a-z](?:\+\+|[+#](?![a-z0-9]))", r"[0-9]+(?:\.[0-9]+|,[0-9]{3}(?![0-9]))*"
+    return rf"v(?=[0-9]+\.[0-9])|{signs}|{number}{rest}|{start}{rest}"
 
 
 _SPACED = r"[[\p{Word_Break=ALetter}\p{Word_Break=Hebrew_Letter}\p{N}]--[\p{Hangul}\p{Han}\p{S}]]"

@@ -20,6 +20,11 @@ def ends_in_word(text: str) -> bool:
     return bool(spans) and spans[-1][1] == len(tail)
 
 
+def without_exclusions(text: str) -> str:
+    """The text with spaces in place of what follows a minus, so that the rest stays where it was."""
+    return _OPERATOR.sub(lambda match: " " * len(match[0]) if match[0][0] == "-" else match[0], text)
+
+
 class TypedText(NamedTuple):
     """A text's loose words, its "quoted phrases", and the words and phrases that follow a minus.
 

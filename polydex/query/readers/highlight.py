@@ -12,7 +12,7 @@ from polydex.model.conditions.knn import scoring
 from polydex.model.conditions.operands import Fragments, Highlight
 from polydex.model.conditions.tree import Condition, HasToken, Match, Phrase
 from polydex.model.schema.name_resolution import Scope
-from polydex.model.text.analyzers import Analyzer, fold
+from polydex.model.text.analyzers import Analyzer, fold, folded_spans
 from polydex.model.types.values import Row
 
 TextCondition: TypeAlias = Match | Phrase | HasToken
@@ -77,13 +77,12 @@ def _spans(text: str, analyzer: Analyzer, leaves: list[TextCondition]) -> list[t
 
 
 def _substrings(text: str, terms: list[str]) -> list[tuple[int, int]]:
-    folded = fold(text)
-    origins = [offset for offset, char in enumerate(text) for _ in fold(char)]  # Folding can lengthen text, as ß to ss.
+    folded, origins = fold(text), folded_spans(text)
     spans = []
     for term in terms:
         start = folded.find(term)
         while start >= 0:
-            spans.append((origins[start], origins[start + len(term) - 1] + 1))
+            spans.append((origins[start][0], origins[start + len(term) - 1][1]))
             start = folded.find(term, start + len(term))
     return spans
 

@@ -6,10 +6,12 @@ from typing import Any
 import msgspec
 
 from polydex.model import limits
+from polydex.model.conditions.score_parsing import weight
 from polydex.model.errors import InvalidRequest, invalid
 from polydex.model.requests import HybridWeights, Json, QueryRequest, SuggestRequest, TextSearchRequest
 from polydex.model.schema.catalog import Table
 from polydex.model.schema.name_resolution import Scope
+from polydex.model.text import standard
 from polydex.model.text.typed_text import TypedText, joined
 from polydex.model.types.values import clean
 from polydex.query.binding import tenant_of
@@ -50,7 +52,7 @@ def compile_search(request: TextSearchRequest, table: Table) -> Json:
     """The body of the query that answers a search."""
     fields, text = boosts_of(request, scope_for(request, table)), TypedText.parse(request.q)
     filters = filters_of(request) + text.unwanted(fields)
-    scored = _with_knn(text.wanted(fields, request.operator, request.fuzziness, request.prefix), filters, request)
+    scored = _ranked(text, fields, filters, request)
     if request.boost:
         base = {"where": joined(scored)} if scored else {"where": {}, "constant": 1}
         scored = [{"score": base | {"by": _plain(request.boost)}}]
@@ -69,8 +71,9 @@ def compile_search(request: TextSearchRequest, table: Table) -> Json:
     return {name: value for name, value in query.items() if value != _DEFAULTS.get(name)}
 
 
-def _with_knn(wanted: list[Json], filters: list[Json], request: TextSearchRequest) -> list[Json]:
-    """Fuses the text's ranking with that of the nearest rows. Only the rows that pass the filters compete there."""
+def _ranked(text: TypedText, fields: Json, filters: list[Json], request: TextSearchRequest) -> list[Json]:
+    """The conditions that score. With `knn`, the text's ranking is fused with that of the nearest rows that pass."""
+    wanted = text.wanted(fields, request.operator, request.fuzziness, request.prefix)
     if request.knn is None:
         if request.weights:
             raise invalid("weights balances the text against 'knn', which is not given")
@@ -84,8 +87,12 @@ def _with_knn(wanted: list[Json], filters: list[Json], request: TextSearchReques
     if not wanted:
         return [{"knn": clauses}]
     weights = request.weights or HybridWeights()
-    fusion = {"of": [joined(wanted), {"knn": clauses}], "weights": [weights.text, weights.knn]}
-    return [{"rrf": fusion | {"window": min(window, limits.NEIGHBOURS)}}]
+    parts, shares = [joined(wanted), {"knn": clauses}], [weights.text, weights.knn]
+    if request.operator == "or" and standard.words(text.words)[1:]:
+        # Ranks hide how much better a row with all the words is. Near rows with one of them would otherwise beat it.
+        parts.append(joined(text.wanted(fields, "and", 0, prefix=False)))
+        shares.append(2 * weight("the weight of the text", weights.text, 1000))
+    return [{"rrf": {"of": parts, "weights": shares, "window": min(window, limits.NEIGHBOURS)}}]
 
 
 def _plain(options: Any) -> Any:

@@ -11,7 +11,7 @@ from polydex.model.requests import Json, QueryRequest, SuggestRequest, WordsRequ
 from polydex.model.schema.catalog import Table
 from polydex.model.schema.specs import parse
 from polydex.model.text.standard import unaccented
-from polydex.model.text.typed_text import TypedText, ends_in_word, joined
+from polydex.model.text.typed_text import TypedText, ends_in_word, joined, without_exclusions
 from polydex.query.searching.search import boosts_of, filters_of, scope_for, source_of
 
 _LIKELIER = 50
@@ -23,10 +23,10 @@ class _Suggester(NamedTuple):
     fields: Json
     run: Callable[[QueryRequest], Json]
 
-    def word_counts(self, operator: str, *more: str) -> dict[str, Counter[str]]:
+    def word_counts(self, operator: str) -> dict[str, Counter[str]]:
         """By each typed word: the words that it finds, with how many of the matching rows have them."""
-        texts = (TypedText(text, [], []) for text in (self.request.q, *more))
-        where = joined([it for text in texts for it in text.wanted(self.fields, operator)] + filters_of(self.request))
+        wanted = TypedText(without_exclusions(self.request.q), [], []).wanted(self.fields, operator)
+        where = joined(wanted + filters_of(self.request) + TypedText.parse(self.request.q).unwanted(self.fields))
         query = {"where": where, "sort": [{"field": "_score"}], "limit": 0, "most_words": 4 * self.request.limit + 1}
         counts: dict[str, Counter[str]] = self.run(parse(query | source_of(self.request), WordsRequest))["words"]
         return counts
@@ -47,15 +47,14 @@ def suggest(request: SuggestRequest, table: Table, run: Callable[[QueryRequest],
     scope = scope_for(request, table)
     fields = {name: 1 for name in boosts_of(request, scope) if not scope.text(name)[1].finds_substrings}
     analyzer = next((scope.text(name)[1] for name in fields), None)
-    if not analyzer or not (tokens := (analyzer.unstemmed or analyzer).query_tokens(request.q)):
+    typed = without_exclusions(request.q)
+    if not analyzer or not (tokens := (analyzer.unstemmed or analyzer).query_tokens(typed)):
         return {"completions": [], "did_you_mean": None}
-    suggester, is_typing = _Suggester(request, fields, run), ends_in_word(request.q)
+    suggester, is_typing = _Suggester(request, fields, run), ends_in_word(typed)
     has_rows = any((counts := suggester.word_counts("and")).values())
     if not has_rows and tokens[1:]:
         counts = suggester.word_counts("or")
     last = tokens[-1]
-    if has_rows and is_typing and not counts[last.text]:  # It was left out as a stop word, but may start another.
-        counts[last.text] = suggester.word_counts("and", request.q[last.start :])[last.text]
     completing = Counter({it: rows for it, rows in counts[last.text].items() if is_typing and it.startswith(last.text)})
     text = request.q
     for token in reversed(tokens[:-1] if completing else tokens):
@@ -71,5 +70,6 @@ def suggest(request: SuggestRequest, table: Table, run: Callable[[QueryRequest],
 
 def _likeliest(typed: str, counts: Counter[str]) -> str:
     """The commonest of the words with the fewest edits."""
-    others = [word for word in counts if word != typed and counts[word] >= _LIKELIER * counts[typed]]
+    least = _LIKELIER * max(counts[typed], counts[""])
+    others = [word for word in counts if word not in (typed, "") and counts[word] >= least]
     return min(others, key=lambda word: (OSA.distance(typed, word), -counts[word], word), default=typed)

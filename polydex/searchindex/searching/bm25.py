@@ -25,8 +25,8 @@ from polydex.searchindex.searching.state import QueryState
 
 _K1, _B = 1.2, 0.75
 MOST_PER_WEIGHT = _K1 + 1
-_COMPLETED, _PER_TYPO = 0.8, 0.6
-"""The shares of its score that a word keeps if it was completed, and for each typo that was corrected."""
+_COMPLETED, _PER_TYPO, _OTHER_ENDING = 0.8, 0.6, 0.6
+"""The shares of its score that a word keeps if it was completed, for each typo, and if only its stem is there."""
 
 
 class Weighted(NamedTuple):
@@ -69,9 +69,11 @@ def as_match(condition: Condition) -> Match | None:
 class Bm25:
     """The weights of all the words of one condition.
 
-    The tests that look for the same word, in whatever field, are its *peers*. They share three rules:
+    The tests that look for the same word, in whatever field, are its *peers*. They share these rules:
 
-    - Within a `CrossFields`, a word is only as rare as it is in the field that has it most.
+    - Within a `CrossFields`, a word is only as rare as it is in the field that has it most. It scores less by its
+      stem than as it was written.
+    - A word that may be a prefix is only as rare as all its completions together.
     - A correction is only as rare as the commonest word with no more edits, or a rare misspelling would come first.
     - All of a word's corrections together score less than its lowest exact match.
     """
@@ -107,15 +109,9 @@ class Bm25:
             for match, word in peers
         ]
         every = [expansion for own in found for expansion in own]
-        weighted = [
-            [
-                self._weighted(it, every if it.edits or id(match) in self._across else own, match.boost, level)
-                for it in own
-            ]
-            for (match, _), own in zip(peers, found, strict=True)
-        ]
+        weighted = [self._weighted(match, own, every, level) for (match, _), own in zip(peers, found, strict=True)]
         corrected = sum([max([it.weight for it in own if it.expansion.edits], default=0.0) for own in weighted])
-        exact = [it for own in weighted for it in own if it.expansion.kind == "exact"]
+        exact = [it for own in weighted for it in own if it.expansion.kind in ("exact", "stem")]
         share = 1.0
         if corrected and exact:
             self._state.expect(sum([it.expansion.size for it in exact]))
@@ -126,21 +122,22 @@ class Bm25:
                 word, parts, sum([it.expansion.size for it in parts])
             )
 
-    def _weighted(self, expansion: Expansion, others: list[Expansion], boost: float, level: Level) -> Weighted:
-        total = having = words = 0
-        for segment in self._state.segments:
-            own_total, own_having, own_words = _lengths(segment, level.number, expansion.column.lengths)
-            total, having, words = total + own_total, having + own_having, words + own_words
-        rank = _rank(expansion)
-        rows = min(total, max([other.rows for other in others if _rank(other) <= rank]))
-        penalty = _COMPLETED if expansion.kind == "prefix" else _PER_TYPO**expansion.edits
-        rarity = math.log1p((total - rows + 0.5) / (rows + 0.5))
-        return Weighted(expansion, boost * penalty * rarity, _by_code(words / having))
-
-
-def _rank(expansion: Expansion) -> int:
-    """How far an expansion is from what was typed."""
-    return 0 if expansion.kind == "exact" else 1 + expansion.edits
+    def _weighted(self, match: Match, own: list[Expansion], every: list[Expansion], level: Level) -> list[Weighted]:
+        """The weights of one peer's expansions. `every` has those of all the peers."""
+        is_across, weighted = id(match) in self._across, []
+        for expansion in own:
+            lengths = [_lengths(segment, level.number, expansion.column.lengths) for segment in self._state.segments]
+            total, having, words = map(sum, zip(*lengths, strict=True))
+            others = [it for it in (every if is_across or expansion.edits else own) if it.edits <= expansion.edits]
+            share = _COMPLETED if expansion.kind == "prefix" else _PER_TYPO**expansion.edits
+            if is_across and expansion.kind == "stem":
+                share = _OTHER_ENDING
+            elif is_across and not expansion.edits:
+                others = [it for it in others if it.kind != "stem"]
+            rows = min(total, max([it.rows for it in others]))
+            rarity = math.log1p((total - rows + 0.5) / (rows + 0.5))
+            weighted.append(Weighted(expansion, match.boost * share * rarity, _by_code(words / having)))
+        return weighted
 
 
 @lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""Expands a query's word into the words of the index that it finds: itself, its completions and its corrections.
+"""Expands a query's word into the index's words that it finds: itself, its stem, its completions and corrections.
 
 Counts leave deleted rows out, and cover all shards. So they depend only on what the index holds, and so do scores.
 """
@@ -21,6 +21,7 @@ from polydex.searchindex.fields import Column
 from polydex.searchindex.layout import Level
 from polydex.searchindex.searching.state import LOOKUP_WORK, QueryState
 
+Kind: TypeAlias = Literal["exact", "stem", "prefix", "typo"]
 Span: TypeAlias = tuple[int, int]
 """A word column's ordinals, from the first to just before the second."""
 
@@ -31,7 +32,7 @@ _CACHED_FROM = 2000
 class Expansion:
     """Words of one column that a query's word finds in the same way. `spans` has them for each segment that has any."""
 
-    def __init__(self, kind: Literal["exact", "prefix", "typo"], level: int, column: Column, edits: int = 0) -> None:
+    def __init__(self, kind: Kind, level: int, column: Column, edits: int = 0) -> None:
         self.kind, self.level, self.column, self.edits = kind, level, column, edits
         self.spans: dict[Segment, list[Span]] = {}
         self.size = 0
@@ -117,7 +118,7 @@ def _count(passes: Mask, words: WordColumn, span: Span) -> int:
 
 
 def expand(state: QueryState, level: Level, field: Field, analyzer: Analyzer, word: Word) -> list[Expansion]:
-    """The word's expansions. The first is the exact one, and the others are left out if they have no word."""
+    """The word's expansions. The first is that of its term, and the others are left out if they have no word."""
     column = level.text(field, analyzer)
     assert column
     if (key := (column.name, word)) not in state.expansions:
@@ -125,13 +126,14 @@ def expand(state: QueryState, level: Level, field: Field, analyzer: Analyzer, wo
         assert written
         state.expect(len(state.segments) * LOOKUP_WORK)
         others = []
-        if analyzer.stems_by_accents:
-            others.append(_exact(state.segments, level, written, word.written))
+        if analyzer.unstemmed:
+            others.append(_single("exact", state.segments, level, written, word.written))
         if word.is_prefix:
             others.append(_completions(state, level, written, word.written))
         if word.edits:
             others += _corrections(state, level, written, word)
-        state.expansions[key] = [_exact(state.segments, level, column, word.term), *(it for it in others if it.size)]
+        own = _single("stem" if analyzer.unstemmed else "exact", state.segments, level, column, word.term)
+        state.expansions[key] = [own, *(it for it in others if it.size)]
     expansions: list[Expansion] = state.expansions[key]
     return expansions
 
@@ -140,8 +142,8 @@ def _columns(segments: Sequence[Segment], column: Column) -> list[tuple[Segment,
     return [(segment, words) for segment in segments if (words := segment.words[column.name])]
 
 
-def _exact(segments: Sequence[Segment], level: Level, column: Column, term: str) -> Expansion:
-    expansion = Expansion("exact", level.number, column)
+def _single(kind: Kind, segments: Sequence[Segment], level: Level, column: Column, term: str) -> Expansion:
+    expansion = Expansion(kind, level.number, column)
     for segment, words in _columns(segments, column):
         expansion.add(segment, *words.dictionary.span(term.encode()))
     return expansion

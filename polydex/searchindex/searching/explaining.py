@@ -11,9 +11,9 @@ from polydex.searchindex.layout import Level
 from polydex.searchindex.searching.bm25 import ScoredWord, as_match
 from polydex.searchindex.searching.postings import Targets
 from polydex.searchindex.searching.proximity import ADJACENT, NEAR
-from polydex.searchindex.searching.scores import Scorer, adds_to_score
+from polydex.searchindex.searching.scores import ONE_FIELD, Scorer, adds_to_score
 
-_WAYS = {"exact": "", "prefix": ", completed", "typo": ", corrected"}
+_WAYS = {"exact": "", "stem": ", by its stem", "prefix": ", completed", "typo": ", corrected"}
 _CLOSENESS = {ADJACENT: f"; times {ADJACENT:g} as they are adjacent", NEAR: f"; times {NEAR:g} as they are near"}
 
 
@@ -81,6 +81,9 @@ class Explainer(NamedTuple):
 
     def _across_fields(self, condition: tree.CrossFields, score: float, parts: list[Json], held: int) -> Json:
         what, scoring = f"the sum of {held} of {len(condition.parts)} words", self.scorer.scoring
+        by_field = zip(*(word.parts for word in condition.parts), strict=True)
+        if held > 1 and any(all(self.scorer.tested(it, *self[1:])[0][0] for it in own) for own in by_field):
+            what += f"; plus {ONE_FIELD} times their scores in the best field that has them all"
         if held == len(condition.parts) and condition.sequences:
             what += _CLOSENESS.get(scoring.proximity(condition, self.level).factors(self.segment, self.docs)[0], "")
         if held == len(condition.parts) > 1:

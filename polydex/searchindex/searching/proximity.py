@@ -13,7 +13,7 @@ from polydex.searchindex.searching.expansions import expand
 from polydex.searchindex.searching.state import HIT_WORK, TEXT_WORK, QueryState
 from polydex.searchindex.text.reader import ScoredIds, either
 
-ADJACENT, NEAR = 3.0, 1.5
+ADJACENT, NEAR = 2.0, 1.4
 """What a score is multiplied by if one field has the words in a row, or within `_SLOP` moves of that."""
 _SLOP = 3
 _FIELDS, _COMPLETIONS, _LEAST_SHARE = 8, 3, 32

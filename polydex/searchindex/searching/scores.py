@@ -29,6 +29,8 @@ from polydex.searchindex.text.reader import ScoredIds, bounded
 
 _FEW = 3
 """tantivy is told the rows to score if its query would give this many times as many."""
+ONE_FIELD = 2
+"""How many more times the words of a text count in the best field that has them all."""
 _MOST_RARITY = 23.0
 """The inverse document frequency of a word that is once in 2 ** 32 documents."""
 
@@ -140,12 +142,16 @@ class Scorer:
         return reduce(np.add, [word.scores(self._targets) for word in words]) if words else np.zeros(len(docs))
 
     def _across_fields(self, condition: tree.CrossFields, level: Level, segment: Segment, docs: Docs) -> Array:
-        scores, has_all = np.zeros(len(docs)), np.ones(len(docs), np.bool_)
-        for part in condition.parts:
-            holds, own = self.tested(part, level, segment, docs)
-            scores += own
-            has_all &= holds
-        if len(places := has_all.nonzero()[0]) and condition.sequences:
+        scores, has_all, by_word = np.zeros(len(docs)), np.ones(len(docs), np.bool_), []
+        for word in condition.parts:
+            by_word.append(by_field := [self.tested(part, level, segment, docs)[1] for part in word.parts])
+            best = reduce(np.maximum, by_field)
+            scores += best + word.tie_breaker * (reduce(np.add, by_field) - best) if by_field[1:] else best
+            has_all &= best > 0
+        if len(places := has_all.nonzero()[0]) and condition.parts[1:]:
+            in_fields = np.array([[own.take(places) for own in by_field] for by_field in by_word])
+            scores[places] += ONE_FIELD * (in_fields.sum(axis=0) * (in_fields > 0).all(axis=0)).max(axis=0)
+        if len(places) and condition.sequences:
             scores[places] *= self._proximity(self.scoring.proximity(condition, level), segment, docs[places])
         scores[places] += self.scoring.bonus(condition, level)
         return scores

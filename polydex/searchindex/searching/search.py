@@ -167,7 +167,8 @@ class Search:
     def word_counts(self, match: Match, word: Word, most: int) -> Counter[str]:
         """The words, as written, that a query's word finds among the matches, each with its number of rows.
 
-        Of many completions, it has at least the `most` commonest of each segment.
+        Of many completions, it has at least the `most` commonest of each segment. The empty word counts the rows that
+        have its stem.
         """
         state, level = self._state, self._state.layout.rows
         state.expect(sum([matcher.work for _, matcher in self._matches]))
@@ -175,7 +176,7 @@ class Search:
         for own in expand(state, level, match.field, match.analyzer, word):
             state.expect(own.size)
             found = own.counts(passing, most)
-            counts |= Counter({word.written: found.total()}) if own.kind == "exact" else found  # That may be a stem.
+            counts |= Counter({"": found.total()}) if own.kind == "stem" else found
         return counts
 
     def nearest(self, knn: Knn) -> list[Neighbour]:

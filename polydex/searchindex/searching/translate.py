@@ -228,6 +228,8 @@ class Translator(NamedTuple):
         if isinstance(condition, tree.Phrase) or needs_positions(condition):
             return self._from_tantivy(condition)
         words = [expand(self.state, self.level, condition.field, condition.analyzer, word) for word in condition.words]
+        if condition.analyzer.unstemmed and not condition.analyzer.stems_by_accents:  # The stem finds those rows too.
+            words = [[own for own in expansions if own.kind != "exact"] for expansions in words]
 
         def matcher(segment: Segment) -> Matcher:
             total = segment.sizes[self.level.number]
