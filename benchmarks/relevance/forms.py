@@ -52,8 +52,14 @@ def word_by_word(text: str, fields: Boosts, scored_prefix: bool = False, phrase:
     return _any(*clauses, every, *([_match("phrase", text, fields, slop=3)] if phrase else []))
 
 
+def _combined(text: str, fields: Boosts) -> Any:
+    return _any(word_by_word(text, fields, scored_prefix=True), _summed("cross_fields", text, fields))
+
+
 _KINDS = ("best_fields", "most_fields", "cross_fields")
+# The first finds the most known items, so it is the one that is used without `--all-forms`.
 SHORT: dict[str, Form] = {
+    "word by word plus cross_fields, summed": _combined,
     "word by word, scored prefix, phrase": partial(word_by_word, scored_prefix=True, phrase=True),
     "word by word, scored prefix": partial(word_by_word, scored_prefix=True),
     "word by word": word_by_word,

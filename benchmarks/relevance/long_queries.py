@@ -62,11 +62,13 @@ def measure(sides: Sides, given: Namespace) -> None:
                 found[name][layout] = [ask(it.text, limit=11) for it in queries]
         scores = {name: {it: mean(map(Judged.score, queries, found[name][it])) for it in found[name]} for name in found}
         table(f"Long queries on {whole.size:,} rows of {whole.title}, nDCG@10 in %", scores)
-        best = max((name for name in scores if name.startswith(THEM)), key=lambda name: scores[name]["1 shard"])
-        for layout in layouts:
-            target(f"On {layout}, against OpenSearch's best form", scores[US][layout], scores[best][layout])
+        best = {it: max((scores[name][it], name) for name in scores if name.startswith(THEM)) for it in layouts}
+        for layout, (least, _) in best.items():
+            target(f"On {layout}, against OpenSearch's best form", scores[US][layout], least)
         same = mean(one == eight for one, eight in zip(*found[US].values(), strict=True))
         target("The same order on 1 and 8 shards, % of queries", 100 * same, 100)
-        for query, ours, theirs in zip(queries, found[US]["1 shard"], found[best]["1 shard"], strict=True):
+        for query, ours, theirs in zip(
+            queries, found[US]["1 shard"], found[best["1 shard"][1]]["1 shard"], strict=True
+        ):
             if given.misses and query.score(theirs) - query.score(ours) > 40:
                 print(f"{query.text!r} wants {list(query.gains)[:3]}: {US} has {ours[:3]}, {THEM} {theirs[:3]}")
