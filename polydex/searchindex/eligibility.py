@@ -40,7 +40,7 @@ class SearchQuery(NamedTuple):
 def needs_text(conditions: Iterable[Condition]) -> bool:
     """Whether testing or scoring these conditions takes tantivy, and so `SearchSnapshot.with_text`."""
     nodes = (node for condition in conditions for node in tree.nodes(condition))
-    return any(needs_positions(node) or (type(node) is tree.CrossFields and node.sequences) for node in nodes)
+    return any(needs_positions(node) or (type(node) is tree.CrossFields and any(node.sequences)) for node in nodes)
 
 
 class Eligibility:

@@ -50,7 +50,7 @@ def test_rows_with_all_the_words_come_first_and_the_closest_of_them(embedded):
     for typed in ("green tea", "green te", "grean tea"):
         assert ids(embedded.search("t", typed, limit=7)["rows"]) == [4, 3, 2, 1, 0, 5, 6]
     adjacent, near, far = embedded.search("t", "green tea", limit=3)["scores"]
-    assert (adjacent - far) / (near - far) == pytest.approx((2 - 1) / (1.4 - 1))
+    assert (adjacent - far) / (near - far) == pytest.approx((4.5 - 2) / (2.5 - 2))
     assert embedded.search("t", "green tea", operator="and")["total"] == 4
 
 
@@ -117,7 +117,7 @@ def test_text_in_a_filter_leaves_the_nearest_first(hybrid, text):
 
 def _check(details):
     what, parts = details["what"], [_check(part) for part in details["parts"]]
-    if what == "the sum of these" or what.endswith(" words"):
+    if what == "the sum of these":
         assert details["score"] == pytest.approx(sum(parts))
     elif what.startswith("the best of these"):
         share = float(what.split()[5])
@@ -125,8 +125,6 @@ def _check(details):
     elif what.startswith("times "):
         factors = [float(part.split()[0]) for part in what.removeprefix("times ").split(" and ")]
         assert details["score"] == pytest.approx(parts[0] * math.prod(factors), 0.01)
-    elif what.startswith("the sum of "):
-        assert details["score"] >= sum(parts)
     return details["score"]
 
 

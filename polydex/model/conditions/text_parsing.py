@@ -82,9 +82,10 @@ class _Reading(NamedTuple):
         first = bisect_right(self.query_words, token.start, key=lambda word: word.token.end)
         return range(first, bisect_left(self.query_words, token.end, key=lambda word: word.token.start))
 
-    def sequence(self, places: Iterable[int]) -> tree.WordSequence:
+    def sequence(self, places: Iterable[int]) -> tree.WordSequence | None:
         words = tuple((self.query_words[at].token.position, self.words[at]) for at in sorted(places))
-        return tree.WordSequence(self.field, self.analyzer, words)
+        has_order = words[1:] and not self.analyzer.finds_substrings
+        return tree.WordSequence(self.field, self.analyzer, words) if has_order else None
 
 
 class TextParser:
@@ -208,12 +209,11 @@ class TextParser:
         ]
         if not (needed := _needed(options, len(parts))):
             return NOTHING
-        sequences = [
-            reading.sequence({at for _, places in kept for at in places[number]})
-            for number, reading in sorted(enumerate(readings), key=lambda pair: -pair[1].boost)
-            if not reading.analyzer.finds_substrings
-        ]
-        return tree.CrossFields(tuple(parts), needed, tuple(own for own in sequences if own.words[1:]))
+        sequences = (
+            reading.sequence({at for _, places in kept for at in places[number]}) if parts[1:] else None
+            for number, reading in enumerate(readings)
+        )
+        return tree.CrossFields(tuple(parts), needed, tuple(sequences))
 
 
 ON_TEXT: dict[str, Callable[[TextParser, str, Any], Condition]] = {

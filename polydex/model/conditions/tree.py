@@ -68,11 +68,12 @@ class Fusion(Or):
 class CrossFields(AtLeast):
     """Each part finds one word of a text, and has a part of its own for each of the fields, in the same order.
 
-    The rows that meet every part score above all others, and higher still if they have one of the `sequences`.
+    The rows that meet every part score above all others, and higher still if one field has the words close together.
     """
 
     parts: tuple[BestOf, ...]
-    sequences: tuple["WordSequence", ...] = ()
+    sequences: tuple["WordSequence | None", ...] = ()
+    """For each field, unless it has fewer than two words or no positions."""
 
 
 @dataclass(frozen=True, slots=True)

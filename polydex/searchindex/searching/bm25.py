@@ -25,7 +25,7 @@ from polydex.searchindex.searching.state import QueryState
 
 _K1, _B = 1.2, 0.75
 MOST_PER_WEIGHT = _K1 + 1
-_COMPLETED, _PER_TYPO, _OTHER_ENDING = 0.8, 0.6, 0.6
+_COMPLETED, _PER_TYPO, _OTHER_ENDING = 0.8, 0.6, 0.5
 """The shares of its score that a word keeps if it was completed, for each typo, and if only its stem is there."""
 
 

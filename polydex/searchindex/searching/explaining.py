@@ -10,11 +10,11 @@ from polydex.searchindex.columns.segment import KEY, Segment
 from polydex.searchindex.layout import Level
 from polydex.searchindex.searching.bm25 import ScoredWord, as_match
 from polydex.searchindex.searching.postings import Targets
-from polydex.searchindex.searching.proximity import ADJACENT, NEAR
-from polydex.searchindex.searching.scores import ONE_FIELD, Scorer, adds_to_score
+from polydex.searchindex.searching.proximity import ADJACENT, APART, NEAR
+from polydex.searchindex.searching.scores import Scorer, adds_to_score
 
 _WAYS = {"exact": "", "stem": ", by its stem", "prefix": ", completed", "typo": ", corrected"}
-_CLOSENESS = {ADJACENT: f"; times {ADJACENT:g} as they are adjacent", NEAR: f"; times {NEAR:g} as they are near"}
+_CLOSENESS = {ADJACENT: "the words in a row", NEAR: "the words near each other", APART: "all the words"}
 
 
 def _node(score: float, what: str, parts: list[Json] | None = None) -> Json:
@@ -80,15 +80,18 @@ class Explainer(NamedTuple):
         return _node(score, "times " + " and ".join(factors), [own]) if factors else own
 
     def _across_fields(self, condition: tree.CrossFields, score: float, parts: list[Json], held: int) -> Json:
-        what, scoring = f"the sum of {held} of {len(condition.parts)} words", self.scorer.scoring
-        by_field = zip(*(word.parts for word in condition.parts), strict=True)
-        if held > 1 and any(all(self.scorer.tested(it, *self[1:])[0][0] for it in own) for own in by_field):
-            what += f"; plus {ONE_FIELD} times their scores in the best field that has them all"
-        if held == len(condition.parts) and condition.sequences:
-            what += _CLOSENESS.get(scoring.proximity(condition, self.level).factors(self.segment, self.docs)[0], "")
-        if held == len(condition.parts) > 1:
-            what += f"; plus {scoring.bonus(condition, self.level):.3g} for having them all"
-        return _node(score, what, parts) if condition.sequences or condition.parts[1:] else _sum(score, parts)
+        if held < len(condition.parts) or held == 1:
+            return _sum(score, parts)
+        scoring, together = self.scorer.scoring, []
+        for number, sequence in enumerate(condition.sequences):
+            tests = [word.parts[number] for word in condition.parts]
+            if all(own := [float(self.scorer.tested(test, *self[1:])[1][0]) for test in tests]):
+                times = scoring.proximity(sequence, self.level).factors(*self[2:])[0] if sequence else APART
+                field = tree.leaves(tests[0])[0].field.name
+                what = f"{times:g} times the scores in {field}, which has {_CLOSENESS[times]}"
+                together.append(_node(float(times) * sum(own), what))
+        best = sorted(together, key=lambda node: node["score"])[-1:]
+        return _sum(score, [*parts, *best, _node(scoring.bonus(condition, self.level), "having all the words")])
 
 
 def _sum(score: float, parts: list[Json]) -> Json:

@@ -1,10 +1,12 @@
 """Raises the scores of rows that have a text's words next to each other, or nearly so. tantivy has the positions."""
 
+from itertools import product
+
 import numpy as np
 from tantivy import Occur, Query
 
 from polydex.model.caching import cached_property
-from polydex.model.conditions.tree import CrossFields, Word, WordSequence
+from polydex.model.conditions.tree import Word, WordSequence
 from polydex.searchindex.columns.arrays import Array, Docs, distinct, locate
 from polydex.searchindex.columns.segment import KEY, Segment
 from polydex.searchindex.layout import Level
@@ -13,10 +15,10 @@ from polydex.searchindex.searching.expansions import expand
 from polydex.searchindex.searching.state import HIT_WORK, TEXT_WORK, QueryState
 from polydex.searchindex.text.reader import ScoredIds, either
 
-ADJACENT, NEAR = 2.0, 1.4
-"""What a score is multiplied by if one field has the words in a row, or within `_SLOP` moves of that."""
+ADJACENT, NEAR, APART = 4.5, 2.5, 2.0
+"""How many more times words count in a field that has them in a row, within `_SLOP` moves of that, or at all."""
 _SLOP = 3
-_FIELDS, _COMPLETIONS, _LEAST_SHARE = 8, 3, 32
+_COMPLETIONS, _LEAST_SHARE = 3, 32
 _ADJACENT_MARK = 1024
 """tantivy adds up constants: this for a phrase, and 1 for a phrase with slop."""
 _QUICK = 10_000
@@ -25,10 +27,10 @@ _POSTINGS_PER_KEY = 200
 
 
 class Proximity:
-    """For one `CrossFields`. A word that was completed or corrected counts only in its likeliest forms."""
+    """For one field of a `CrossFields`. A word that was completed or corrected counts only in its likeliest forms."""
 
-    def __init__(self, state: QueryState, bm25: Bm25, level: Level, condition: CrossFields) -> None:
-        self._state, self._bm25, self._level, self._condition = state, bm25, level, condition
+    def __init__(self, state: QueryState, bm25: Bm25, level: Level, sequence: WordSequence) -> None:
+        self._state, self._bm25, self._level, self._sequence = state, bm25, level, sequence
         self._all_hits: ScoredIds | None = None
 
     @property
@@ -37,7 +39,8 @@ class Proximity:
         return self._all_hits is not None or self._phrases[1] < _QUICK
 
     def factors(self, segment: Segment, docs: Docs) -> Array:
-        (phrases, size), factors = self._phrases, np.ones(len(docs))
+        """For documents whose field has all the words."""
+        (phrases, size), factors = self._phrases, np.full(len(docs), APART)
         if not phrases:
             return factors
         reader, hits = self._state.text, self._all_hits
@@ -52,36 +55,27 @@ class Proximity:
             hits = self._all_hits = reader.all_scored(either(phrases), size if size < _QUICK else None)
         is_found, places = locate(hits.ids, segment.numbers(self._level.ids, docs))
         marks = hits.scores[places]
-        factors[is_found] = np.where(marks >= _ADJACENT_MARK, ADJACENT, np.where(marks > 0, NEAR, 1.0))
+        factors[is_found] = np.where(marks >= _ADJACENT_MARK, ADJACENT, np.where(marks > 0, NEAR, APART))
         return factors
 
     @cached_property
     def _phrases(self) -> tuple[list[Query], int]:
         """The queries, and at least the number of their hits."""
-        reader, phrases, size = self._state.text, [], 0
-        for sequence in self._condition.sequences[:_FIELDS]:
-            column = self._level.text(sequence.field, sequence.analyzer)
-            assert column
-            readings: list[list[tuple[int, str]]] = [[]]
-            for position, word in sequence.words:
-                readings = [
-                    [*reading, (position, term)] for term in self._terms(sequence, word) for reading in readings
-                ]
-            for reading in readings:
-                for slop, mark in ((0, _ADJACENT_MARK), (_SLOP, 1)):
-                    phrases.append(
-                        Query.const_score_query(
-                            Query.phrase_query(reader.schema, column.name, list(reading), slop), mark
-                        )
-                    )
-            if readings:
-                own = (expand(self._state, self._level, *sequence[:2], word) for _, word in sequence.words)
-                size += min([sum([it.size for it in expansions]) for expansions in own])
-        return phrases, size
+        field, analyzer, words = self._sequence
+        column, schema = self._level.text(field, analyzer), self._state.text.schema
+        assert column
+        phrases = [
+            Query.const_score_query(Query.phrase_query(schema, column.name, list(reading), slop), mark)
+            for reading in product(*([(position, term) for term in self._terms(word)] for position, word in words))
+            for slop, mark in ((0, _ADJACENT_MARK), (_SLOP, 1))
+        ]
+        expansions = (expand(self._state, self._level, field, analyzer, word) for _, word in words)
+        return phrases, min([sum([it.size for it in own]) for own in expansions])
 
-    def _terms(self, sequence: WordSequence, word: Word) -> list[str]:
+    def _terms(self, word: Word) -> list[str]:
         """The word itself and its commonest completions. Only if it has neither, its likeliest correction."""
-        exact, *others = expand(self._state, self._level, sequence.field, sequence.analyzer, word)
+        field, analyzer, _ = self._sequence
+        exact, *others = expand(self._state, self._level, field, analyzer, word)
         written = []
         for expansion in others:
             if expansion.kind == "prefix":
@@ -96,6 +90,5 @@ class Proximity:
                 and not self._bm25.is_found_exactly(word.written, self._level)
             ):
                 written = [min((-rows, it) for it, rows in expansion.counts().items())[1]]
-        analyzer = sequence.analyzer
         terms = [term for it in written for term in (analyzer.words(it)[:1] if analyzer.unstemmed else [it])]
         return list(dict.fromkeys([word.term] * bool(exact.rows) + terms))

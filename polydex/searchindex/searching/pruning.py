@@ -21,7 +21,6 @@ from polydex.searchindex.columns.dictionary import Numbers
 from polydex.searchindex.columns.segment import Segment
 from polydex.searchindex.searching.bm25 import ScoredWord, as_match
 from polydex.searchindex.searching.postings import champions_of, postings_of
-from polydex.searchindex.searching.proximity import ADJACENT
 from polydex.searchindex.searching.scores import Scoring, adds_to_score
 from polydex.searchindex.searching.translate import Translator, with_keys
 
@@ -87,8 +86,8 @@ class Stage(NamedTuple):
             factor = condition.boost * self._greatest_factor(condition)
             return own and factor and own * factor
         parts = list(map(self._ceiling, condition.parts))
-        if type(condition) is tree.CrossFields and all(parts):  # Such a row may have every word.
-            return math.inf if parts[1:] else parts[0] * (ADJACENT if condition.sequences else 1)
+        if type(condition) is tree.CrossFields and parts[1:] and all(parts):  # Such a row may have every word.
+            return math.inf
         if type(condition) is tree.BestOf and (best := max(parts)) < math.inf:
             return best + condition.tie_breaker * (sum(parts) - best)
         return sum(parts)

@@ -21,7 +21,7 @@ from polydex.searchindex.documents import descendants
 from polydex.searchindex.layout import Level
 from polydex.searchindex.searching.bm25 import MOST_PER_WEIGHT, Bm25, as_match
 from polydex.searchindex.searching.postings import Targets
-from polydex.searchindex.searching.proximity import ADJACENT, Proximity
+from polydex.searchindex.searching.proximity import ADJACENT, APART, Proximity
 from polydex.searchindex.searching.state import HIT_WORK, LOOKUP_WORK, TEXT_WORK, Filter, KeyedRow, QueryState
 from polydex.searchindex.searching.translate import Translator
 from polydex.searchindex.text.queries import is_for_tantivy
@@ -29,8 +29,6 @@ from polydex.searchindex.text.reader import ScoredIds, bounded
 
 _FEW = 3
 """tantivy is told the rows to score if its query would give this many times as many."""
-ONE_FIELD = 2
-"""How many more times the words of a text count in the best field that has them all."""
 _MOST_RARITY = 23.0
 """The inverse document frequency of a word that is once in 2 ** 32 documents."""
 
@@ -60,14 +58,14 @@ class Scoring:
         self._proximities: dict[tuple[int, int], Proximity] = {}
         """Both are by a condition's identity and a level."""
 
-    def proximity(self, condition: tree.CrossFields, level: Level) -> Proximity:
-        if (key := (id(condition), level.number)) not in self._proximities:
-            self._proximities[key] = Proximity(self.state, self.bm25, level, condition)
+    def proximity(self, sequence: tree.WordSequence, level: Level) -> Proximity:
+        if (key := (id(sequence), level.number)) not in self._proximities:
+            self._proximities[key] = Proximity(self.state, self.bm25, level, sequence)
         return self._proximities[key]
 
     def bonus(self, condition: tree.CrossFields, level: Level) -> float:
         """What a row gains by having all the words: no less than a row can score that lacks one."""
-        return sum([self._most(part, level) for part in condition.parts]) if condition.parts[1:] else 0.0
+        return sum([self._most(part, level) for part in condition.parts])
 
     def _most(self, condition: Condition, level: Level) -> float:
         """A bound on the score of one of a `CrossFields`' parts."""
@@ -150,10 +148,12 @@ class Scorer:
             has_all &= best > 0
         if len(places := has_all.nonzero()[0]) and condition.parts[1:]:
             in_fields = np.array([[own.take(places) for own in by_field] for by_field in by_word])
-            scores[places] += ONE_FIELD * (in_fields.sum(axis=0) * (in_fields > 0).all(axis=0)).max(axis=0)
-        if len(places) and condition.sequences:
-            scores[places] *= self._proximity(self.scoring.proximity(condition, level), segment, docs[places])
-        scores[places] += self.scoring.bonus(condition, level)
+            sums = in_fields.sum(axis=0) * (in_fields > 0).all(axis=0)
+            for own, sequence in zip(sums, condition.sequences, strict=True):
+                if len(held := own.nonzero()[0]):
+                    proximity = sequence and self.scoring.proximity(sequence, level)
+                    own[held] *= self._proximity(proximity, segment, docs[places[held]]) if proximity else APART
+            scores[places] += sums.max(axis=0) + self.scoring.bonus(condition, level)
         return scores
 
     def _proximity(self, proximity: Proximity, segment: Segment, docs: Docs) -> Array | float:
