@@ -236,14 +236,15 @@ class CatalogWriter:
             key = tenants.key_of(table, request.tenant)
             live = table.index(table.index(name).spec.replaces or name)
             indexes = [index for index in (live, table.standby_of(live.name)) if index]
-            if any(index.has_old_analyzers for index in indexes):
-                request = replace(request, fields=with_old_analyzers(request.fields))
+            fields = {
+                it.id: with_old_analyzers(request.fields) if it.has_old_analyzers else request.fields for it in indexes
+            }
             wanted = {
                 index.id: tenants.assign(index.spec, table, request.fields, table.tenants.get(index.id, {}).get(key))
                 for index in indexes
                 if index.name == name or has_pool(index.spec)
             }
-            if all(tenants.fields_of(table, index_id, key) == request.fields for index_id in wanted):
+            if all(tenants.fields_of(table, index_id, key) == fields[index_id] for index_id in wanted):
                 return
             check_virtual_names(self._store, table, request.fields, key)
 
@@ -251,7 +252,7 @@ class CatalogWriter:
                 changed = dict(table.tenants)
                 for index_id, slots in wanted.items():
                     others = {other: tenant for other, tenant in changed.get(index_id, {}).items() if other != key}
-                    changed[index_id] = others | {key: Tenant(request.fields, slots, seq)}
+                    changed[index_id] = others | {key: Tenant(fields[index_id], slots, seq)}
                     batch.set_tenant(index_id, key, changed[index_id][key])
                 return replace(table, tenants=changed)
 

@@ -134,12 +134,13 @@ class _Sought(NamedTuple):
     is_prefix: bool
     synonyms: list
     is_left_out: bool
+    apart_from: frozenset = frozenset()
 
     def is_in(self, text):
         field, word = self.field, self.word
         if field.analyzer == "fuzzy":
             return word.term in _folded(text)
-        written = _held(text, _UNSTEMMED.get(field.analyzer, field.analyzer), field.delimiter)
+        written = _held(text, _UNSTEMMED.get(field.analyzer, field.analyzer), field.delimiter) - self.apart_from
         return (
             word.term in _held(text, field.analyzer, field.delimiter)
             or word.written in written
@@ -188,6 +189,10 @@ def matcher(field, options):
 def matcher_across(fields, options):
     """A test of the texts of each field. A field has a word if it has all its own words that overlap that."""
     readings, every = [_sought(field, options) for field in fields], []
+    readings = [
+        [it._replace(apart_from={other.word.written for other in own} - {it.word.written}) for it in own]
+        for own in readings
+    ]
     for word in words(options["query"], "standard"):
         by_field = [[it for it in own if it.word.start < word.end and word.start < it.word.end] for own in readings]
         every += [(word.term, by_field)] * any(by_field)

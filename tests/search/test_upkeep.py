@@ -7,6 +7,7 @@ import shutil
 import msgspec
 
 import polydex
+from polydex.model.schema.catalog import IndexDef
 from polydex.searchindex.columns import words
 from polydex.store import migration
 from tests.store.test_formats import ARCHIVES, INDEXES
@@ -63,3 +64,20 @@ def test_its_tenants_keep_the_old_default(tmp_path):
     )
     for index, expected in ((old, ["single_word", "single_word_english"]), (new, [None, "english"])):
         assert [field.analyzer for field in migration.decode_tenant(stored, index).fields.values()] == expected
+
+
+def test_a_standby_of_an_old_index_gives_its_tenants_the_new_analyzers(embedded, monkeypatch):
+    def analyzers(index):
+        table = embedded.partition._table("t")
+        (tenant,) = table.tenants[table.index(index).id].values()
+        return tenant.fields["text"].analyzer
+
+    spec = search({"tenants": {"pool": {"text": 1}}}, id="long")
+    with monkeypatch.context() as patch:
+        patch.setattr("polydex.write.catalog.IndexDef", lambda *given: IndexDef(*given, has_old_analyzers=True))
+        fill(embedded, [{"id": 1, "text": "Café"}], s=spec)
+    add_index(embedded, "new", spec | {"replaces": "s"})
+    embedded.switch_index("t", "s")
+    embedded.set_tenant_fields("t", "s", 1, {"text": {"type": "text"}})
+    assert (analyzers("s"), analyzers("new")) == (None, "single_word")
+    assert embedded.search("t", "cafe ", where={"term": {"id": 1}}, fuzziness=0)["total"] == 1

@@ -139,10 +139,10 @@ def found_among(word: tree.Word, written: Collection[str]) -> list[str]:
 
     An edit inserts, deletes or replaces a character, or swaps two neighbours.
     """
-    _, typed, edits, is_prefix = word
+    _, typed, edits, is_prefix, apart_from = word
     found = [own for own in written if own.startswith(typed)] if is_prefix else [typed] * (typed in written)
     near = process.extract(typed, written, scorer=OSA.distance, score_cutoff=edits, limit=None) if edits else ()
-    return found + [own for own, _, _ in near]
+    return [own for own in found + [own for own, _, _ in near] if own not in apart_from]
 
 
 def _match(condition: tree.Match) -> Predicate:

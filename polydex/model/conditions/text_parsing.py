@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from polydex.model import limits
 from polydex.model.conditions import operands, tree
+from polydex.model.conditions.evaluation import found_among
 from polydex.model.conditions.tree import NOTHING, Condition
 from polydex.model.conditions.value_parsing import ON_VALUES, ValueParser, operand_path
 from polydex.model.errors import invalid, over_limit, shown
 from polydex.model.schema.fields import Field
 from polydex.model.schema.specs import parse
 from polydex.model.text.analyzers import Analyzer, Token
-from polydex.model.text.vocabulary import QueryWord, query_words, synonyms_in
+from polydex.model.text.vocabulary import QueryWord, query_words, synonyms_in, unfinished_in
 from polydex.model.types.values import clean, is_number
 
 T = TypeVar("T", operands.MatchOptions, operands.PhraseOptions)
@@ -59,6 +60,10 @@ class _Reading(NamedTuple):
     query_words: list[QueryWord]
     words: list[tree.Word]
     synonyms: list[list[Condition]]
+
+    def add_synonym(self, condition: Condition, first: int, end: int) -> None:
+        for synonyms in self.synonyms[first:end]:
+            synonyms.append(condition)
 
     def condition(self, places: Sequence[int]) -> Condition:
         """What finds these words, or synonyms that stand for them."""
@@ -160,20 +165,25 @@ class TextParser:
         words = [tree.Word(token.text, written, _edits(written, fuzziness)) for token, written, _ in own]
         if fuzziness and len({word.term for word in words if word.edits}) > limits.FUZZY_TOKENS:
             raise over_limit("tokens in a match with fuzziness", limits.FUZZY_TOKENS)
-        if options.prefix and words and not analyzer.finds_substrings:
+        is_prefix = options.prefix and bool(words) and not analyzer.finds_substrings
+        if is_prefix:
             words[-1] = words[-1]._replace(is_prefix=True)
+        if getattr(options, "type", None) == "cross_fields":  # One word of a row must not pass for two of the text.
+            typed = sorted({word.written for word in words})
+            others = ({*found_among(word, typed)} - {word.written} for word in words)
+            words = [word._replace(apart_from=tuple(sorted(own))) for word, own in zip(words, others, strict=True)]
         reading = _Reading(field, analyzer, text, float(boost), own, words, [[] for _ in words])
         for synonym, first, end in synonyms_in(analyzer, own):
-            # A synonym has no typos. Its words share the weight of those that it stands for, as each of these finds it.
+            # Its words share the weight of those that it stands for, as each of these finds it.
             share = reading.boost / max(end - first, len(analyzer.query_tokens(synonym)))
-            condition = self._phrase_of(field, analyzer, synonym)
-            condition = (
-                replace(condition, boost=share)
-                if type(condition) is tree.Match
-                else tree.Rescored((condition,), boost=share)
-            )
-            for synonyms in reading.synonyms[first:end]:
-                synonyms.append(condition)
+            if type(found := self._phrase_of(field, analyzer, synonym)) is tree.Match:
+                reading.add_synonym(replace(found, boost=share), first, end)
+            else:
+                reading.add_synonym(tree.Rescored((found,), boost=share), first, end)
+        for whole, (start, first, end) in unfinished_in(own) if is_prefix else ():
+            sought = [tree.Word(whole, whole)] * bool(whole) + [tree.Word(start, start, is_prefix=True)]
+            matches = (tree.Match(field, analyzer, (word,), 1, reading.boost / (end - first)) for word in sought)
+            reading.add_synonym(tree.all_of(matches), first, end)
         return reading
 
     def match_field(self, name: str, options: operands.TextOptions, boost: Any) -> Condition:

@@ -153,6 +153,8 @@ class Word(NamedTuple):
     """How many typos `written` may have."""
     is_prefix: bool = False
     """Whether `written` also finds the words that start with it."""
+    apart_from: tuple[str, ...] = ()
+    """Completions and corrections that do not count, in order. They are other words of the query."""
 
 
 class WordSequence(NamedTuple):

@@ -52,7 +52,7 @@ class Token(NamedTuple):
 
 def _lower(text: str) -> str:
     """Lower case in composed form. Python lowers the Turkish `İ` to `i` and a combining dot, which is dropped."""
-    return unicodedata.normalize("NFC", text.lower()).replace("i̇", "i")
+    return standard.composed(text.lower()).replace("i̇", "i")
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Analyzer:
         return _DIGITS_APART if self.split_digits else _CHARACTERS_OR_WORDS
 
     def _normalize(self, word: str) -> str:
-        return unicodedata.normalize("NFC", word) if self.case_sensitive else _lower(word)
+        return standard.composed(word) if self.case_sensitive else _lower(word)
 
     @property
     def finds_substrings(self) -> bool:
@@ -192,7 +192,7 @@ def word_rules() -> str:
 
 def fold(text: str) -> str:
     """Text as substring search sees it. Unlike `lower`, case folding does not depend on a letter's neighbours."""
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFC", text).casefold()).replace("\x00", " ")
+    return standard.composed(standard.composed(text).casefold()).replace("\x00", " ")
 
 
 def folded_spans(text: str) -> list[standard.Span]:

@@ -88,11 +88,13 @@ _ASCII_PLAIN = {code: chr(code).lower() if chr(code).isalnum() else " " for code
 _ASCII_PLAIN |= dict.fromkeys(map(ord, "'.,+#"), "?")
 _HAN_OR_OTHER = regex.compile(r"\p{Han}|\P{Han}+")
 _ONLY_HAN = regex.compile(r"\p{Han}+")
+_MANY_MARKS = regex.compile(r"(\p{M}{30})\p{M}+")
 _CLUSTER = regex.compile(r"([ -~]+)(?=[ -~])|\X")
 
+ARABIC_ARTICLE = re.compile("^(?:[\u0648\u0628\u0643\u0641]?\u0627\u0644|\u0644\u0644)")
 _CLITICS = regex.compile(
     r"^(?:[cdjlmnst]|qu|jusqu|lorsqu|puisqu|[dn]ell|[dn]?all|sull|un)'(?=\p{L}{2})"  # l'eau, dell'arte
-    r"|^(?:[\u0648\u0628\u0643\u0641]?\u0627\u0644|\u0644\u0644)(?=\p{L}{3})"  # The Arabic article.
+    rf"|{ARABIC_ARTICLE.pattern}(?=\p{{L}}{{3}})"
     r"|'s$|[',]"
 )
 # A Korean particle has one form for after a consonant, and another for after a vowel.
@@ -103,8 +105,13 @@ _PARTICLE = regex.compile(
 )
 
 
+def composed(text: str) -> str:
+    """NFC, which takes quadratic time over a run of marks. So a run keeps 30, as in Unicode's stream-safe format."""
+    return unicodedata.normalize("NFC", text if len(text) <= 30 or text.isascii() else _MANY_MARKS.sub(r"\1", text))
+
+
 def _normalize(text: str) -> str:
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFC", text).translate(_NORMAL))
+    return composed(composed(text).translate(_NORMAL))
 
 
 @lru_cache(maxsize=16_384)

@@ -6,9 +6,12 @@ from functools import lru_cache
 from itertools import repeat
 from typing import NamedTuple, TypeAlias
 
+import regex
+
 from polydex.model import limits
 from polydex.model.errors import over_limit
 from polydex.model.text.analyzers import STOP_WORDS, Analyzer, Token
+from polydex.model.text.standard import ARABIC_ARTICLE
 
 
 class QueryWord(NamedTuple):
@@ -25,6 +28,7 @@ class Synonym(NamedTuple):
     end: int
 
 
+_IN_DICTIONARIES = regex.compile(r"[\p{scx=Hiragana}\p{scx=Katakana}\p{Line_Break=Complex_Context}]+")
 _Terms: TypeAlias = tuple[str, ...]
 _Lists: TypeAlias = tuple[tuple[str, ...], ...]
 
@@ -45,6 +49,24 @@ def synonyms_in(analyzer: Analyzer, words: Sequence[QueryWord]) -> Iterator[Syno
     for first in range(len(terms)):
         for end in range(first + 1, min(first + limits.SYNONYM_TOKENS, len(terms)) + 1):
             yield from (Synonym(text, first, end) for text in by_terms.get(terms[first:end], {}).values())
+
+
+def unfinished_in(words: Sequence[QueryWord]) -> Iterator[tuple[str, Synonym]]:
+    """Other ways to read the last words, each as a whole word (or none) and a prefix.
+
+    Analysis is meant for whole words, and can misread the start of one. A dictionary cuts it into pieces, or takes it
+    for a part of the word before it. The Arabic article is not known as such until three letters follow.
+    """
+    end, last = len(words), words[-1].written
+    if (bare := ARABIC_ARTICLE.sub("", last)) not in (last, ""):
+        yield "", Synonym(bare, end - 1, end)
+    if _IN_DICTIONARIES.fullmatch(last):
+        yield from ((last[:at], Synonym(last[at:], end - 1, end)) for at in range(max(2, len(last) - 4), len(last)))
+    for first in range(end - 2, max(end - 5, -1), -1):
+        own, following = words[first], words[first + 1]
+        if own.token.end != following.token.start or not _IN_DICTIONARIES.fullmatch(own.written + following.written):
+            return
+        yield "", Synonym("".join(word.written for word in words[first:]), first, end)
 
 
 def check_lists(analyzer: Analyzer) -> None:

@@ -104,9 +104,7 @@ class Estimator:
             case tree.Knn():
                 return min(leaf.k / max(1, self.rows), self.share(leaf.filter))
             case tree.Match():
-                shares = [
-                    self.word(leaf, term) * (1 + 2 * (edits + is_prefix)) for term, _, edits, is_prefix in leaf.words
-                ]
+                shares = [self.word(leaf, it.term) * (1 + 2 * (it.edits + it.is_prefix)) for it in leaf.words]
                 return _at_least(shares, leaf.needed)
             case tree.HasToken(field, analyzer):
                 words, passes = self.sample.words(field, analyzer), token_test(leaf)

@@ -53,9 +53,6 @@ def compile_search(request: TextSearchRequest, table: Table) -> Json:
     fields, text = boosts_of(request, scope_for(request, table)), TypedText.parse(request.q)
     filters = filters_of(request) + text.unwanted(fields)
     scored = _ranked(text, fields, filters, request)
-    if request.boost:
-        base = {"where": joined(scored)} if scored else {"where": {}, "constant": 1}
-        scored = [{"score": base | {"by": _plain(request.boost)}}]
     query: Json = {"where": joined(scored + filters), "count": True}
     if request.sort:
         query["sort"] = _plain(request.sort)
@@ -68,6 +65,7 @@ def compile_search(request: TextSearchRequest, table: Table) -> Json:
             {"fields": list(fields)[:_HIGHLIGHTED_FIELDS]} if request.highlight is True else _plain(request.highlight)
         )
     query |= {name: getattr(request, name) for name in _PASSED_ON} | source_of(request)
+    query["explain_scores"] &= "ties" in query or bool(request.sort)  # Some texts leave nothing to score.
     return {name: value for name, value in query.items() if value != _DEFAULTS.get(name)}
 
 
@@ -77,22 +75,30 @@ def _ranked(text: TypedText, fields: Json, filters: list[Json], request: TextSea
     if request.knn is None:
         if request.weights:
             raise invalid("weights balances the text against 'knn', which is not given")
-        return wanted
+        return [_boosted(wanted, request)] if wanted or request.boost else []
     clauses, window = {}, _NEIGHBOURS
     for name, options in request.knn.items():
         if not isinstance(options, dict) or "filter" in options:
             raise invalid("a search's knn is {field: {'vector': [...]}}, and its filter is the search's 'where'")
         clauses[name] = {"k": _NEIGHBOURS} | options | ({"filter": joined(filters)} if filters else {})
         window = max(window, options["k"]) if type(options.get("k")) is int else window
-    if not wanted:
-        return [{"knn": clauses}]
     weights = request.weights or HybridWeights()
-    parts, shares = [joined(wanted), {"knn": clauses}], [weights.text, weights.knn]
+    shares = [weight("a weight", it, 1000) for it in (weights.text, weights.knn)]
+    if not wanted:
+        return [_boosted([{"knn": clauses}], request)]
+    parts = [_boosted(wanted, request), {"knn": clauses}]
     if request.operator == "or" and standard.words(text.words)[1:]:
         # Ranks hide how much better a row with all the words is. Near rows with one of them would otherwise beat it.
-        parts.append(joined(text.wanted(fields, "and", 0, prefix=False)))
-        shares.append(2 * weight("the weight of the text", weights.text, 1000))
+        parts.append(_boosted(text.wanted(fields, "and", 0, prefix=False), request))
+        shares.append(2 * shares[0])
     return [{"rrf": {"of": parts, "weights": shares, "window": min(window, limits.NEIGHBOURS)}}]
+
+
+def _boosted(conditions: list[Json], request: TextSearchRequest) -> Json:
+    if not request.boost:
+        return joined(conditions)
+    base = {"where": joined(conditions)} if conditions else {"where": {}, "constant": 1}
+    return {"score": base | {"by": _plain(request.boost)}}
 
 
 def _plain(options: Any) -> Any:

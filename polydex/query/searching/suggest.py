@@ -7,11 +7,13 @@ from typing import NamedTuple
 from rapidfuzz.distance import OSA
 
 from polydex.model.conditions.operands import Highlight
+from polydex.model.errors import InvalidRequest
 from polydex.model.requests import Json, QueryRequest, SuggestRequest, WordsRequest
 from polydex.model.schema.catalog import Table
 from polydex.model.schema.specs import parse
 from polydex.model.text.standard import unaccented
 from polydex.model.text.typed_text import TypedText, ends_in_word, joined, without_exclusions
+from polydex.query.planning.plans import TABLE
 from polydex.query.searching.search import boosts_of, filters_of, scope_for, source_of
 
 _LIKELIER = 50
@@ -44,6 +46,8 @@ class _Suggester(NamedTuple):
 
 def suggest(request: SuggestRequest, table: Table, run: Callable[[QueryRequest], Json]) -> Json:
     """Words are chosen among the rows that have all the typed ones, so a suggestion leads to rows."""
+    if request.using == TABLE:
+        raise InvalidRequest("not_eligible", "only a search index has the words to suggest")
     scope = scope_for(request, table)
     fields = {name: 1 for name in boosts_of(request, scope) if not scope.text(name)[1].finds_substrings}
     analyzer = next((scope.text(name)[1] for name in fields), None)

@@ -129,7 +129,7 @@ def expand(state: QueryState, level: Level, field: Field, analyzer: Analyzer, wo
         if analyzer.unstemmed:
             others.append(_single("exact", state.segments, level, written, word.written))
         if word.is_prefix:
-            others.append(_completions(state, level, written, word.written))
+            others += _completions(state, level, written, word)
         if word.edits:
             others += _corrections(state, level, written, word)
         own = _single("stem" if analyzer.unstemmed else "exact", state.segments, level, column, word.term)
@@ -149,12 +149,17 @@ def _single(kind: Kind, segments: Sequence[Segment], level: Level, column: Colum
     return expansion
 
 
-def _completions(state: QueryState, level: Level, column: Column, typed: str) -> Expansion:
-    expansion, start = Expansion("prefix", level.number, column), typed.encode()
+def _completions(state: QueryState, level: Level, column: Column, word: Word) -> Iterable[Expansion]:
+    """One expansion for each stretch of the dictionary, between the words that are left out."""
+    start, left_out = word.written.encode(), [it.encode() for it in word.apart_from if it.startswith(word.written)]
+    stretches = [Expansion("prefix", level.number, column) for _ in range(len(left_out) + 1)]
     for segment, words in _columns(state.segments, column):
-        expansion.add(segment, words.dictionary.span(start)[0], words.dictionary.span(successor(start))[0])
-    state.expect(expansion.size // 4)
-    return expansion
+        span = words.dictionary.span
+        edges = [span(start)[0], *(edge for it in left_out for edge in span(it)), span(successor(start))[0]]
+        for expansion, first, end in zip(stretches, edges[::2], edges[1::2], strict=True):
+            expansion.add(segment, first, end)
+    state.expect(sum([expansion.size for expansion in stretches]) // 4)
+    return stretches
 
 
 def _corrections(state: QueryState, level: Level, column: Column, word: Word) -> Iterable[Expansion]:
@@ -163,6 +168,6 @@ def _corrections(state: QueryState, level: Level, column: Column, word: Word) ->
     for segment, words in _columns(state.segments, column):
         state.expect(words.dictionary.size * (1 if words.memo else 40))  # The first search makes the signatures.
         for edits, ordinal, text in words.near(word.written, word.edits):
-            if not (word.is_prefix and text.startswith(word.written)):
+            if text not in word.apart_from and not (word.is_prefix and text.startswith(word.written)):
                 by_edits[edits - 1].add(segment, ordinal, ordinal + 1)
     return by_edits

@@ -1,6 +1,6 @@
 """Raises the scores of rows that have a text's words next to each other, or nearly so. tantivy has the positions."""
 
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 from tantivy import Occur, Query
@@ -13,10 +13,10 @@ from polydex.searchindex.layout import Level
 from polydex.searchindex.searching.bm25 import Bm25
 from polydex.searchindex.searching.expansions import expand
 from polydex.searchindex.searching.state import HIT_WORK, TEXT_WORK, QueryState
-from polydex.searchindex.text.reader import ScoredIds, either
+from polydex.searchindex.text.reader import ScoredIds, both, either
 
 ADJACENT, NEAR, APART = 4.5, 2.5, 2.0
-"""How many more times words count in a field that has them in a row, within `_SLOP` moves of that, or at all."""
+"""How many more times words count in a field that has them in a row, each within `_SLOP` of its place, or at all."""
 _SLOP = 3
 _COMPLETIONS, _LEAST_SHARE = 3, 32
 _ADJACENT_MARK = 1024
@@ -64,11 +64,12 @@ class Proximity:
         field, analyzer, words = self._sequence
         column, schema = self._level.text(field, analyzer), self._state.text.schema
         assert column
-        phrases = [
-            Query.const_score_query(Query.phrase_query(schema, column.name, list(reading), slop), mark)
-            for reading in product(*([(position, term) for term in self._terms(word)] for position, word in words))
-            for slop, mark in ((0, _ADJACENT_MARK), (_SLOP, 1))
-        ]
+        phrases: list[Query] = []
+        for reading in product(*([(position, term) for term in self._terms(word)] for position, word in words)):
+            # Pair by pair, since tantivy's slop over more words depends on which of them is rarest.
+            near = both(*(Query.phrase_query(schema, column.name, list(pair), _SLOP) for pair in pairwise(reading)))
+            adjacent = Query.phrase_query(schema, column.name, list(reading))
+            phrases += Query.const_score_query(adjacent, _ADJACENT_MARK), Query.const_score_query(near, 1)
         expansions = (expand(self._state, self._level, field, analyzer, word) for _, word in words)
         return phrases, min([sum([it.size for it in own]) for own in expansions])
 
@@ -76,19 +77,19 @@ class Proximity:
         """The word itself and its commonest completions. Only if it has neither, its likeliest correction."""
         field, analyzer, _ = self._sequence
         exact, *others = expand(self._state, self._level, field, analyzer, word)
-        written = []
-        for expansion in others:
-            if expansion.kind == "prefix":
-                # A word with this share of all the completions has it in some segment too, so `counts` cannot miss it.
-                counts = expansion.counts(most=_LEAST_SHARE).items()
-                common = sorted((-rows, it) for it, rows in counts if rows * _LEAST_SHARE >= expansion.rows)
-                written = [it for _, it in common[:_COMPLETIONS]]
-            elif (
-                expansion.edits
-                and expansion.rows
-                and not written
-                and not self._bm25.is_found_exactly(word.written, self._level)
-            ):
-                written = [min((-rows, it) for it, rows in expansion.counts().items())[1]]
+        # A word with this share of an expansion's rows has it in some segment too, so `counts` cannot miss it.
+        completions = [
+            (-rows, text)
+            for own in others
+            if own.kind == "prefix"
+            for text, rows in own.counts(most=_LEAST_SHARE).items()
+            if rows * _LEAST_SHARE >= own.rows
+        ]
+        written = [text for _, text in sorted(completions)[:_COMPLETIONS]]
+        if word.edits and not written and not self._bm25.is_found_exactly(word.written, self._level):
+            corrections = [
+                (own.edits, -rows, text) for own in others if own.edits for text, rows in own.counts().items()
+            ]
+            written = [text for _, _, text in sorted(corrections)[:1]]
         terms = [term for it in written for term in (analyzer.words(it)[:1] if analyzer.unstemmed else [it])]
         return list(dict.fromkeys([word.term] * bool(exact.rows) + terms))

@@ -29,8 +29,6 @@ from polydex.searchindex.text.reader import ScoredIds, bounded
 
 _FEW = 3
 """tantivy is told the rows to score if its query would give this many times as many."""
-_MOST_RARITY = 23.0
-"""The inverse document frequency of a word that is once in 2 ** 32 documents."""
 
 
 def adds_to_score(condition: Condition) -> bool:
@@ -65,7 +63,7 @@ class Scoring:
 
     def bonus(self, condition: tree.CrossFields, level: Level) -> float:
         """What a row gains by having all the words: no less than a row can score that lacks one."""
-        return sum([self._most(part, level) for part in condition.parts])
+        return sum(sorted([self._most(part, level) for part in condition.parts])[1:])
 
     def _most(self, condition: Condition, level: Level) -> float:
         """A bound on the score of one of a `CrossFields`' parts."""
@@ -75,10 +73,8 @@ class Scoring:
             parts = [self._most(part, level) for part in condition.parts]
             best = max(parts, default=0.0)
             return (best + getattr(condition, "tie_breaker", 1) * (sum(parts) - best)) * getattr(condition, "boost", 1)
-        if isinstance(condition, tree.Match):
-            return sum([len(word.term) for word in condition.words]) * condition.boost * _MOST_RARITY * MOST_PER_WEIGHT
-        assert isinstance(condition, tree.Phrase)
-        return len(condition.terms) * _MOST_RARITY * MOST_PER_WEIGHT
+        assert isinstance(condition, tree.Match | tree.Phrase)
+        return MOST_PER_WEIGHT * self.state.translator(level).weight(condition)
 
 
 class Scorer:

@@ -1,5 +1,6 @@
 """Translates the conditions that depend on positions into tantivy queries, which also give them their BM25 scores."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -55,6 +56,18 @@ class TextTranslator(NamedTuple):
                 return TextQuery(Query.disjunction_max_query(queries, tie_breaker), sum(sizes))
         return TextQuery(either(queries, getattr(condition, "needed", 1)), sum(sizes))
 
+    def weight(self, condition: tree.Match | tree.Phrase) -> float:
+        """At least what BM25 weighs a phrase or substrings by, which is the sum of their terms' rarities."""
+        if isinstance(condition, tree.Match):
+            sought = [[term for _, term in _grams(word.term)] for word in condition.words]
+        else:
+            sought = [[term for _, term in condition.terms]]
+        name, total, weight = self._field(condition), self.reader.total, 0.0
+        for terms in sought:
+            sizes = [self.reader.searcher.doc_freq(name, term) for term in terms]
+            weight += sum([math.log1p((total - it + 0.5) / (it + 0.5)) for it in sizes]) * all(sizes) if terms else 1
+        return weight * getattr(condition, "boost", 1)
+
     def _field(self, condition: tree.Match | tree.Phrase) -> str:
         column = self.level.text(condition.field, condition.analyzer)
         assert column
@@ -88,5 +101,10 @@ class TextTranslator(NamedTuple):
         if len(text) < GRAM:
             start = "".join(f"\\x{{{ord(char):x}}}" for char in text)
             return TextQuery(Query.regex_query(self.reader.schema, name, start + "(?s:.*)"), self.reader.total)
-        starts = sorted({*range(0, len(text) - GRAM, GRAM), len(text) - GRAM})
-        return self._words(name, [(start, text[start : start + GRAM]) for start in starts])
+        return self._words(name, _grams(text))
+
+
+def _grams(text: str) -> list[tuple[int, str]]:
+    """Grams that cover a text, with their positions. One that is shorter than a gram has none."""
+    starts = sorted({*range(0, len(text) - GRAM, GRAM), len(text) - GRAM})
+    return [(start, text[start : start + GRAM]) for start in starts if start >= 0]
