@@ -141,8 +141,11 @@ def found_among(word: tree.Word, written: Collection[str]) -> list[str]:
     """
     _, typed, edits, is_prefix, apart_from = word
     found = [own for own in written if own.startswith(typed)] if is_prefix else [typed] * (typed in written)
-    near = process.extract(typed, written, scorer=OSA.distance, score_cutoff=edits, limit=None) if edits else ()
-    return [own for own in found + [own for own, _, _ in near] if own not in apart_from]
+    if edits:
+        found += [
+            own for own, _, _ in process.extract(typed, written, scorer=OSA.distance, score_cutoff=edits, limit=None)
+        ]
+    return [own for own in found if own not in apart_from] if apart_from else found
 
 
 def _match(condition: tree.Match) -> Predicate:

@@ -6,8 +6,9 @@ A search index is given these same tokens and does no analysis of its own, so it
 import re
 import threading
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 from typing import NamedTuple
 
@@ -35,10 +36,8 @@ _DIGITS_APART = regex.compile(r"\p{Han}|[\p{L}--\p{Han}][[\p{L}\p{M}]--\p{Han}]*
 _RUNS_OR_WORDS = regex.compile(rf"(\p{{Han}}+)|{_LETTERS}", regex.V1)
 _ASCII_WORDS = {code: chr(code).lower() if chr(code).isalnum() else " " for code in range(128)}
 _stemmers = threading.local()
-"""Each thread has its own stemmers, because PyStemmer forbids using one from two threads at once.
-
-Making a new one for each call would lose its cache of stems, which more than halves the cost of stemming.
-"""
+"""Each thread has its own stemmers, because PyStemmer forbids using one from two threads at once."""
+_CACHED_STEMS = 30_000
 
 
 class Token(NamedTuple):
@@ -149,6 +148,10 @@ class Analyzer:
             words = [word[:TOKEN_CHARS] for word in words]
         return _stem("english", words) if self.name.endswith("english") else words
 
+    def stems(self, text: str, written: list[str]) -> list[str]:
+        """The same as `words`, for a caller who has the words of `unstemmed`. That often saves cutting the text."""
+        return self.words(text) if self.stems_by_accents else _stem("english", written)
+
     def spellings(self, text: str) -> list[str]:
         """Each of a query's tokens with its ending and its accents, which tell a stop word from a word like it."""
         if self._is_standard:
@@ -204,9 +207,14 @@ def folded_spans(text: str) -> list[standard.Span]:
 
 def _stem(language: str, words: list[str]) -> list[str]:
     if not hasattr(_stemmers, language):
-        setattr(_stemmers, language, Stemmer.Stemmer(language))
-    stems: list[str] = getattr(_stemmers, language).stemWords(words)
-    return [stem or word for stem, word in zip(stems, words, strict=True)] if "" in stems else stems
+        stem_word = Stemmer.Stemmer(language, 0).stemWord  # Its own cache is slower than this one.
+        setattr(_stemmers, language, lambda word: stem_word(word) or word)
+    return list(map(_cached_stem(language), words))
+
+
+@cache
+def _cached_stem(language: str) -> Callable[[str], str]:
+    return lru_cache(_CACHED_STEMS)(lambda word: getattr(_stemmers, language)(word))
 
 
 def _split(text: str, delimiter: str | None) -> list[tuple[int, int]]:

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from heapq import nlargest
 from html import escape
 from itertools import chain, islice
-from typing import TypeAlias
+from operator import attrgetter
+from typing import Any, TypeAlias
 
 from polydex.model.conditions.evaluation import found_among, phrase_tokens, token_test
 from polydex.model.conditions.knn import scoring
@@ -20,6 +22,7 @@ TextConditions: TypeAlias = dict[str, list[TextCondition]]
 """By field name, the conditions whose matches are highlighted."""
 
 _DEFAULTS = Fragments(before="<em>", after="</em>", fragment_size=100, fragments=3, order="text")
+_OPTIONS_OF = attrgetter(*Fragments.__struct_fields__)
 _ESCAPES = {"html": escape, "html_and_slash": lambda text: escape(text).replace("/", "&#x2F;"), "none": str}
 
 
@@ -30,17 +33,18 @@ def text_conditions(options: Highlight, where: Condition, scope: Scope) -> TextC
     return {name: [leaf for leaf in conditions if leaf.field == field] for name, field in fields.items()}
 
 
+@lru_cache(maxsize=64)
+def _settled(*levels: tuple[Any, ...]) -> tuple[Any, ...]:
+    """For each option of `Fragments`, its value at the first level that has one, or its default."""
+    return tuple(next(it for it in own if it is not None) for own in zip(*levels, _OPTIONS_OF(_DEFAULTS), strict=True))
+
+
 def highlights(row: Row, conditions: TextConditions, options: Highlight) -> dict[str, list[str]]:
     """The fragments of each field that has a match. A field's own options come before the query's."""
     result: dict[str, list[str]] = {}
     for name, leaves in conditions.items():
         field_options = options.fields[name] if isinstance(options.fields, dict) else options
-        before, after, size, limit, order = (
-            next(
-                value for level in (field_options, options, _DEFAULTS) if (value := getattr(level, option)) is not None
-            )
-            for option in Fragments.__struct_fields__
-        )
+        before, after, size, limit, order = _settled(*(_OPTIONS_OF(it) for it in (field_options, options)))
         texts = [value for value in leaves[0].field.values(row) if type(value) is str] if leaves else []
         fragments = chain.from_iterable(
             _fragments(text, _matched_spans(text, leaves, options.join), size) for text in texts
@@ -60,13 +64,14 @@ def _spans(text: str, analyzer: Analyzer, leaves: list[TextCondition]) -> list[t
     if analyzer.finds_substrings:
         sought = [word.term for leaf in leaves if isinstance(leaf, Match) for word in leaf.words]
         return _substrings(text, sought + [leaf.terms[0][1] for leaf in leaves if isinstance(leaf, Phrase)])
-    tokens = analyzer.words(text)
-    written = analyzer.unstemmed.words(text) if analyzer.unstemmed else tokens
+    written = (analyzer.unstemmed or analyzer).words(text)
+    tokens = analyzer.stems(text, written) if analyzer.unstemmed else written
     spans, terms, found = list[tuple[int, int]](), set[str](), set[str]()
     for leaf in leaves:
         if isinstance(leaf, Match):
-            terms.update(word.term for word in leaf.words)
-            found.update(*(found_among(word, written) for word in leaf.words))
+            for word in leaf.words:
+                terms.add(word.term)
+                found.update(found_among(word, written))
         elif isinstance(leaf, HasToken):
             terms.update(filter(token_test(leaf), tokens))
         elif leaf.terms[0][1] in tokens:

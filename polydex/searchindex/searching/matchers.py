@@ -74,6 +74,14 @@ class Matcher:
     def test(self, docs: Selection) -> Mask:
         return pick(self.mask(), docs)
 
+    def with_every_word(self, text: object) -> "Matcher":
+        """Matches that include all those with every word of a text, which `any_word` was given."""
+        return self
+
+    def add_to(self, mask: Mask) -> None:
+        """Sets its matches in another's mask."""
+        mask |= self.mask()
+
     def _find(self) -> Docs:
         return self.mask().nonzero()[0]
 
@@ -173,6 +181,12 @@ class _InOrdinalRange(Matcher):
             return self.test(slice(0, self.total))
         return _mask_of(self.total, self._postings)
 
+    def add_to(self, mask: Mask) -> None:
+        if self._mask is None and not (self._column.is_single and self.size * DENSE > self.total):
+            mask[self._postings.astype(np.intp)] = True
+        else:
+            super().add_to(mask)
+
 
 class _InOrdinals(Matcher):
     def __init__(self, total: int, column: ValueColumn, ordinals: Docs) -> None:
@@ -192,6 +206,9 @@ class _InOrdinals(Matcher):
 
     def _make_mask(self) -> Mask:
         return _mask_of(self.total, self._column.postings_of(self._ordinals))
+
+    def add_to(self, mask: Mask) -> None:
+        mask[self._column.postings_of(self._ordinals).astype(np.intp)] = True
 
 
 def in_range(total: int, column: ValueColumn, first: int, end: int) -> Matcher:
@@ -227,6 +244,9 @@ class _AllOf(Matcher):
     def places(self, column: ValueColumn) -> tuple[int, int] | None:
         bounds = [own for part in self._parts if (own := part.places(column))]
         return (max(start for start, _ in bounds), min(stop for _, stop in bounds)) if bounds else None
+
+    def with_every_word(self, text: object) -> Matcher:
+        return all_of(self.total, [part.with_every_word(text) for part in self._parts])
 
     def count(self) -> int:
         if not self.is_exact and self._is_dense:
@@ -270,28 +290,47 @@ class _AtLeast(Matcher):
         """Every match is among the documents of these."""
         self.size = min(self.total, sum([part.size for part in self._leading]))
         self.is_costly = True in [part.is_costly for part in parts]
+        self._is_union = needed == 1 and not self.is_costly
 
     def count(self) -> int:
-        if not self.is_exact and self.size * DENSE > self.total:
+        if not self.is_exact and (self._mask is not None or self.size * DENSE > self.total):
             self.size, self.is_exact = int(np.count_nonzero(self.mask())), True
         return super().count()
 
     def test(self, docs: Selection) -> Mask:
-        if self._mask is not None:
-            return pick(self._mask, docs)
+        if self._mask is not None or (self._is_union and self._parts[2:]):
+            return pick(self.mask(), docs)
         passed: Array = np.zeros(length_of(docs), np.bool_ if self._needed == 1 else np.int32)
         for part in self._parts:
             passed += part.test(docs)
         return passed if self._needed == 1 else passed >= self._needed
 
     def _find(self) -> Docs:
-        if self.size * DENSE > self.total:
+        if self.size * DENSE > self.total or (self._is_union and self._parts[2:] and self.size * 50 > self.total):
             return self.mask().nonzero()[0]
         docs = distinct(np.concatenate([part.docs() for part in self._leading]))
         return docs if self._needed == 1 else docs[self.test(docs)]
 
     def _make_mask(self) -> Mask:
-        return self.test(slice(0, self.total)) if self.size * DENSE > self.total else super()._make_mask()
+        if not self._is_union:
+            return self.test(slice(0, self.total)) if self.size * DENSE > self.total else super()._make_mask()
+        mask = np.zeros(self.total, np.bool_)
+        for part in self._parts:
+            part.add_to(mask)
+        return mask
+
+
+class _AnyWord(_AtLeast):
+    """Its parts keep their own masks, as a ranking needs their intersection, and a count their union."""
+
+    def __init__(self, text: object, parts: list[Matcher], lacks_one: bool) -> None:
+        super().__init__(parts, 1)
+        self._text, self._lacks_one = text, lacks_one
+
+    def with_every_word(self, text: object) -> Matcher:
+        if text is not self._text:
+            return self
+        return NOTHING if self._lacks_one else all_of(self.total, self._parts)
 
 
 class _AllBut(Matcher):
@@ -328,6 +367,11 @@ def at_least(total: int, parts: Sequence[Matcher], needed: int = 1) -> Matcher:
     if needed == 1:
         possible = [own for part in possible for own in (part._parts if _is_union(part) else [part])]
     return _AtLeast(possible, needed)
+
+
+def any_word(text: object, words: Sequence[Matcher]) -> Matcher:
+    possible = [word for word in words if word.size]
+    return _AnyWord(text, possible, len(possible) < len(words)) if possible else NOTHING
 
 
 def _is_union(matcher: Matcher) -> TypeGuard[_AtLeast]:

@@ -91,6 +91,9 @@ class Targets:
         if len(docs) * 200 < self._total:
             is_found, places = locate(self._sorted, docs)
             slots, codes = self._order.take(places) + 1, codes[is_found]
+        elif len(self.docs) * 200 < self._total:
+            places = self._mask.take(docs).nonzero()[0]
+            slots, codes = self._order.take(self._sorted.searchsorted(docs.take(places))) + 1, codes.take(places)
         else:
             slots = self._slots.take(docs)
             if len(self.docs) * 4 < len(docs):
@@ -110,6 +113,12 @@ class Targets:
     @cached_property
     def _sorted(self) -> Docs:
         return self.docs.take(self._order)
+
+    @cached_property
+    def _mask(self) -> Array:
+        mask = np.zeros(self._total, np.bool_)
+        mask[self.docs] = True
+        return mask
 
     @cached_property
     def _slots(self) -> Array:

@@ -3,7 +3,8 @@
 A *stage* names some candidates, and has a ceiling on the score of every other row. If the best candidates all score
 above that, they are the best rows. The candidates are the rows that have one of the rarer words. For the common words
 a stage may add their *champions*, which are the few rows that score best by them. Where no word is much
-rarer than the rest, the candidates are the champions and the rows that have several of the words.
+rarer than the rest, the candidates are the champions and the rows that have several of the words. A search of
+several words starts with the rows that have them all, as those come first.
 """
 
 import math
@@ -20,6 +21,7 @@ from polydex.searchindex.columns.arrays import NO_DOCS, Array, Docs, distinct
 from polydex.searchindex.columns.dictionary import Numbers
 from polydex.searchindex.columns.segment import Segment
 from polydex.searchindex.searching.bm25 import ScoredWord, as_match
+from polydex.searchindex.searching.matchers import Matcher
 from polydex.searchindex.searching.postings import champions_of, postings_of
 from polydex.searchindex.searching.scores import Scoring, adds_to_score
 from polydex.searchindex.searching.translate import Translator, with_keys
@@ -39,12 +41,17 @@ class Stage(NamedTuple):
     """Whether all the rows that have two different words are candidates."""
     only: str | None = None
     """For a ceiling: the one word that the row has."""
+    text: tree.CrossFields | None = None
+    """If set, the candidates are just the rows that have all of its words."""
 
     @property
     def size(self) -> int:
         return sum([word.size for word in self.words if word.size <= self.rare])
 
-    def candidates(self, segment: Segment) -> Docs:
+    def candidates(self, segment: Segment, matcher: Matcher) -> Docs:
+        """Those among a segment's matches."""
+        if self.text:
+            return matcher.with_every_word(self.text).docs()
         found: list[Array] = [NO_DOCS, *(self._overlaps(segment) if self.has_overlaps else ())]
         for word in self.words:
             for expansion, _, by_code in word.parts:
@@ -55,7 +62,8 @@ class Stage(NamedTuple):
         for test in knn.scoring(self.scoring.condition):
             if type(test) is tree.Chosen:
                 found.append(with_keys(list(test.scores))(segment).docs())
-        return distinct(np.concatenate(found, dtype=np.uint32, casting="unsafe")).astype(np.intp)
+        docs = distinct(np.concatenate(found, dtype=np.uint32, casting="unsafe")).astype(np.intp)
+        return docs[matcher.test(docs)]
 
     def _overlaps(self, segment: Segment) -> Iterator[Array]:
         by_word: dict[str, list[Array]] = defaultdict(list)
@@ -77,8 +85,10 @@ class Stage(NamedTuple):
         """A bound on the magnitude of the score that a condition gives to a row that is no candidate."""
         if match := as_match(condition):
             return sum(map(self._of_word, self.scoring.bm25.words(match, self.scoring.state.layout.rows)))
+        if condition is self.text:
+            return self.scoring.bonus(condition, self.scoring.state.layout.rows)
         if type(condition) is tree.Chosen or not adds_to_score(condition):
-            return 0.0
+            return math.inf if self.text and type(condition) is tree.Chosen else 0.0
         if not isinstance(condition, tree.Joined):
             return math.inf
         if type(condition) is tree.Rescored:
@@ -115,12 +125,23 @@ class Stage(NamedTuple):
         return float(curve.factors(np.array([curve.origin, *ends])).max()) if curve else max(map(abs, ends))
 
 
+def _required_text(condition: Condition) -> tree.CrossFields | None:
+    """A text of several words that scores, and of which every match has some."""
+    if type(condition) is tree.CrossFields:
+        return condition if condition.parts[1:] and condition.needed == 1 else None
+    if isinstance(condition, tree.And) and getattr(condition, "constant", None) is None:
+        return next(filter(None, map(_required_text, condition.parts)), None)
+    return None
+
+
 def stages(scoring: Scoring) -> Iterator[Stage]:
     """Stages with ever more candidates. Each ends before a word that is much commoner than all those that it has."""
     level = scoring.state.layout.rows
     matches = filter(None, map(as_match, knn.scoring(scoring.condition)))
     words = [word for match in matches for word in scoring.bm25.words(match, level) if word.parts]
     sizes = [0, *sorted(word.size for word in words)]
+    if text := _required_text(scoring.condition):
+        yield Stage(scoring, words, 0, False, text=text)
     if not words:
         yield Stage(scoring, words, 0, False)
     if 2 <= len({word.word.written for word in words}) <= 3 and _CHAMPIONS_FROM // 10 < sizes[1] > sum(sizes) // 50:

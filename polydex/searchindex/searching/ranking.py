@@ -46,8 +46,7 @@ class Ranker(NamedTuple):
             if (ceiling := stage.ceiling()) >= (least or math.inf):
                 continue
             state.expect(stage.size)
-            candidates = [(segment, matcher, stage.candidates(segment)) for segment, matcher in matches]
-            best = self._of([(segment, docs[matcher.test(docs)]) for segment, matcher, docs in candidates])
+            best = self._of([(segment, stage.candidates(segment, matcher)) for segment, matcher in matches])
             if len(best) == self.wanted and (least := best[-1][0]) > ceiling:
                 return best
         state.expect(size)

@@ -120,6 +120,9 @@ class Translator(NamedTuple):
             case tree.And(parts):
                 filters = list(map(self.filter, parts))
                 return lambda segment: matchers.all_of(segment.sizes[number], [own(segment) for own in filters])
+            case tree.CrossFields(parts, 1) if parts[1:]:
+                filters = list(map(self.filter, parts))
+                return lambda segment: matchers.any_word(condition, [own(segment) for own in filters])
             case tree.Or(parts) | tree.AtLeast(parts):
                 return self._at_least(list(map(self.filter, parts)), getattr(condition, "needed", 1))
             case tree.Not(part):
