@@ -526,7 +526,7 @@ class Polydex(ABC):
                 return
             request["token"] = page["next_token"]
 
-    @route(f"POST {TABLE}/search", "Queries", INLINE_QUERY, requests.TextSearchRequest)
+    @route(f"POST {TABLE}/search", "Queries", QUERY, requests.TextSearchRequest)
     @abstractmethod
     def search(self, table: str, /, q: str = "", **request: Unpack[arguments.SearchArguments]) -> results.QueryPage:
         """Find the rows that best fit what a user has typed, with `scores`, `highlights` and a `total`.
@@ -549,7 +549,7 @@ class Polydex(ABC):
             >>> db.search("orders", '"green tea" -bag', fields={"title": 3}, facets=["seller"], limit=20)
         """
 
-    @route(f"POST {TABLE}/suggest", "Queries", INLINE_QUERY, requests.SuggestRequest)
+    @route(f"POST {TABLE}/suggest", "Queries", QUERY, requests.SuggestRequest)
     @abstractmethod
     def suggest(self, table: str, /, q: str = "", **request: Unpack[arguments.SuggestArguments]) -> results.Suggestions:
         """Complete the last word of what a user has typed, and offer the text without its typos.

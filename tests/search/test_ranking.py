@@ -102,9 +102,10 @@ def test_shortcuts_give_the_first_rows_of_the_whole_ranking(tables, monkeypatch,
             patch.setattr(postings, "_CHAMPIONS", champions)
             patch.setattr(proximity, "_QUICK", quick)
             patch.setattr(proximity, "_POSTINGS_PER_KEY", per_key)
-            patch.setattr(pruning.Stage, "candidates", lambda it, own: stages.append(it) or candidates(it, own))
+            patch.setattr(pruning.Stage, "candidates", lambda it, *own: stages.append(it) or candidates(it, *own))
             assert ranked(tables, where, table, pages=2, limit=limit, ties=ties) == every[: 2 * limit], where
-    assert {stage.has_champions for stage in stages} == {False, True}
+    for kind in ("has_champions", "has_overlaps", "text"):
+        assert {bool(getattr(stage, kind)) for stage in stages} == {False, True}, kind
 
 
 def test_pages_and_offsets_follow_one_ranking(tables):

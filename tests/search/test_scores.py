@@ -50,7 +50,7 @@ def test_rows_with_all_the_words_come_first_and_the_closest_of_them(embedded):
     for typed in ("green tea", "green te", "grean tea"):
         assert ids(embedded.search("t", typed, limit=7)["rows"]) == [4, 3, 2, 1, 0, 5, 6]
     adjacent, near, far = embedded.search("t", "green tea", limit=3)["scores"]
-    assert (adjacent - far) / (near - far) == pytest.approx((4.5 - 2) / (2.5 - 2))
+    assert (adjacent - far) / (near - far) == pytest.approx((10 - 5) / (6 - 5))
     assert embedded.search("t", "green tea", operator="and")["total"] == 4
 
 

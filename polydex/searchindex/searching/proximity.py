@@ -15,7 +15,7 @@ from polydex.searchindex.searching.expansions import expand
 from polydex.searchindex.searching.state import HIT_WORK, TEXT_WORK, QueryState
 from polydex.searchindex.text.reader import ScoredIds, both, either
 
-ADJACENT, NEAR, APART = 4.5, 2.5, 2.0
+ADJACENT, NEAR, APART = 10.0, 6.0, 5.0
 """How many more times words count in a field that has them in a row, each within `_SLOP` of its place, or at all."""
 _SLOP = 3
 _COMPLETIONS, _LEAST_SHARE = 3, 32
