@@ -14,7 +14,7 @@ _ROW_MICROS = 15.0
 _ENTRY_MICROS = {"local": 4.0, "global": 7.0}
 _ENTRY_BYTE_MICROS = 0.01
 _DOCUMENT_BYTES, _DOCUMENT_MICROS, _SHARD_MICROS = 70.0, 6.0, 0.5
-_TEXT_BYTES, _TOKEN_BYTES, _POINT_BYTES = 24.0, 7.0, 24.0
+_TEXT_BYTES, _TOKEN_BYTES, _POINT_BYTES = 24.0, 9.0, 24.0
 _VALUE_BYTES, _DICTIONARY_BYTES = 5.5, 15.0
 """For each value's posting and ordinal, and for each different value."""
 _VALUE_MICROS = 0.6
@@ -62,6 +62,7 @@ def _of_search(spec: SearchSpec, what_if: WhatIf) -> tuple[float, float]:
         amount = len(values) / count
         if defined.analyzer:
             amount = sum(len(defined.analyzer.words(value)) for value in values if type(value) is str) / count
+            amount *= 2 if defined.analyzer.unstemmed else 1  # The words are also kept as they were written.
             size += _TEXT_BYTES + amount * _TOKEN_BYTES
         elif defined.type == "geo_point":
             size += amount * _POINT_BYTES

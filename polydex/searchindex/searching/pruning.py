@@ -1,10 +1,12 @@
 """Narrows a ranking to the rows that can be among its best, in the manner of the MaxScore algorithm.
 
 A *stage* names some candidates, and has a ceiling on the score of every other row. If the best candidates all score
-above that, they are the best rows. The candidates are the rows that have one of the rarer words. For the common words
-a stage may add their *champions*, which are the few rows that score best by them. Where no word is much
-rarer than the rest, the candidates are the champions and the rows that have several of the words. A search of
-several words starts with the rows that have them all, as those come first.
+above that, they are the best rows. Otherwise the next stage is tried, and at last every match is scored. In order:
+
+1. For a search of several words: the rows that have them all.
+2. For a few words that are about equally common: the rows that have two of them, and each word's *champions*, which are
+   the few rows that score best by it.
+3. The rows that have one of the rarer words, perhaps with the champions of the common ones.
 """
 
 import math
