@@ -15,7 +15,7 @@ from polydex.model.text.analyzers import STOP_WORDS
 from polydex.model.types.values import Row
 
 STOP = frozenset(STOP_WORDS["english"].split())
-_SOURCE = "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian bookworm main\n"
+_SOURCE = "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] {mirror} bookworm main\n"
 _PARTS_OF_SPEECH = {"n": "noun", "v": "verb", "a": "adj", "r": "adv"}
 
 
@@ -30,7 +30,9 @@ def fetch(folder: Path) -> None:
     if (folder / "wordnet").exists():
         return
     (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
-    (folder / "sources.list").write_text(_SOURCE)
+    mirrors = subprocess.check_output(["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"])
+    mirror = next(it for it in mirrors.decode().split() if it.rstrip("/").endswith("/debian"))
+    (folder / "sources.list").write_text(_SOURCE.format(mirror=mirror))
     options = {"Dir::State::Lists": folder / "lists", "Dir::Cache": folder, "Acquire::Languages": "en"}
     options |= {"Dir::Etc::SourceList": folder / "sources.list", "Dir::Etc::SourceParts": "-"}
     apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]

@@ -229,7 +229,7 @@ class QueryEngine:
             view.context.before_blocking()  # Another page may have the ranking's lock.
             # Scores shift with every commit, so a ranking's later pages use its first page's snapshot, however old.
             ranking, snapshot = self.score_cursors.find(prepared.token.ranking_id)
-            if snapshot and not in_step:
+            if snapshot and not in_step and (snapshot.has_text or not prepared.query.needs_text):
                 read_state = read_state._replace(snapshots={index.id: snapshot}, needed=0)
         if any_behind := any(map(read_state.is_behind, view.state.table.followed)):
             if required := _required_indexes_behind(prepared, read_state):

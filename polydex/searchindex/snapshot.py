@@ -80,6 +80,11 @@ class SearchSnapshot:
         """The index as of tantivy's last commit. While that cannot be read, its position is -1, and so behind."""
         return self._with_text or self
 
+    @property
+    def has_text(self) -> bool:
+        """Whether it can serve a query that `needs_text`."""
+        return self.text is not None
+
     def with_progress(self, progress: Progress) -> "SearchSnapshot":
         """The same rows under another progress. The advisor uses it to plan as if a backfill had ended."""
         return SearchSnapshot(self._index_id, progress, self.segments, self.text)

@@ -140,3 +140,10 @@ def test_tenants_and_skipped_rows_score_the_same_on_any_number_of_shards(embedde
         one, eight = (ranked(embedded, where, table, ties="asc", using="s") for table in ("one", "eight"))
         assert one == eight, where
         assert sorted(key[1] for key, _ in one) == [it["id"] for it in embedded.rows("one", where=where, using="table")]
+
+
+def test_later_pages_find_the_positions_of_words_whatever_else_was_ranked(tables):
+    several, one = (tables.search("t", typed, limit=1)["next_token"] for typed in ("green tea", "green"))
+    assert len(tables.search("t", "green tea", token=several, limit=50)["rows"]) == 50
+    phrases = {"g": {"group_by_filter": {"a": {"phrase": {"title": "green tea"}}}}}
+    assert len(tables.search("t", "green", token=one, limit=50, aggs=phrases)["rows"]) == 50

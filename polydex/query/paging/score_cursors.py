@@ -8,9 +8,13 @@ import secrets
 import threading
 import time
 from collections import OrderedDict
+from typing import TypeAlias
 
 from polydex.query.paging import tokens
 from polydex.searchindex import SearchSnapshot
+
+_Source: TypeAlias = tuple[int, int, bool]
+"""Tells snapshots apart: the index's id, its position, and whether the snapshot `has_text`."""
 
 _MOST_SNAPSHOTS = 32
 _MOST_HITS = 500_000
@@ -40,16 +44,15 @@ class ScoreCursors:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._lock = threading.Lock()
-        self._rankings: OrderedDict[str, tuple[Ranking, tuple[int, int], float, int]] = OrderedDict()
+        self._rankings: OrderedDict[str, tuple[Ranking, _Source, float, int]] = OrderedDict()
         """By name, least recently used first: the ranking, its snapshot's key, when it expires, and its size."""
-        self._snapshots: OrderedDict[tuple[int, int], SearchSnapshot] = OrderedDict()
-        """By the index's id and position."""
+        self._snapshots: OrderedDict[_Source, SearchSnapshot] = OrderedDict()
         self._hits = 0
 
     def keep(self, ranking: Ranking, index_id: int, snapshot: SearchSnapshot) -> str:
         """Keeps or renews a ranking, and gives its name."""
         ranking.name = name = ranking.name or secrets.token_urlsafe(9)
-        source, size = (index_id, snapshot.progress.position), len(ranking.hits) + 10
+        source, size = (index_id, snapshot.progress.position, snapshot.has_text), len(ranking.hits) + 10
         with self._lock:
             self._hits += size - (self._rankings.pop(name)[3] if name in self._rankings else 0)
             self._rankings[name] = ranking, source, time.monotonic() + self._seconds, size

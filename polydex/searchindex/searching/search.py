@@ -149,11 +149,12 @@ class Search:
 
     def explain_score(self, key: bytes, row: Row) -> Json:
         """How a match's score comes about. The row has to be as the index saw it."""
-        if not (rows := self._find([key])):  # A ranking can outlive the snapshot that it began in.
-            return {"score": 0.0, "what": "the row has left the index", "parts": []}
-        ((segment, docs),) = rows
-        scorer = RowScorer(self._scoring, rows, [(key, row)])
-        return Explainer(scorer, self._state.layout.rows, segment, docs).explain(self._scoring.condition)
+        condition, level = self._scoring.condition, self._state.layout.rows
+        for segment, docs in (rows := self._find([key])):
+            scorer = RowScorer(self._scoring, rows, [(key, row)])
+            if scorer.tested(condition, level, segment, docs)[0][0]:
+                return Explainer(scorer, level, segment, docs).explain(condition)
+        return {"score": 0.0, "what": "the row has changed since it was ranked", "parts": []}
 
     def child_scores(self, nested: Nested, key: bytes, row: Row) -> list[tuple[Row, float]]:
         """Those of one row's children that meet a nested condition, with their scores."""
