@@ -177,8 +177,8 @@ def bind(request: QueryRequest, view: View, using: str | None = None) -> BoundQu
     if parser.nearest:
         _bind_nearest(query, parser.nearest[0], tree.shapes_score(unsimplified))
     query.needs_text = parser.has_text and needs_text(_conditions(query))
-    if request.explain_scores and not (query.ordering and query.ordering.by_score):
-        raise invalid("explain_scores needs a sort by _score, in a query with more than knn")
+    if request.explain_scores and not (query.ordering and (query.ordering.by_score or knn.by_nearness(query.ordering))):
+        raise invalid("explain_scores needs a sort by _score")
     if request.routing:
         query.routing = _routing(request.routing, table, using if request.using else None)
     if table_slice := request.slice:

@@ -163,3 +163,8 @@ def test_near_rows_with_one_word_do_not_beat_the_row_with_all_of_them(embedded):
     near = {"v": {"vector": [1, -1]}}
     assert ids(embedded.search("t", "green tea", knn=near, limit=1)["rows"]) == [0]
     assert ids(embedded.search("t", "green tea", knn=near, limit=1, weights={"text": 0})["rows"]) == [149]
+
+
+def test_nearness_alone_is_explained_too(hybrid):
+    page = hybrid.search("t", "", knn=NEAR, explain_scores=True)
+    assert page["rows"] and [details["score"] for details in page["score_details"]] == page["scores"]

@@ -102,6 +102,10 @@ class Neighbours:
         """Adds the scores to a page, and the search for the neighbours to its plan."""
         if nearness.by_nearness(self._plan.ordering):
             result["scores"] = [self._score(key) for key, _ in hits]
+            if self._query.request.explain_scores:
+                result["score_details"] = [
+                    {"score": it, "what": "nearness by knn", "parts": []} for it in result["scores"]
+                ]
         plan = result["plan"]
         plan["examined"] += self._examined
         rest = [] if self._query.only_neighbours else [plan["access"]]
